@@ -1,0 +1,1 @@
+"""Controllers: level switches, learned agents, the vote, the guard and the optimum."""

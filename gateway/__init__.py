@@ -1,0 +1,1 @@
+"""Modbus and OPC UA links, lock-step and the soft-PLC."""

@@ -1,0 +1,1 @@
+"""Structured Text programs, their tag maps and their compiler."""

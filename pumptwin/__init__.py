@@ -1,0 +1,1 @@
+"""A twin of a tank and pump network."""

@@ -1,0 +1,45 @@
+"""The command line. Each module here holds a few commands, and imports the API only when one runs."""
+
+import importlib
+import pkgutil
+import signal
+import sys
+
+import typer
+
+app = typer.Typer(
+    help="A twin of a tank and pump network, for testing learned controllers against PLC programs.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+
+
+@app.callback()
+def _group() -> None:
+    pass
+
+
+def main() -> None:
+    for module in pkgutil.iter_modules(__path__):
+        importlib.import_module(f"{__name__}.{module.name}")
+    # A polite kill cleans up as Ctrl-C does.
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    try:
+        app(prog_name="pumptwin")
+    except Exception as error:
+        status = _exit_status(error)
+        if status is None:
+            raise
+        print(f"pumptwin: {error}", file=sys.stderr)
+        sys.exit(status)
+
+
+def _exit_status(error: Exception) -> int | None:
+    from plc_programs.errors import ProgramError, ScanError
+    from twin.errors import InputError, RunError
+
+    if isinstance(error, InputError | ProgramError):
+        return 2
+    return 1 if isinstance(error, RunError | ScanError | OSError) else None

@@ -1,0 +1,43 @@
+"""Arguments and options that several commands share."""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+Plant = Annotated[str, Argument(metavar="PLANT", help="A plant file, or the name of a bundled plant.")]
+Controllers = Annotated[
+    list[str] | None,
+    Option(
+        "--controller",
+        metavar="C",
+        help="plc, a policy file, a .st file, vote:C,C,C, optimum, retuned or module:Class. Repeat to compare.",
+    ),
+]
+Tags = Annotated[
+    Path | None, Option("--tags", help="A tag map. Default: the one that export gives the plant.")
+]
+Duration = Annotated[str | None, Option("--duration", help="Such as 90min, 12h, 30d or 1y.")]
+Regime = Annotated[str | None, Option("--regime", help="The rain: low, normal, high or shifting.")]
+Seed = Annotated[int, Option("--seed", min=0, help="The same seed gives the same numbers.")]
+Faults = Annotated[Path | None, Option("--scenario", help="A scenario file of faults and storms.")]
+NoGuard = Annotated[bool, Option("--no-guard", help="Run learned and user-written controllers unguarded.")]
+Out = Annotated[
+    Path | None, Option("--out", help="A folder for summary.json, trace.parquet and report.html.")
+]
+Json = Annotated[bool, Option("--json", help="Print the summary alone, as JSON.")]
+Force = Annotated[bool, Option("--force", help="Replace an earlier result of the same name.")]
+
+Log = Annotated[Path | None, Option("--log", help="A log of flows: CSV, TSV, xlsx or Parquet.")]
+Columns = Annotated[
+    list[str] | None,
+    Option("--column", help="The log's column or tag. With several flows, repeat it as FLOW=COLUMN."),
+]
+Unit = Annotated[str | None, Option("--unit", help="The log's unit, such as m3/h or l/s.")]
+Timezone = Annotated[
+    str | None, Option("--timezone", help="The zone of the log's stamps. Default: the plant's.")
+]
+From = Annotated[str | None, Option("--from", help="The first local date or time to use.")]
+To = Annotated[str | None, Option("--to", help="The local date or time to stop before.")]
+DateOrder = Annotated[str | None, Option("--date-order", help="dmy or mdy, where the dates read both ways.")]
+MaxGap = Annotated[str | None, Option("--max-gap", help="The longest time that a sample may hold.")]

@@ -1,0 +1,1 @@
+"""The plant model, its physics and timeline, inflows, logs, faults and results."""

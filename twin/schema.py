@@ -1,0 +1,30 @@
+"""The base of every table that users write in TOML."""
+
+from difflib import get_close_matches
+from typing import Any
+
+from pydantic import BaseModel, ConfigDict, model_validator
+
+
+def suggest(word: str, known: list[str]) -> str:
+    """The remedy for a name that is not among the `known` ones."""
+    close = get_close_matches(word.lower(), known, n=1)
+    return f"Did you mean {close[0]}?" if close else f"Choose from: {', '.join(known[:30]) or 'none'}."
+
+
+class Table(BaseModel):
+    """Frozen, finite, and with a suggestion for each unknown key."""
+
+    model_config = ConfigDict(
+        frozen=True, extra="forbid", allow_inf_nan=False, populate_by_name=True, defer_build=True
+    )
+
+    @model_validator(mode="before")
+    @classmethod
+    def _refuse_unknown_keys(cls, given: Any) -> Any:
+        if isinstance(given, dict):
+            known = [field.alias or name for name, field in cls.model_fields.items()]
+            for key in given:
+                if key not in known and key not in cls.model_fields:
+                    raise ValueError(f"unknown key {key}. {suggest(key, known)}")
+        return given

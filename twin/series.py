@@ -1,0 +1,40 @@
+"""A quantity that holds each value until the next edge: the one form of every flow and price."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+Floats = NDArray[np.float64]
+Times = NDArray[np.int64]  # milliseconds since 1970, UTC
+
+
+@dataclass(frozen=True, eq=False)
+class Series:
+    """`values[i]` holds from `edges_ms[i]` to `edges_ms[i + 1]`. NaN marks a gap."""
+
+    edges_ms: Times
+    values: Floats
+
+    def spans(self) -> Times:
+        """The (start, end) of each stretch without a gap, one to a row."""
+        known = np.concatenate(([False], ~np.isnan(self.values), [False]))
+        return self.edges_ms[np.flatnonzero(known[1:] != known[:-1])].reshape(-1, 2)
+
+    def at(self, times_ms: Times) -> Floats:
+        """The value at each time; the first and last values hold beyond the ends."""
+        return self.values[np.searchsorted(self.edges_ms[1:-1], times_ms, side="right")]
+
+    def between(self, start_ms: int, end_ms: int) -> "Series":
+        """The part from `start_ms` up to `end_ms`, which has no values if they lie outside."""
+        first = max(int(np.searchsorted(self.edges_ms, start_ms, side="right")) - 1, 0)
+        last = min(int(np.searchsorted(self.edges_ms, end_ms, side="left")), len(self.values))
+        edges = np.clip(self.edges_ms[first : max(first, last) + 1], start_ms, end_ms)
+        return Series(edges, self.values[first:last])
+
+    def scaled(self, factor: float) -> "Series":
+        return Series(self.edges_ms, self.values * factor)
+
+    def integral(self) -> float:
+        """The sum of value x seconds outside gaps: a volume, for a flow."""
+        return float(np.nansum(self.values * np.diff(self.edges_ms)) / 1000)
