@@ -1,0 +1,19 @@
+"""Logs as utilities export them, read into series in SI units. Nothing is guessed."""
+
+from typing import TYPE_CHECKING, Any
+
+from twin.logs.records import Column, ColumnNotes, Log, LogOptions
+
+if TYPE_CHECKING:
+    from twin.logs.reading import log_columns, read_log
+
+__all__ = ["Column", "ColumnNotes", "Log", "LogOptions", "log_columns", "read_log"]
+
+
+def __getattr__(name: str) -> Any:
+    # Runs without a log should not wait for polars to load.
+    if name not in __all__:
+        raise AttributeError(name)
+    from twin.logs import reading
+
+    return getattr(reading, name)

@@ -1,0 +1,131 @@
+"""Cells as numbers: decimal marks, units beside the number, states and quality words."""
+
+import re
+from collections import Counter
+from dataclasses import dataclass
+
+import numpy as np
+import polars as pl
+from numpy.typing import NDArray
+
+from twin.errors import InputError
+from twin.logs.records import Quantity
+from twin.logs.stamps import spread
+from twin.logs.units import Unit, parse_unit
+from twin.series import Floats
+
+_BAD = (
+    r"bad.*|uncertain.*|questionable|doubtful|suspect|invalid|error.*|err|fail.*|missing|stale|offline|"
+    r"no ?(data|sample|result|value)|i/o timeout|comm? ?fail.*|not connect.*|shutdown|scan off|pt created|"
+    r"calc failed|intf shut|configure|out of serv.*|(over|under) ?range|schlecht|ungültig"
+)
+_MISSING = rf"^(|-+|\?+|\*+|nan|n/?a|#n/a|#-1|\(?null\)?|none|nil|eqp|ice|{_BAD})$"
+_STATES = {
+    **dict.fromkeys(
+        ["on", "true", "run", "running", "start", "started", "open", "yes", "active", "ein", "wahr"], "1"
+    ),
+    **dict.fromkeys(
+        ["off", "false", "stop", "stopped", "closed", "no", "inactive", "idle", "aus", "falsch"], "0"
+    ),
+}
+_GROUPED = r"^[-+]?[1-9]\d{0,2}[.,]\d{3}$"  # 1,234 and 1.234 read both ways
+_NO_LEVEL = (-999.0, -9999.0, -99999.0, -999.9, -999.99, -6999.0, -7999.0, 9999.0, 99999.0, -32768.0)
+_LARGEST = 1e15  # beyond this lie loggers' error codes, such as 3.4e38
+_OPC_GOOD = 192
+
+
+@dataclass(frozen=True, eq=False)
+class Numbers:
+    values: Floats  # NaN where missing or unreadable
+    unreadable: NDArray[np.bool_]
+    unit: Unit | None = None  # written beside the numbers
+
+
+def read_numbers(cells: pl.Series, quantity: Quantity, decimal: str) -> Numbers:
+    unreadable, unit = np.zeros(len(cells), bool), None
+    if cells.dtype.is_numeric() or cells.dtype == pl.Boolean:
+        values = cells.cast(pl.Float64).to_numpy(writable=True)
+    else:
+        cells = cells.cast(pl.String)
+        simple = cells if decimal == "." else cells.str.replace_many([",", "."], [".", ","])
+        numbers = simple.cast(pl.Float64, strict=False)
+        values = numbers.to_numpy(writable=True)
+        rest = (numbers.is_null() & cells.is_not_null()).arg_true()
+        texts = cells.gather(rest)
+        spellings = texts.unique()
+        tidy = spellings.str.normalize("NFKC").str.strip_chars(' \t"\0').str.replace("\u2212", "-")
+        if unit := _unit_beside(cells, quantity):
+            tidy = tidy.str.strip_suffix(unit.text).str.strip_chars()
+        tidy = tidy.str.to_lowercase()
+        parsed = _grouped_numbers(tidy.replace(_STATES) if quantity == "state" else tidy, decimal)
+        if len(rest):
+            values[rest] = texts.replace_strict(spellings, parsed).to_numpy()
+            unreadable[rest] = texts.is_in(
+                spellings.filter(parsed.is_null() & ~tidy.str.contains(_MISSING)).implode()
+            )
+    unreadable |= (values > _LARGEST) | (values < -_LARGEST)
+    values[unreadable] = np.nan
+    if quantity == "level":
+        values[np.isin(values, _NO_LEVEL)] = np.nan
+    return Numbers(values, unreadable, unit)
+
+
+def _grouped_numbers(texts: pl.Series, decimal: str) -> pl.Series:
+    thousands = r"[ '\u2019,]" if decimal == "." else r"[ '\u2019.]"
+    pattern = rf"^[-+]?(\d*|[1-9]\d{{0,2}}({thousands}\d{{3}})+)([{decimal}]\d*)?(e[-+]?\d+)?$"
+    numbers = texts.str.replace_all(thousands, "").str.replace(",", ".").cast(pl.Float64, strict=False)
+    return pl.select(pl.when(texts.str.contains(pattern)).then(numbers)).to_series()
+
+
+def _unit_beside(cells: pl.Series, quantity: Quantity) -> Unit | None:
+    sample = spread(cells, 200).str.normalize("NFKC")
+    endings = Counter(sample.str.extract(r"^\s*[-+]?[\d., ]*\d\s*([\pL%]\S*)\s*$").drop_nulls())
+    for ending, count in endings.most_common(1):
+        unit = parse_unit(ending)
+        if unit and unit.quantity == quantity and 2 * count > sample.str.contains(r"\d").sum():
+            return unit
+    return None
+
+
+def decimal_mark(cells: pl.Series, neighbours: list[str], separator: str, given: str | None) -> str:
+    """The mark that a column's numbers prove, or else those in the columns beside it."""
+    if given is not None:
+        if given not in ("point", "comma"):
+            raise InputError(f"--decimal must be point or comma, not {given!r}.")
+        return "." if given == "point" else ","
+    if cells.dtype != pl.String:
+        return "."
+    sample = spread(cells.drop_nulls(), 5000).str.strip_chars()
+    for texts in (sample, pl.Series(neighbours, dtype=pl.String)):
+        texts = texts.str.extract(r"^([-+\u2212]?[\d.,\s']*\d)(?:\s*[\pL%]\S*)?$")
+        texts = texts.filter(~texts.str.contains(_GROUPED))
+        points = texts.str.contains(r"^[^.]*\.\d+$|^[^.]*,\d{3},\d{3}$").sum()
+        commas = texts.str.contains(r"^[^,]*,\d+$|^[^,]*\.\d{3}\.\d{3}$").sum()
+        if points or commas:
+            return "," if commas > points else "."
+        if not sample.str.contains(r"\d[.,]\d").any():
+            return "," if separator == ";" else "."
+    doubtful = sample.filter(sample.str.contains(_GROUPED))
+    mark = "," if doubtful.str.contains(",").any() else "."
+    # Semicolons separate the cells where the comma is the decimal mark; 987 beside 1,234 speaks against it.
+    hundreds = sample.str.contains(r"^\d{3}$").any()
+    if (mark == "." and not (separator == ";" and hundreds)) or (separator == ";" and not hundreds):
+        return mark
+    raise InputError(
+        f"{doubtful[0]!r} may have a decimal mark or a thousands separator. "
+        "Pass --decimal point or --decimal comma to say which mark the file uses for decimals."
+    )
+
+
+def bad_quality(cells: pl.Series, header: str) -> NDArray[np.bool_]:
+    """Rows that a historian marks as not to be trusted, in words or in OPC's codes."""
+    cells = cells.cast(pl.String)
+    spellings = cells.unique().drop_nulls()
+    words = spellings.str.strip_chars().str.to_lowercase()
+    codes = words.cast(pl.Float64, strict=False)
+    bad = words.str.contains(f"^({_BAD}|false)$") | (codes >= 2**30).fill_null(False)
+    if (codes == _OPC_GOOD).any():
+        bad |= ((codes < _OPC_GOOD) | (codes > 255)).fill_null(False)
+    elif re.search("validity|good", header.lower()):
+        bad |= (codes == 0).fill_null(False)
+    return cells.is_in(spellings.filter(bad).implode()).fill_null(False).to_numpy()

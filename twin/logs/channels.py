@@ -1,0 +1,168 @@
+"""The columns and tags that a file offers, and the one that a user means."""
+
+import re
+from collections import Counter
+from dataclasses import dataclass, replace
+from difflib import get_close_matches
+from pathlib import Path
+
+import polars as pl
+
+from twin.errors import InputError
+from twin.logs.layout import Table, find_table
+from twin.logs.records import Column
+from twin.logs.sources import HEAD_ROWS, open_grids
+from twin.logs.units import Unit, parse_unit, plain, split_header
+
+MAX_ROWS = 100_000_000
+MAX_TAGS = 100_000
+
+
+@dataclass(frozen=True, eq=False)
+class Channel:
+    """A column of a wide table, or the rows of one tag in a historian's."""
+
+    name: str
+    table: Table
+    column: int
+    unit: Unit | None
+    tags: tuple[str, ...] = ()  # as the file spells it
+
+
+def find_tables(path: Path) -> list[Table]:
+    """A table for each sheet that has one. A text has one, under the separator that gives it most values."""
+    tables = []
+    for grid in open_grids(path):
+        if grid.separator == " " and tables:
+            break
+        if table := find_table(grid):
+            tables.append(table)
+    if not tables:
+        raise InputError(
+            f"found no rows with a date and a value in the first {HEAD_ROWS:,} lines. A log is a CSV, TSV, xlsx "
+            "or Parquet table with a time such as 2024-08-01 06:00 in each row."
+        )
+    if tables[0].grid.separator:
+        return [max(tables, key=lambda table: (bool(table.headings[-1].labels), bool(table.numeric)))]
+    return tables
+
+
+def load(table: Table, columns: set[int]) -> pl.DataFrame:
+    """The data rows of some columns, each named by its number."""
+    beyond = len(table.headings)
+    blocks, rows = [], 0
+    for block in table.grid.blocks(table.first_row, sorted({*columns, beyond})):
+        extra = block[str(beyond)].drop_nulls()
+        if len(extra := extra.filter(extra.str.contains(r"^\s*\d+(\.\d+)?\s*$"))):
+            cells = block.filter(pl.col(str(beyond)) == extra[0]).row(0)
+            raise InputError(
+                f"the row with {', '.join(repr(cell) for cell in cells if cell)} has more cells than the header. "
+                "If its numbers hold commas, export it with quotes or semicolons."
+            )
+        if (rows := rows + len(block)) > MAX_ROWS:
+            raise InputError(f"more than the limit of {MAX_ROWS:,} rows. Export a shorter period.")
+        labels = [str(index) for index in (table.tag, table.unit) if index in columns]
+        blocks.append(
+            block.drop(str(beyond)).with_columns(pl.col(labels).cast(pl.String).cast(pl.Categorical))
+        )
+    return pl.concat(blocks)
+
+
+def columns_of(table: Table, value: int) -> set[int]:
+    wanted = {value, *table.stamp_columns(value), table.quality_column(value), table.tag, table.unit}
+    return {index for index in wanted if index is not None}
+
+
+def offered(tables: list[Table]) -> tuple[list[Channel], dict[Table, pl.DataFrame]]:
+    """Every channel, and the rows that had to be loaded to learn the tags."""
+    channels, loaded = [], {}
+    for table in tables:
+        if table.tag is None:
+            channels += [
+                Channel(table.headings[i].name, table, i, table.headings[i].unit) for i in table.values
+            ]
+        else:
+            loaded[table] = load(table, columns_of(table, table.values[0]))
+            channels += _tags(table, loaded[table])
+    counts = Counter(channel.name for channel in channels)
+    for index, channel in enumerate(channels):
+        if counts[channel.name] > 1:
+            sheet = channel.table.grid.sheet
+            name = f"{sheet}!{channel.name}" if len(tables) > 1 else f"{channel.name} #{channel.column + 1}"
+            channels[index] = replace(channel, name=name)
+    return channels, loaded
+
+
+def _tags(table: Table, rows: pl.DataFrame) -> list[Channel]:
+    value = table.values[0]
+    dated = pl.col(str(table.stamps[0][0])).cast(pl.String).str.contains(r"\d")
+    unit = pl.lit(None, pl.String) if table.unit is None else pl.col(str(table.unit)).drop_nulls().first()
+    tags = (
+        rows.lazy().group_by(tag=str(table.tag)).agg(unit=unit, dated=dated.any()).filter("dated").collect()
+    )
+    if len(tags) > MAX_TAGS:
+        raise InputError(f"more than the limit of {MAX_TAGS:,} tags. Export fewer.")
+    channels: dict[str, Channel] = {}
+    for tag, unit_text, _ in sorted(tags.drop_nulls("tag").rows()):
+        stated = parse_unit(unit_text or "") or table.headings[value].unit or split_header(tag)[1]
+        channel = channels.get(plain(tag), Channel(tag.strip(), table, value, stated))
+        channels[plain(tag)] = replace(channel, tags=(*channel.tags, tag))
+    return list(channels.values())
+
+
+def choose(channels: list[Channel], wanted: Column) -> Channel:
+    if wanted.header is None:
+        numeric = [channel for channel in channels if channel.column in channel.table.numeric]
+        matches = [
+            channel
+            for channel in numeric or channels
+            if channel.unit is None or channel.unit.quantity == wanted.quantity
+        ]
+        if not matches:
+            raise InputError(f"no column holds a {wanted.quantity}. The log has {_listed(channels)}.")
+    else:
+        matches = _matching(channels, wanted.header)
+        if not matches:
+            names = {plain(channel.name): channel.name for channel in channels[:2000]}
+            close = get_close_matches(plain(wanted.header), names, n=1)
+            remedy = (
+                f"Did you mean {names[close[0]]!r}?"
+                if close
+                else f"Give --column one of {_listed(channels)}."
+            )
+            raise InputError(f"no column or tag is called {wanted.header!r}. {remedy}")
+    if len(matches) > 1:
+        raise InputError(
+            f"several columns could be the {wanted.quantity}: {_listed(matches)}. Choose one with --column."
+        )
+    return matches[0]
+
+
+def _matching(channels: list[Channel], header: str) -> list[Channel]:
+    """The channels that match most strictly."""
+
+    def labels(channel: Channel) -> list[str]:
+        above = channel.table.headings[channel.column].labels
+        return [*above, " ".join(above), f"{channel.table.grid.sheet}!{channel.name}"]
+
+    def letters(text: str) -> str:
+        return re.sub(r"[\W_]+", "", plain(text))
+
+    for fits in (
+        lambda channel: channel.name == header,
+        lambda channel: plain(channel.name) == plain(header),
+        lambda channel: plain(split_header(channel.name)[0]) == plain(header),
+        lambda channel: plain(header) in map(plain, labels(channel)),
+        lambda channel: (
+            letters(header) in (letters(channel.name), letters(split_header(channel.name)[0]) or None)
+        ),
+        lambda channel: plain(re.split(r"[\\/]", split_header(channel.name)[0])[-1]) == plain(header),
+    ):
+        if matches := list(filter(fits, channels)):
+            return matches
+    return []
+
+
+def _listed(channels: list[Channel]) -> str:
+    more = f" and {len(channels) - 20:,} more" if len(channels) > 20 else ""
+    return (", ".join(repr(channel.name[:80]) for channel in channels[:20]) or "no values") + more

@@ -1,0 +1,87 @@
+"""What a caller asks of a log, and what comes back."""
+
+from dataclasses import asdict, dataclass
+from typing import Any, Literal
+
+from twin.series import Floats, Series, Times
+
+Quantity = Literal["flow", "level", "state", "price"]
+
+
+@dataclass(frozen=True)
+class LogOptions:
+    unit: str | None = None  # of the flows
+    timezone: str | None = None
+    start: str | None = None  # local time
+    end: str | None = None  # local time, exclusive
+    date_order: str | None = None  # dmy, mdy or ymd
+    max_gap: str | float | None = None
+    decimal: str | None = None  # point or comma
+
+
+@dataclass(frozen=True)
+class Column:
+    header: str | None = None  # a header or a tag; None takes the only possible one
+    quantity: Quantity = "flow"
+    unit: str | None = None  # used where neither the file nor the options give one
+
+
+@dataclass(frozen=True)
+class ColumnNotes:
+    """What was read, dropped and skipped. Counts are of the period asked for; skipped lines, of the file."""
+
+    column: str
+    unit: str
+    timezone: str
+    rows: int  # valid + missing + unreadable + duplicates + conflicts
+    valid: int
+    missing: int
+    negative: int
+    duplicates: int
+    conflicts: int
+    unreadable: int
+    unreadable_examples: list[str]
+    skipped_lines: int
+    skipped_examples: list[str]
+    usual_s: float
+    duration_s: float
+    gaps: int
+    gap_s: float
+    first: str
+    last: str
+
+    def sentence(self) -> str:
+        counts = {
+            "missing": self.missing,
+            "negative, taken as zero": self.negative,
+            "exact duplicates": self.duplicates,
+            "dropped for differing at the same time": self.conflicts,
+            f"not numbers ({_quoted(self.unreadable_examples)})": self.unreadable,
+            f"lines without a time skipped ({_quoted(self.skipped_examples)})": self.skipped_lines,
+            f"gaps, {self.gap_s / 3600:,.1f} h in all": self.gaps,
+        }
+        remarks = "".join(f"; {count:,} {what}" for what, count in counts.items() if count)
+        return (
+            f"Read {self.valid:,} samples of {self.column!r} in {self.unit}, usually {self.usual_s:g} s "
+            f"apart, from {self.first} to {self.last}{remarks}."
+        )
+
+
+@dataclass(frozen=True, eq=False)
+class Log:
+    """Flows in m3/s, levels in m, states from 0 to 1 and prices per kWh, under the caller's names."""
+
+    file: str
+    series: dict[str, Series]
+    samples: dict[str, tuple[Times, Floats]]
+    notes: dict[str, ColumnNotes]
+
+    def summary(self) -> dict[str, Any]:
+        columns = {
+            name: {**asdict(notes), "sentence": notes.sentence()} for name, notes in self.notes.items()
+        }
+        return {"file": self.file, "columns": columns}
+
+
+def _quoted(examples: list[str]) -> str:
+    return ", ".join(map(repr, examples))

@@ -1,0 +1,224 @@
+"""Times as logs spell them. polars parses them; this module tells it the format."""
+
+import re
+from collections.abc import Sequence
+
+import numpy as np
+import polars as pl
+
+from twin.errors import InputError
+from twin.logs.zones import ZONE, offset_ms
+
+_MONTH = r"(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]{0,6}"
+_CLOCK = (
+    r"(?P<hour>\d\d?)(?P<colon>[:.h])(?P<minute>\d\d)(?:[:.](?P<second>\d\d)(?P<fraction>\.\d{1,9})?)?"
+    r"(?: ?(?P<half>[ap]m))?"
+)
+_DATES = (
+    r"(?P<year>\d{4})[-/.年] ?(?P<month>\d\d?)[-/.月] ?(?P<day>\d\d?)日?",
+    r"(?P<first>\d\d?)[-/.] ?(?P<middle>\d\d?)[-/.] ?(?P<last>\d{4}|\d\d)",
+    rf"(?P<day_2>\d\d?)\.?[-/ ]?(?P<name>{_MONTH})\.?[-/ ,]{{0,2}}(?P<year_2>\d{{4}}|\d\d)",
+    rf"(?P<name_2>{_MONTH})\.?[-/ ](?P<day_3>\d\d?)[-/ ,]{{1,2}}(?P<year_3>\d{{4}})",
+    rf"(?P<year_4>\d{{4}})[-/ ](?P<name_3>{_MONTH})[-/ ](?P<day_4>\d\d?)",
+    r"(?P<packed>(?:19|20)\d\d[01]\d[0-3]\d)(?=[T _]\d)(?:[T _](?P<packed_clock>\d{6}|\d{4})(?![:\d]))?",
+)
+_STAMP = (
+    rf"(?:(?P<weekday>mon|tue|wed|thu|fri|sat|sun)[a-z]*,? )?(?:{'|'.join(_DATES)})"
+    rf"(?:(?:T|,? +|[_:]| - ){_CLOCK})?(?: ?(?P<zone>{ZONE.pattern}))?"
+)
+# These two find stamps among other cells, so they also take what _tidied mends.
+STAMP = re.compile(rf"{_STAMP}(?:[,:]\d+| ?[ap]\.m\.| [A-Z]{{2,5}})?", re.IGNORECASE)
+CLOCK = re.compile(
+    r"(1899-12-3[01] )?\d\d?:\d\d(:\d\d([.,]\d+)?)?( ?[ap]\.?m\.?)?( ?(Z|[-+][\d:]+))?", re.IGNORECASE
+)
+
+_CODES = {
+    **{"year": "%Y", "month": "%m", "day": "%d", "name": "%B", "packed": "%Y%m%d"},
+    **{"hour": "%H", "minute": "%M", "second": "%S", "fraction": "%.f", "half": "%p"},
+}
+_ORDERS = {"dmy": ("day", "month", "year"), "mdy": ("month", "day", "year"), "ymd": ("year", "month", "day")}
+_DAY_MS = 86_400_000
+_SERIAL_DAYS = (25_569, 73_051)  # a spreadsheet's numbers for 1970 and 2100
+_EPOCH_S = (3e8, 1.97e9)  # beyond 2032, ten digits would also read as year, month, day and hour
+_PACKED = {8: "%Y%m%d", 10: "%Y%m%d%H", 12: "%Y%m%d%H%M", 14: "%Y%m%d%H%M%S"}
+_PACKED_PATTERN = r"(19[7-9]|20\d)\d(0[1-9]|1[0-2])[0-3]\d(\d\d){0,3}"
+
+
+def is_numeric_stamp(cell: str) -> bool:
+    if not re.fullmatch(r"\d{5,19}([.,]\d+)?(e\+?\d\d?)?|\d\.\d+e\+?\d\d?", cell):
+        return False
+    number = float(cell.replace(",", "."))
+    return (
+        _SERIAL_DAYS[0] < number < _SERIAL_DAYS[1]
+        or bool(re.fullmatch(_PACKED_PATTERN, cell))
+        or any(_EPOCH_S[0] < number / 1000**power < _EPOCH_S[1] for power in range(4))
+    )
+
+
+def spread(cells: pl.Series, count: int) -> pl.Series:
+    """About `count` cells from all over a column."""
+    return cells.gather_every(1 + len(cells) // count).drop_nulls()
+
+
+def read_stamps(parts: Sequence[pl.Series], header: str, order: str | None) -> pl.DataFrame:
+    """Each row's `ms` since 1970, null if it has no time, and whether it is `local` clock time or UTC."""
+    if order is not None and order not in _ORDERS:
+        raise InputError(f"--date-order must be dmy, mdy or ymd, not {order!r}.")
+    kind = parts[0].dtype
+    if len(parts) == 1 and isinstance(kind, pl.Datetime):
+        return _stamps(parts[0].dt.epoch("ms"), local=kind.time_zone is None)
+    cells = _joined(parts)
+    example = [cell.strip() for cell in spread(cells, 50)]
+    if 2 * sum(map(is_numeric_stamp, example)) > len(example):
+        return _numeric_stamps(cells.str.strip_chars(), next(filter(is_numeric_stamp, example)))
+    stated = re.search(r"(dd?\W?mm?\W?yy|tt\W?mm\W?jj)|(mm?\W?dd?\W?yy)", header.lower())
+    return _spelled_stamps(cells, order or (stated and ("dmy" if stated[1] else "mdy")) or None)
+
+
+def _stamps(ms: pl.Series, local: bool) -> pl.DataFrame:
+    return pl.DataFrame({"ms": ms}).with_columns(local=pl.lit(local))
+
+
+def _joined(parts: Sequence[pl.Series]) -> pl.Series:
+    texts = [part.cast(pl.String) for part in parts]
+    if len(texts) == 1:
+        return texts[0]
+    texts = [text.str.strip_chars() for text in texts]
+    if spread(texts[0], 50).str.contains(r"^\d{4}$").any():  # year, month, day, hour... each in a column
+        year, month, day, hour, minute, second = [*texts, *[pl.Series(["0"])] * 5][:6]
+        return (
+            year
+            + "-"
+            + month
+            + "-"
+            + day
+            + " "
+            + hour
+            + ":"
+            + minute.str.zfill(2)
+            + ":"
+            + second.str.zfill(2)
+        )
+    if spread(texts[1], 50).str.contains(r"^(1899-\S+ )?\d+:").any():
+        # A workbook gives a date its midnight, and a time of day a date in 1899.
+        texts[0] = texts[0].str.replace(r"[ T]00:00(:00(\.0+)?)?$", "")
+        texts[1] = texts[1].str.replace(r"^1899-12-3[01] ", "").str.replace("^1900-01-01 00", "24")
+    return pl.select(pl.concat_str([pl.lit(text) for text in texts], separator=" ")).to_series()
+
+
+def _numeric_stamps(cells: pl.Series, example: str) -> pl.DataFrame:
+    if re.fullmatch(_PACKED_PATTERN, example):
+        digits = cells.str.pad_end(14, "0").str.to_datetime(_PACKED[14], time_unit="ms", strict=False)
+        return _stamps(digits.dt.epoch("ms"), local=True)
+    numbers = cells.str.replace(",", ".", literal=True).cast(pl.Float64, strict=False)
+    size = float(example.replace(",", "."))
+    if size > _SERIAL_DAYS[1]:
+        seconds = numbers / next(1000**power for power in range(4) if size / 1000**power < _EPOCH_S[1])
+        return _stamps((seconds * 1000).round().cast(pl.Int64, strict=False), local=False)
+    if np.median(np.diff(numbers.drop_nulls().head(1000).unique().sort().to_numpy(), prepend=size - 1)) > 1:
+        raise InputError(
+            f"times such as {example} are no dates. Export the log with a date and time in each row."
+        )
+    seconds = ((numbers - _SERIAL_DAYS[0]) * 86_400).round()
+    return _stamps(seconds.cast(pl.Int64, strict=False) * 1000, local=True)
+
+
+def _spelled_stamps(cells: pl.Series, order: str | None) -> pl.DataFrame:
+    """Parse the column in the spelling of some of its cells, then what is left in theirs, and so on."""
+    ms = np.zeros(len(cells), np.int64)
+    local, read = np.ones(len(cells), bool), np.zeros(len(cells), bool)
+    left, rows = cells, np.arange(len(cells), dtype=np.uint32)
+    for tidy in (False, True):
+        late = np.zeros(len(cells), bool)
+        if tidy:
+            late[rows] = left.str.contains(r"[ T]24:00").fill_null(False).to_numpy()
+            left = _tidied(left)
+        tried: set[tuple[str, int | None]] = set()
+        while True:
+            matches = [
+                match for cell in spread(left, 200) if (match := re.fullmatch(_STAMP, cell, re.IGNORECASE))
+            ]
+            if order is None and any(match["first"] for match in matches):
+                order = _date_order(cells)
+            spellings = [spelling for match in matches if (spelling := _spelling(match, order)) not in tried]
+            if not spellings or len(tried) > 100:
+                break
+            tried.add(spellings[0])
+            pattern, offset = spellings[0]
+            parsed = left.str.to_datetime(pattern, time_unit="ms", strict=False, cache=False).dt.epoch("ms")
+            # A two-digit year also reads as one in the first century.
+            fits = (parsed > -100 * 365 * _DAY_MS).fill_null(False)
+            found = rows[fits.to_numpy()]
+            ms[found], local[found], read[found] = (
+                parsed.filter(fits).to_numpy() - (offset or 0),
+                offset is None,
+                True,
+            )
+            left, rows = left.filter(~fits), rows[~fits.to_numpy()]
+        ms[late] += _DAY_MS
+    for cell in spread(left, 200):
+        if unknown := re.fullmatch(rf"(?i:{_STAMP}) (?P<unknown>[A-Z]{{2,5}})", cell):
+            raise InputError(
+                f"the zone {unknown['unknown']} in {cell!r} is unknown or has several meanings. "
+                "Export the times with an offset such as +01:00, or without a zone and pass --timezone."
+            )
+    stamps = pl.DataFrame({"ms": ms, "local": local})
+    return stamps.with_columns(ms=pl.when(pl.Series(read)).then("ms"))
+
+
+def _tidied(cells: pl.Series) -> pl.Series:
+    return (
+        cells.str.normalize("NFKC")
+        .str.strip_chars(" \t\"'\0")
+        .str.replace(r"(:\d\d:\d\d)[,:](\d+)", "${1}.${2}")
+        .str.replace(r"(?i)([ap])\.m\.", "${1}m")
+        .str.replace(r"(?i)\bsept\b", "Sep")
+        .str.replace(r"([ T])24:00", "${1}00:00")
+    )
+
+
+def _spelling(match: re.Match[str], order: str | None) -> tuple[str, int | None]:
+    """The strptime format of a stamp, with its zone as plain text, and that zone's offset."""
+    roles = dict(zip(("first", "middle", "last"), _ORDERS[order or "dmy"], strict=True))
+    pattern, done = "", 0
+    for group, text in sorted(match.groupdict().items(), key=lambda item: match.start(item[0])):
+        role = roles.get(group, group.rstrip("_234"))
+        if role == "packed_clock" and text:
+            code = "%H%M%S"[: len(text)]
+        elif text is None or role not in _CODES:
+            continue
+        elif role == "year" and len(text) == 2:
+            code = "%y"
+        else:
+            code = "%I" if role == "hour" and match["half"] else _CODES[role]
+        pattern += match.string[done : match.start(group)] + code
+        done = match.end(group)
+    return pattern + match.string[done:], offset_ms(match["zone"]) if match["zone"] else None
+
+
+def _date_order(cells: pl.Series) -> str:
+    """Day-first or month-first, where a number above 12 proves it."""
+    above_12, any_day, mark = r"(1[3-9]|[23]\d)", r"\d\d?", r"[-/.] ?"
+    day_first = cells.filter(cells.str.contains(rf"^\D*{above_12}{mark}{any_day}{mark}\d")).head(1)
+    month_first = cells.filter(cells.str.contains(rf"^\D*{any_day}{mark}{above_12}{mark}\d")).head(1)
+    if len(day_first) and len(month_first):
+        raise InputError(
+            f"{day_first[0]!r} is day-first but {month_first[0]!r} is month-first. Export the dates in one order."
+        )
+    fields = (
+        spread(cells, 2000)
+        .str.extract_groups(rf"^\D*(\d\d?){mark}(\d\d?){mark}(\d+)")
+        .struct.unnest()
+        .drop_nulls()
+    )
+    first, middle, last = fields.cast(pl.Int64, strict=False)
+    if last.n_unique() > first.n_unique() and (last < 32).all() and not len(month_first):
+        raise InputError(
+            f"dates such as {'-'.join(fields.row(0))} may begin with the year. Pass --date-order ymd, dmy or mdy."
+        )
+    if len(day_first) or len(month_first) or (first == middle).all():
+        return "mdy" if len(month_first) else "dmy"
+    example = "/".join(fields.filter(first != middle).row(0))
+    raise InputError(
+        f"dates such as {example} read both day-first and month-first. Pass --date-order dmy or --date-order mdy."
+    )
