@@ -1,0 +1,1 @@
+"""Modbus TCP, on the framer and messages of pymodbus, which only `wire` imports."""
