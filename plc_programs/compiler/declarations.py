@@ -1,0 +1,234 @@
+"""Gives every declared type, unit and global its meaning and its layout. They may come in any order."""
+
+import math
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import replace
+
+from plc_programs.compiler import datatypes as dt
+from plc_programs.compiler.constants import Constants
+from plc_programs.compiler.datatypes import Field, Kind, Type
+from plc_programs.compiler.library import library_unit
+from plc_programs.compiler.memory import append, blank_memory, locate, require_room
+from plc_programs.compiler.syntax import Mistake, Node, rule
+
+MAX_DEPTH = 40
+
+_ENABLE = {"EN": "VAR_INPUT", "ENO": "VAR_OUTPUT"}
+
+
+class Declarations:
+    def __init__(self, tree: Node) -> None:
+        self.memory = blank_memory()
+        self.units: dict[str, Node] = {}
+        self.globals: dict[str, Field] = {}
+        self.located: dict[int, Field] = {}
+        self._types: dict[str, Type] = dict(dt.ELEMENTARY)
+        self._global_nodes: dict[str, tuple[Node, Node, Node]] = {}
+        self._enumerations: list[Type] = []
+        self._under_way: list[str] = []
+        for node in tree.children:
+            for unit in node.children if rule(node) == "types" else [node] if rule(node) == "pou" else []:
+                name = unit.children[rule(unit) == "pou"]
+                require_new(name, self.units, self._types)
+                self.units[name.upper()] = unit
+        for section, declaration, name in _declared(list(sections_of(tree, "variables"))):
+            require_new(name, self._global_nodes)
+            self._global_nodes[name.upper()] = section, declaration, name
+        # Enumerations go first, because their values are used without the type's name.
+        for unit in self.units.values():
+            if rule(unit.children[1]) == "enumeration":
+                self.type_named(unit.children[0])
+        self.types = [self.type_named(unit.children[rule(unit) == "pou"]) for unit in self.units.values()]
+        for *_, name in self._global_nodes.values():
+            self.global_named(name)
+
+    @contextmanager
+    def entering(self, name: str, where: Node) -> Iterator[None]:
+        """Guard work on something that must not lead back to itself."""
+        if name in self._under_way:
+            circle = " -> ".join([*self._under_way[self._under_way.index(name) :], name])
+            raise Mistake(where, f"recursion is not allowed: {circle}.")
+        if len(self._under_way) >= MAX_DEPTH:
+            raise Mistake(where, f"types or calls are nested deeper than the limit of {MAX_DEPTH}.")
+        self._under_way.append(name)
+        yield
+        self._under_way.pop()
+
+    def unit(self, name: str) -> Node | None:
+        """The text of a type or unit: the user's own, or else the library's."""
+        return self.units.get(name.upper()) or library_unit(name.upper())
+
+    def type_named(self, name: Node) -> Type:
+        if name.upper() not in self._types:
+            unit = self.unit(name)
+            if unit is None:
+                raise Mistake(name, f"unknown type {name}.")
+            with self.entering(name.upper(), name):
+                self._types[name.upper()] = self._pou(unit) if rule(unit) == "pou" else self._derived(unit)
+        return self._types[name.upper()]
+
+    def global_named(self, name: Node) -> Field | None:
+        key = name.upper()
+        if key not in self.globals and key in self._global_nodes:
+            with self.entering(f"the global {key}", name):
+                field = self._field(*self._global_nodes[key], self.memory, {})
+            self.globals[key] = replace(field, fixed=True)
+        return self.globals.get(key)
+
+    def at_location(self, token: Node) -> Field:
+        """The first variable declared at a location, or else its plain bits."""
+        cell = locate(token)
+        return self.located.get(cell.offset, cell)
+
+    def constants(self, scope: Mapping[str, Field]) -> Constants:
+        return Constants(lambda name: scope.get(name.upper()) or self.global_named(name), self.enumerated)
+
+    def enumerated(self, token: Node, wanted: Type) -> tuple[Type, int]:
+        owners = self.enumerations_with(token)
+        if len(owners) > 1 and wanted not in owners:
+            raise Mistake(token, f"{token} is in several enumerations. Write {owners[0].name}#{token}.")
+        owner = wanted if wanted in owners else owners[0]
+        return owner, owner.members[token.upper().rpartition("#")[2]]
+
+    def enumerations_with(self, token: Node) -> list[Type]:
+        prefix, _, member = token.rpartition("#")
+        among = [self.type_named(token.update(value=prefix))] if prefix else self._enumerations
+        if owners := [each for each in among if member.upper() in each.members]:
+            return owners
+        raise Mistake(token, f"{token} is not declared.")
+
+    def _derived(self, node: Node) -> Type:
+        name, specification, initial = node.children
+        derived = self._type(specification, {}, str(name))
+        return replace(derived, initial=self.constants({}).initial(initial, derived))
+
+    def _type(self, node: Node, scope: Mapping[str, Field], name: str = "") -> Type:
+        constants = self.constants(scope)
+        match rule(node):
+            case "NAME":
+                named = self.type_named(node)
+                if named.kind in Kind.FUNCTION | Kind.PROGRAM:
+                    raise Mistake(node, f"{node} is a {str(named.kind.name).lower()}, not a type.")
+                return named
+            case "sized_string":
+                dt.require_kind(self.type_named(node.children[0]), Kind.STRING, node, "a length")
+                return dt.STRING
+            case "subrange":
+                base = self.type_named(node.children[0])
+                dt.require_kind(base, Kind.WHOLE, node, "a subrange")
+                span = constants.span(node.children[1], base)
+                return replace(base, subrange=span, initial=base.encode(span.start))
+            case "enumeration":
+                return self._enumeration(node, constants, name)
+            case "array":
+                element = self._type(node.children[-1], scope)
+                dimensions = tuple(constants.span(span, dt.LINT) for span in node.children[:-1])
+                count = math.prod(span.stop - span.start for span in dimensions)
+                require_room(count * element.size, node)
+                spans = ", ".join(f"{span[0]}..{span[-1]}" for span in dimensions)
+                name = f"ARRAY[{spans}] OF {element.name}"
+                return Type(name, Kind.ARRAY, element.initial * count, element=element, dimensions=dimensions)
+        record = bytearray()
+        fields: dict[str, Field] = {}
+        for declaration in node.children:
+            for each in _names(declaration):
+                require_new(each, fields)
+                fields[each.upper()] = self._field(None, declaration, each, record, scope)
+        return _record(name or f"STRUCT {id(node)}", Kind.STRUCT, record, fields)
+
+    def _enumeration(self, node: Node, constants: Constants, name: str) -> Type:
+        members: dict[str, int] = {}
+        number = -1
+        for member, given in (each.children for each in node.children):
+            require_new(member, members)
+            number = number + 1 if given is None else constants.value(given, dt.DINT)
+            dt.require_fit(dt.ANY_INT, dt.DINT, member, number)
+            members[member.upper()] = number
+        first = dt.DINT.encode(next(iter(members.values())))
+        enumeration = Type(name or f"({', '.join(members)})", Kind.ENUM, first, members=members)
+        if enumeration not in self._enumerations:
+            self._enumerations.append(enumeration)
+        return enumeration
+
+    def _pou(self, node: Node) -> Type:
+        keyword, name, *result, sections, _ = node.children
+        record = bytearray()
+        fields: dict[str, Field] = {}
+        if result and result[0] is not None and result[0] != "VOID":
+            returned = self._type(result[0], {})
+            fields[name.upper()] = Field(str(name), returned, append(record, returned.initial, name))
+        for section, declaration, each in _declared(sections.children):
+            require_new(each, fields)
+            fields[each.upper()] = self._field(section, declaration, each, record, fields)
+        for enable, section in _ENABLE.items():
+            flag = replace(dt.BOOL, initial=b"\1")
+            if keyword.type == "PROGRAM":
+                continue
+            if enable not in fields:
+                fields[enable] = Field(
+                    enable, flag, append(record, flag.initial, name), section, implicit=True
+                )
+            elif (fields[enable].type, fields[enable].section) != (flag, section):
+                raise Mistake(name, f"{enable} must be a BOOL in {section}, or have another name.")
+        return _record(str(name), Kind[keyword.type], record, fields)
+
+    def _field(
+        self, section: Node, declaration: Node, name: Node, record: bytearray, scope: Mapping[str, Field]
+    ) -> Field:
+        _, location, specification, initial = declaration.children
+        words = [word.upper() for word in section.children if rule(word) != "declaration"] if section else []
+        heading, constant = words[0] if words else "VAR", "CONSTANT" in words
+        declared = self._type(specification, scope)
+        if heading == "VAR_EXTERNAL":
+            shared = self.global_named(name)
+            if shared is None:
+                raise Mistake(name, f"{name} is VAR_EXTERNAL, but no VAR_GLOBAL declares it.")
+            if shared.type != declared:
+                raise Mistake(name, f"the global {name} is {shared.type.name}, not {declared.name}.")
+            return replace(shared, section=heading, constant=constant or shared.constant)
+        if initial is not None:
+            declared = replace(declared, initial=self.constants(scope).initial(initial, declared))
+        if location is None:
+            return Field(
+                str(name), declared, append(record, declared.initial, name), heading, constant=constant
+            )
+        field = replace(locate(location, declared), name=str(name), section=heading, constant=constant)
+        if any(declared.initial):
+            self.memory[field.offset : field.offset + declared.size] = declared.initial
+        if not declared.element:
+            self.located.setdefault(field.offset, field)
+        return field
+
+
+def sections_of(tree: Node, wanted: str) -> Iterator[Node]:
+    """Nodes of one rule from the top of the file, its configuration and its resources, in their order."""
+    for node in tree.children:
+        if rule(node) == wanted:
+            yield node
+        elif rule(node) in ("configuration", "resource"):
+            yield from sections_of(node, wanted)
+
+
+def require_new(name: Node, *scopes: Mapping[str, object]) -> None:
+    if any(name.upper() in scope for scope in scopes):
+        raise Mistake(name, f"{name} is already declared.")
+
+
+def _declared(sections: list[Node]) -> Iterator[tuple[Node, Node, Node]]:
+    for section in sections:
+        for declaration in section.children:
+            if rule(declaration) == "declaration":
+                yield from ((section, declaration, name) for name in _names(declaration))
+
+
+def _names(declaration: Node) -> list[Node]:
+    names, location, *_ = declaration.children
+    if location is None and not names.children:
+        raise Mistake(declaration, "this declaration has no name.")
+    return names.children or [location]
+
+
+def _record(name: str, kind: Kind, record: bytearray, fields: dict[str, Field]) -> Type:
+    # Padded, so that every element of an array of records is aligned.
+    return Type(name, kind, bytes(record).ljust(math.ceil(len(record) / 8 or 1) * 8, b"\0"), fields=fields)

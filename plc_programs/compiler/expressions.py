@@ -1,0 +1,147 @@
+"""Checks expressions: literals, variables, and the operators and calls that join them."""
+
+import math
+from dataclasses import replace
+
+from plc_programs.compiler import datatypes as dt
+from plc_programs.compiler import operators
+from plc_programs.compiler.arithmetic import Raw, Value, calculate, cast, compare, number
+from plc_programs.compiler.calls import Argument, call
+from plc_programs.compiler.datatypes import Field, Kind, Type
+from plc_programs.compiler.emitter import Emitter, Place, Term
+from plc_programs.compiler.literals import read_literal
+from plc_programs.compiler.memory import BAD_INDEX_OFFSET, locate
+from plc_programs.compiler.syntax import Mistake, Node, rule
+
+_VARIABLES = ("NAME", "LOCATION", "part", "element")
+_CHARACTERS = Type("STRING", Kind.ARRAY, b"", element=dt.BYTE, dimensions=(range(dt.STRING_LENGTH + 1),))
+
+
+def term(code: Emitter, node: Node) -> Term:
+    match rule(node):
+        case "NUMBER" | "LITERAL":
+            return _literal(code, node)
+        case "NAME" if _variable(code, node) is None:
+            return Term(node, dt.TIME, lambda _: code.now) if node == "__NOW" else _enumerated(code, node)
+        case "chain":
+            return operators.chain(
+                code, node.children[1::2], [term(code, each) for each in node.children[::2]]
+            )
+        case "unary":
+            return operators.unary(code, node.children[0], term(code, node.children[1]))
+        case "call":
+            return invocation(code, node)
+    return code.reading(place(code, node))
+
+
+def invocation(code: Emitter, node: Node) -> Term:
+    callee, given = node.children
+    # A variable may share its name with a function, as a function's result does.
+    variable = _variable(code, callee) if rule(callee) in ("NAME", "NOT") else None
+    is_function = rule(callee) in ("NAME", "NOT") and not (
+        variable and variable.type.kind is Kind.FUNCTION_BLOCK
+    )
+    return call(code, callee if is_function else place(code, callee), arguments(code, given))
+
+
+def arguments(code: Emitter, node: Node) -> list[Argument]:
+    checked = []
+    for each in node.children:
+        negated, name, value = None, None, each
+        if rule(each) == "input":
+            name, value = each.children
+        elif rule(each) == "output":
+            negated, name, value = each.children
+        is_variable = rule(value) in _VARIABLES and (rule(value) != "NAME" or _variable(code, value))
+        target = place(code, value) if is_variable else None
+        reading = code.reading(target) if target else term(code, value)
+        checked.append(Argument(name, reading, target, rule(each) == "output", negated is not None))
+    return checked
+
+
+def place(code: Emitter, node: Node) -> Place:
+    if rule(node) == "part":
+        return _part(code, place(code, node.children[0]), node.children[1])
+    if rule(node) == "element":
+        return _element(code, place(code, node.children[0]), node.children[2:])
+    variable = _variable(code, node)
+    if variable is None:
+        raise Mistake(node, f"{node} is not declared.")
+    return code.place(variable, lambda: code.record, node)
+
+
+def _variable(code: Emitter, name: Node) -> Field | None:
+    if rule(name) == "LOCATION":
+        return code.declarations.at_location(name)
+    return code.scope.get(name.upper()) or code.declarations.global_named(name)
+
+
+def _part(code: Emitter, owner: Place, name: Node) -> Place:
+    if rule(name) == "BIT":
+        bit = int(name[:9])
+        if owner.value_type.kind not in Kind.WHOLE or bit >= 8 * owner.type.size:
+            raise Mistake(name, f"{owner.value_type.name} has no bit {name}.")
+        return replace(owner, bit=bit)
+    variable = owner.type.fields.get(name.upper())
+    if variable is None:
+        raise Mistake(name, f"{owner.value_type.name} has no field {name}.")
+    return code.place(variable, owner.address, owner.node, owner.constant)
+
+
+def _element(code: Emitter, owner: Place, nodes: list[Node]) -> Place:
+    builder = code.builder
+    array = _CHARACTERS if owner.type == dt.STRING else owner.type
+    element = array.element
+    if element is None or len(nodes) != len(array.dimensions):
+        raise Mistake(owner.node, f"{owner.value_type.name} does not take {len(nodes)} indices.")
+    indices = [term(code, node) for node in nodes]
+    for index, span in zip(indices, array.dimensions, strict=True):
+        dt.require_kind(index.type, Kind.WHOLE, index.node, "an index")
+        if index.literal is not None and index.literal not in span:
+            raise Mistake(index.node, f"index {index.literal!r} is outside {span[0]}..{span[-1]}.")
+
+    def address() -> Raw:
+        result = owner.address()
+        for axis, (index, span) in enumerate(zip(indices, array.dimensions, strict=True)):
+            stride = element.size * math.prod(map(len, array.dimensions[axis + 1 :]))
+            if isinstance(index.literal, int):
+                result = code.shifted(result, span.index(index.literal) * stride)
+                continue
+            value = cast(builder, index.value(dt.DINT), dt.LINT)
+            position = calculate(builder, "-", value, number(span.start, dt.ULINT))
+            with builder.if_then(
+                compare(builder, ">=", position, number(len(span), dt.ULINT)).raw, likely=False
+            ):
+                code.store(code.fixed_place(BAD_INDEX_OFFSET, dt.LINT, index.node), value)
+                code.fault(index.node, f"index {{index}} is outside {span[0]}..{span[-1]}.")
+            result = code.shifted(result, calculate(builder, "*", position, number(stride, dt.ULINT)).raw)
+        return result
+
+    return Place(owner.node, element, address, owner.constant)
+
+
+def _literal(code: Emitter, token: Node) -> Term:
+    literal = read_literal(token)
+    if literal is None:
+        return _enumerated(code, token)
+    spelt, value = literal
+
+    def write(wanted: Type) -> Value:
+        if spelt != dt.ANY_INT:
+            held = dt.LREAL if spelt.open else spelt
+            return code.constant(held, held.encode(value), token)
+        # As in C, the first type that holds it, whatever it is used with.
+        widths = [dt.DINT, dt.UDINT, dt.LINT, dt.ULINT] if "#" in token else [dt.DINT, dt.LINT, dt.ULINT]
+        return number(value, next(width for width in widths if value in width.values))
+
+    return Term(token, spelt, write, value)
+
+
+def _enumerated(code: Emitter, token: Node) -> Term:
+    owners = code.declarations.enumerations_with(token)
+
+    def write(wanted: Type) -> Value:
+        owner, value = code.declarations.enumerated(token, wanted)
+        return number(value, owner)
+
+    return Term(token, owners[0] if len(owners) == 1 else dt.ANY_ENUM, write)

@@ -1,0 +1,26 @@
+"""LLVM code to machine code, in this process."""
+
+from functools import cache
+from typing import Any
+
+from llvmlite import binding
+
+
+# An address is handed to compiled callers, which cannot keep its engine alive. So engines are kept here.
+@cache
+def _engine(code: str) -> Any:
+    binding.initialize_native_target()
+    binding.initialize_native_asmprinter()
+    target = binding.Target.from_triple(binding.get_process_triple()).create_target_machine(opt=1, jit=True)
+    module = binding.parse_assembly(code, binding.create_context())
+    module.triple, module.data_layout = target.triple, str(target.target_data)
+    module.verify()
+    passes = binding.create_pass_builder(target, binding.create_pipeline_tuning_options(speed_level=1))
+    passes.getModulePassManager().run(module, passes)
+    engine = binding.create_mcjit_compiler(module, target)
+    engine.finalize_object()
+    return engine
+
+
+def address_of(code: str, function: str) -> int:
+    return _engine(code).get_function_address(function)
