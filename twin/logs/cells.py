@@ -19,7 +19,7 @@ _BAD = (
     r"no ?(data|sample|result|value)|i/o timeout|comm? ?fail.*|not connect.*|shutdown|scan off|pt created|"
     r"calc failed|intf shut|configure|out of serv.*|(over|under) ?range|schlecht|ungültig"
 )
-_MISSING = rf"^(|-+|\?+|\*+|nan|n/?a|#n/a|#-1|\(?null\)?|none|nil|eqp|ice|{_BAD})$"
+MISSING = rf"^(|-+|\?+|\*+|nan|n/?a|#n/a|#-1|\(?null\)?|none|nil|eqp|ice|{_BAD})$"
 _STATES = {
     **dict.fromkeys(
         ["on", "true", "run", "running", "start", "started", "open", "yes", "active", "ein", "wahr"], "1"
@@ -61,7 +61,7 @@ def read_numbers(cells: pl.Series, quantity: Quantity, decimal: str) -> Numbers:
         if len(rest):
             values[rest] = texts.replace_strict(spellings, parsed).to_numpy()
             unreadable[rest] = texts.is_in(
-                spellings.filter(parsed.is_null() & ~tidy.str.contains(_MISSING)).implode()
+                spellings.filter(parsed.is_null() & ~tidy.str.contains(MISSING)).implode()
             )
     unreadable |= (values > _LARGEST) | (values < -_LARGEST)
     values[unreadable] = np.nan

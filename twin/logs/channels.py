@@ -30,8 +30,8 @@ class Channel:
 
 
 def find_tables(path: Path) -> list[Table]:
-    """A table for each sheet that has one. A text has one, under the separator that gives it most values."""
-    tables = []
+    """A table for each sheet that has one. A text has one, under the separator that fits best."""
+    tables: list[Table] = []
     for grid in open_grids(path):
         if grid.separator == " " and tables:
             break
@@ -39,11 +39,13 @@ def find_tables(path: Path) -> list[Table]:
             tables.append(table)
     if not tables:
         raise InputError(
-            f"found no rows with a date and a value in the first {HEAD_ROWS:,} lines. A log is a CSV, TSV, xlsx "
-            "or Parquet table with a time such as 2024-08-01 06:00 in each row."
+            f"found no rows with a date and a value in the first {HEAD_ROWS:,} lines. A log is a CSV, "
+            "TSV, xlsx or Parquet table with a time such as 2024-08-01 06:00 in each row."
         )
     if tables[0].grid.separator:
-        return [max(tables, key=lambda table: (bool(table.headings[-1].labels), bool(table.numeric)))]
+        rows = {table: sum(len(row) > 1 for row in table.grid.head[table.first_row :]) for table in tables}
+        tables = [table for table in tables if 2 * rows[table] > max(rows.values())]
+        return [max(tables, key=lambda table: (bool(table.headings[1].labels), bool(table.numeric)))]
     return tables
 
 
@@ -56,7 +58,7 @@ def load(table: Table, columns: set[int]) -> pl.DataFrame:
         if len(extra := extra.filter(extra.str.contains(r"^\s*\d+(\.\d+)?\s*$"))):
             cells = block.filter(pl.col(str(beyond)) == extra[0]).row(0)
             raise InputError(
-                f"the row with {', '.join(repr(cell) for cell in cells if cell)} has more cells than the header. "
+                f"the row with {', '.join(map(repr, filter(None, cells)))} has more cells than the header. "
                 "If its numbers hold commas, export it with quotes or semicolons."
             )
         if (rows := rows + len(block)) > MAX_ROWS:
@@ -157,6 +159,7 @@ def _matching(channels: list[Channel], header: str) -> list[Channel]:
             letters(header) in (letters(channel.name), letters(split_header(channel.name)[0]) or None)
         ),
         lambda channel: plain(re.split(r"[\\/]", split_header(channel.name)[0])[-1]) == plain(header),
+        lambda channel: plain(header) == f"column{channel.column + 1}",
     ):
         if matches := list(filter(fits, channels)):
             return matches

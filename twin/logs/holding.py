@@ -9,6 +9,10 @@ from twin.series import Floats, Series, Times
 _HOUR_MS = 3_600_000
 
 
+def usual_spacing_ms(times: Times) -> int:
+    return round(float(np.median(np.diff(times), overwrite_input=True))) if len(times) > 1 else 1
+
+
 def longest_hold_ms(usual_ms: int, max_gap_s: float | None) -> float:
     return max(3 * usual_ms, _HOUR_MS) if max_gap_s is None else max_gap_s * 1000
 
@@ -39,6 +43,10 @@ def flows_of_volumes(times: Times, volumes: Floats, unit: Unit, usual_ms: int, l
         flows = np.full(len(times), np.nan)
         # A fall is a reset of the meter, and tells nothing of the flow.
         usable = (rises >= 0) & (waits_ms <= longest_ms)
+        if not usable.any():
+            raise InputError(
+                "a running total needs two readings in a row, the second not lower. Check --unit."
+            )
         flows[known[:-1][usable]] = 1000 * rises[usable] / waits_ms[usable]
         return flows
     if unit.volume == "bare" and len(rises) >= 12 and np.mean(rises < 0) < 0.02 and np.mean(rises > 0) > 0.2:

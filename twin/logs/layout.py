@@ -2,11 +2,13 @@
 
 import re
 from collections import Counter
+from collections.abc import Callable
 from dataclasses import dataclass
 from itertools import pairwise
 
 from twin.errors import InputError
-from twin.logs.sources import MAX_COLUMNS, Grid
+from twin.logs.cells import MISSING
+from twin.logs.sources import HEAD_ROWS, MAX_COLUMNS, Grid
 from twin.logs.stamps import CLOCK, STAMP, is_numeric_stamp
 from twin.logs.units import Unit, parse_unit, plain, split_header
 from twin.logs.zones import ZONE
@@ -23,7 +25,7 @@ _VALUE = re.compile(
 _QUALITY = re.compile(r"qualit|validity|(^|[_.])(qual|q?flags?|qc|cd)$|^(status|statuscode|good|isgood)$")
 _UNIT = re.compile(r"(eng\.?|engineering)?_?units?(_?name|ofmeasure)?|uom|einheit|unité")
 _COUNTER = re.compile(
-    r"#|record|rec|row|index|id|no\.?|nr\.?|seq|site_no|__index_level_0__|unnamed:0|time_ms"
+    r"#|record|rec|row|index|id|no\.?|nr\.?|seq|site_no|__index_level_0__|unnamed:0|(time_)?ms"
 )
 _CALENDAR = (
     "year|yyyy|jahr",
@@ -33,6 +35,14 @@ _CALENDAR = (
     "minute|min|mi",
     "second|sec|ss",
 )
+_REMARK = re.compile(
+    r"^column|comm[ae]nt|note|remark|bemerkung|annot|alarm|event|host|coupler|stopped|endof|complete|code"
+)
+_ZONE_NAME = (
+    r"(?:UTC|GMT)(?: ?[-+][01]?\d(?::?[0-5]\d)?)?+(?![\w/])"
+    r"|(?:Africa|America|Asia|Australia|Europe|Pacific)/[\w/-]+"
+)
+_ZONE_HEADER = re.compile(r"zone|tz|offset")
 _SAMPLE_CELLS = 20_000
 
 
@@ -54,6 +64,7 @@ class Table:
     numeric: list[int]
     tag: int | None
     unit: int | None
+    zone: str | None  # named in the header, the preamble or a column
 
     def stamp_columns(self, value: int) -> list[int]:
         return next((group for group in reversed(self.stamps) if group[0] < value), self.stamps[0])
@@ -103,18 +114,20 @@ def _stamped_rows(rows: list[list[str]]) -> tuple[int, list[int]]:
     """The first column that is full of dates, and the rows in which it holds one."""
     filled = [row for row in rows if any(row) and not row[0].startswith("#")]
     probe = filled[:: 1 + len(filled) // 40] + filled[-5:]
-    for is_stamp in (STAMP.fullmatch, is_numeric_stamp, re.compile(r"(19|20)\d\d").fullmatch):
-        counts = Counter(index for row in probe for index, cell in enumerate(row) if is_stamp(cell))
+    # A number is a time only under a header that says so.
+    kinds: list[tuple[Callable[[str], object], Callable[[str], object] | None]] = [
+        (STAMP.fullmatch, None),
+        (is_numeric_stamp, _TIME.search),
+        (re.compile(r"(19|20)\d\d").fullmatch, re.compile(_CALENDAR[0]).fullmatch),
+    ]
+    found = [Counter(i for row in probe for i, cell in enumerate(row) if test(cell)) for test, _ in kinds]
+    dates_in_preamble = 4 * found[0].total() < found[1].total() + found[2].total()
+    for kind in (1, 2, 0) if dates_in_preamble else (0, 1, 2):
+        (is_stamp, header), counts = kinds[kind], found[kind]
         for column in sorted(index for index, count in counts.items() if 2 * count > max(counts.values())):
             stamped = [index for index, row in enumerate(rows) if is_stamp(row[column])]
-            above = [plain(row[column]) for row in rows[: stamped[0]]]
-            # A number is a time only under a header that says so.
-            if STAMP.fullmatch(rows[stamped[0]][column]) or any(
-                _TIME.search(label) if is_stamp is is_numeric_stamp else re.fullmatch(_CALENDAR[0], label)
-                for label in above
-            ):
-                if 4 * counts[column] >= min(len(probe), 8) or len(filled) < 40:
-                    return column, stamped
+            if header is None or any(header(plain(row[column])) for row in rows[: stamped[0]]):
+                return column, stamped
     return 0, []
 
 
@@ -169,74 +182,99 @@ def _headings(
     for column, name in enumerate(names):
         labels = [" ".join(rows[index][column].split()) for index in block if rows[index][column]]
         name = " ".join(labels if name in repeated or not name else name.split())
-        units = [split_header(name)[1], *map(parse_unit, reversed(labels))]
+        units = [split_header(name)[1], *(parse_unit(label) for label in labels[::-1] if label != name)]
         units += [split_header(rows[index][column])[1] for index in block if index > names_row]
         headings.append(Heading(name or f"column {column + 1}", labels, next(filter(None, units), None)))
     return headings
 
 
 def _with_roles(
-    grid: Grid, first_row: int, headings: list[Heading], sample: list[list[str]], time_column: int
+    grid: Grid, first_row: int, headings: list[Heading], sample: list[list[str]], time: int
 ) -> Table:
-    columns = range(len(headings))
-    cells = [[row[index] for row in sample if row[index]] for index in columns]
+    cells = [[row[index] for row in sample if row[index]] for index in range(len(headings))]
     names = [plain(split_header(heading.name)[0] or heading.name) for heading in headings]
+    stamps, of_time = _stamp_columns(names, cells, time)
+    unit = _named(names, _UNIT)
+    values = [index for index in range(len(names)) if index not in {*of_time, unit}]
 
-    def holding(pattern: re.Pattern[str]) -> list[int]:
-        return [
-            i
-            for i in columns
-            if 2 * sum(bool(pattern.fullmatch(c)) for c in cells[i][:20]) > len(cells[i][:20])
-        ]
+    def may_hold_numbers(index: int) -> bool:
+        name, heading = names[index], headings[index]
+        row_numbers = not heading.labels and cells[index][:3] in (["0", "1", "2"], ["1", "2", "3"])
+        if row_numbers or _QUALITY.search(name) or _COUNTER.fullmatch(name) or _TAG.fullmatch(name):
+            return False
+        # A meter may be out for all of the rows that were looked at.
+        silent = len(grid.head) >= HEAD_ROWS and all(re.match(MISSING, cell.lower()) for cell in cells[index])
+        stated = heading.unit or _VALUE.fullmatch(name)
+        return bool(stated or any(map(_is_number, cells[index])) or (silent and not _REMARK.search(name)))
 
-    def named(pattern: re.Pattern[str] | str) -> int | None:
-        return next((index for index in columns if re.fullmatch(pattern, names[index])), None)
-
-    clocks = holding(CLOCK)
-    dates = sorted({time_column, *holding(STAMP)} - set(clocks))
-    zones = [index for index in holding(ZONE) if re.search("zone|tz|offset", names[index])]
-    stamp = [time_column]
-    if re.fullmatch(_CALENDAR[0], names[time_column]):
-        parts = [*map(named, _CALENDAR), None]
-        stamp = [part for part in parts[: parts.index(None)] if part is not None]
-    elif not any(re.search(r"[1-9]\d?:\d\d|:[1-9]|:0[1-9]", cell) for cell in cells[time_column]):
-        stamp += sorted(clocks, key=lambda index: (index < time_column, abs(index - time_column)))[:1]
-    stamps = [stamp + zones[:1]]
-    strides = {later - earlier for earlier, later in pairwise([*dates, len(headings)])}
-    if len(dates) > 1 and not clocks and min(strides) > 1 and max(strides) - min(strides) < 2:
-        stamps = [[index] for index in dates]
-
-    unit = named(_UNIT)
-    values = [index for index in columns if index not in {*dates, *clocks, *zones, *stamp, unit}]
-    numeric = [
-        index
-        for index in values
-        if not _QUALITY.search(names[index])
-        and not _COUNTER.fullmatch(names[index])
-        and not _TAG.fullmatch(names[index])
-        and (headings[index].labels or not _counts_rows(cells[index]))
-        and (any(map(_is_number, cells[index])) or headings[index].unit or _VALUE.fullmatch(names[index]))
-    ]
-    value = named(_VALUE) if named(_VALUE) is not None else numeric[0] if len(numeric) == 1 else None
+    numeric = list(filter(may_hold_numbers, values))
+    value = _named(names, _VALUE)
+    value = numeric[0] if value is None and len(numeric) == 1 else value
     tag = None
     if value is not None and len(stamps) == 1:
-        times = [tuple(row[index] for index in stamp) for row in sample]
         texts = [i for i in values if i not in numeric and cells[i] and not _QUALITY.search(names[i])]
-        # Whatever its header, a column holds tags if it tells apart the rows of one time.
-        telling = (
-            index
-            for index in texts
-            if len({(time, row[index]) for time, row in zip(times, sample, strict=True)})
-            > 1.2 * len(set(times))
-        )
-        tag = next(telling, named(_TAG))
-        if tag is None and texts and _VALUE.fullmatch(names[value]) and len(numeric) == 1:
-            tag = texts[0] if re.search("tag|name|point|id$", names[texts[0]]) else None
+        tag = _tag_column(names, sample, stamps[0], texts)
         if tag is not None:
             values = numeric = [value]
-    return Table(grid, first_row, headings, sample, stamps, values, numeric, tag, unit)
+    zone = _stated_zone(grid.head[:first_row], [headings[index] for index in stamps[0]], names, cells)
+    return Table(grid, first_row, headings, sample, stamps, values, numeric, tag, unit, zone)
 
 
-def _counts_rows(cells: list[str]) -> bool:
-    """Whether a column without a header is only the index that a data frame writes."""
-    return cells[:3] in (["0", "1", "2"], ["1", "2", "3"])
+def _named(names: list[str], pattern: re.Pattern[str] | str) -> int | None:
+    return next((index for index, name in enumerate(names) if re.fullmatch(pattern, name)), None)
+
+
+def _stamp_columns(names: list[str], cells: list[list[str]], time: int) -> tuple[list[list[int]], set[int]]:
+    """The groups of columns that each spell a time, and all columns that hold any part of one."""
+
+    def holding(pattern: re.Pattern[str]) -> list[int]:
+        some = [column[:20] for column in cells]
+        return [
+            i for i, each in enumerate(some) if 2 * len(list(filter(pattern.fullmatch, each))) > len(each)
+        ]
+
+    clocks = holding(CLOCK)
+    dates = sorted({time, *holding(STAMP)} - set(clocks))
+    zones = [index for index in holding(ZONE) if _ZONE_HEADER.search(names[index])]
+    stamp = [time]
+    if re.fullmatch(_CALENDAR[0], names[time]):
+        parts = [*(_named(names, part) for part in _CALENDAR), None]
+        stamp = [part for part in parts[: parts.index(None)] if part is not None]
+    elif not any(re.search(r"[1-9]\d?:\d\d|:0?[1-9]", cell) for cell in cells[time]):  # dates alone
+        digits = holding(re.compile(r"\d{1,4}"))
+        clocks += [i for i in digits if re.fullmatch(f"time|hhmm|{_CALENDAR[3]}", names[i])]
+        stamp += sorted(clocks, key=lambda index: (index < time, abs(index - time)))[:1]
+    of_time = {*dates, *clocks, *zones, *stamp}
+    strides = {later - earlier for earlier, later in pairwise([*dates, len(names)])}
+    if len(dates) > 1 and not clocks and min(strides) > 1 and max(strides) - min(strides) < 2:
+        return [[index] for index in dates], of_time
+    has_zone = any(re.search(r":\d\d.*[-+Z]", cell) for cell in cells[stamp[-1]][:20])
+    return [stamp if has_zone else stamp + zones[:1]], of_time
+
+
+def _tag_column(names: list[str], sample: list[list[str]], stamp: list[int], texts: list[int]) -> int | None:
+    times = [tuple(row[index] for index in stamp) for row in sample]
+    for index in texts:  # whatever its header, a column holds tags if it tells apart the rows of one time
+        if len({(time, row[index]) for time, row in zip(times, sample, strict=True)}) > 1.2 * len(set(times)):
+            return index
+    named = (
+        index
+        for index in texts
+        if _named(names, _VALUE) is not None and re.search("tag|name|point|id$", names[index])
+    )
+    return _named(names, _TAG) if _named(names, _TAG) is not None else next(named, None)
+
+
+def _stated_zone(
+    above: list[list[str]], stamp: list[Heading], names: list[str], cells: list[list[str]]
+) -> str | None:
+    texts = [heading.name for heading in stamp]
+    texts += [
+        column[0]
+        for name, column in zip(names, cells, strict=True)
+        if column and _ZONE_HEADER.search(name) and "/" in column[0]
+    ]
+    texts += [" ".join(row) for row in above if row and re.match(r"(?i)\W*(time[ _]?zone|zeitzone)", row[0])]
+    return next(
+        (zone[0] for text in texts if (zone := re.search(_ZONE_NAME, text.replace("_utc", " UTC")))), None
+    )

@@ -19,7 +19,7 @@ MAX_WORKBOOK_BYTES = 200_000_000
 MAX_COLUMNS = 5000
 HEAD_ROWS = 1200  # the header must lie within these
 _HEAD_BYTES = 1 << 20
-_BLOCK_CHARACTERS = 1 << 23
+_BLOCK_CHARACTERS = 1 << 22
 _ENCODINGS = ["utf_8", "utf_16", "utf_16_le", "cp1252", "latin_1"]
 
 
@@ -95,6 +95,8 @@ def _texts(path: Path, head: bytes) -> Iterator[Grid]:
         raise InputError("not a CSV, TSV, xlsx or Parquet file.")
     lines = io.StringIO(str(text).lstrip("\ufeff"), newline=None).readlines()
     for separator in "\t;,| ":
+        if not any(separator in line for line in lines):
+            continue
         reader = csv.reader(lines, delimiter=separator, skipinitialspace=True)
         rows, line_numbers = [], [0]
         try:

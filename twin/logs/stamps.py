@@ -9,7 +9,13 @@ import polars as pl
 from twin.errors import InputError
 from twin.logs.zones import ZONE, offset_ms
 
-_MONTH = r"(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]{0,6}"
+# How each month begins in English and the other languages of western Europe.
+_MONTHS = {
+    **{"Jan": "jan|jän|ene|gen", "Feb": "feb|f[eé]v", "Mar": "mar|mär|mrz|mrt|maa", "Apr": "apr|avr|abr"},
+    **{"May": "ma[yijg]|mei", "Jun": "jun|juin|giu", "Jul": "jul|juil|lug", "Aug": "aug|ao[uû]|ago"},
+    **{"Sep": "sep|set", "Oct": "o[ckut]t", "Nov": "nov", "Dec": "d[eéi][cz]|des"},
+}
+_MONTH = rf"(?:{'|'.join(_MONTHS.values())})[a-z]{{0,7}}"
 _CLOCK = (
     r"(?P<hour>\d\d?)(?P<colon>[:.h])(?P<minute>\d\d)(?:[:.](?P<second>\d\d)(?P<fraction>\.\d{1,9})?)?"
     r"(?: ?(?P<half>[ap]m))?"
@@ -26,8 +32,9 @@ _STAMP = (
     rf"(?:(?P<weekday>mon|tue|wed|thu|fri|sat|sun)[a-z]*,? )?(?:{'|'.join(_DATES)})"
     rf"(?:(?:T|,? +|[_:]| - ){_CLOCK})?(?: ?(?P<zone>{ZONE.pattern}))?"
 )
+_YEAR_LAST = r"[A-Z][a-z]{2} ([A-Z][a-z]{2}) +(\d\d?) (\d\d:\d\d:\d\d(?: [A-Z]{3,4})?) (\d{4})"  # C and Java
 # These two find stamps among other cells, so they also take what _tidied mends.
-STAMP = re.compile(rf"{_STAMP}(?:[,:]\d+| ?[ap]\.m\.| [A-Z]{{2,5}})?", re.IGNORECASE)
+STAMP = re.compile(rf"{_STAMP}(?:[,:]\d+| ?[ap]\.m\.| [A-Z]{{2,5}})?|{_YEAR_LAST}", re.IGNORECASE)
 CLOCK = re.compile(
     r"(1899-12-3[01] )?\d\d?:\d\d(:\d\d([.,]\d+)?)?( ?[ap]\.?m\.?)?( ?(Z|[-+][\d:]+))?", re.IGNORECASE
 )
@@ -38,6 +45,7 @@ _CODES = {
 }
 _ORDERS = {"dmy": ("day", "month", "year"), "mdy": ("month", "day", "year"), "ymd": ("year", "month", "day")}
 _DAY_MS = 86_400_000
+_MAX_SPELLINGS = 100
 _SERIAL_DAYS = (25_569, 73_051)  # a spreadsheet's numbers for 1970 and 2100
 _EPOCH_S = (3e8, 1.97e9)  # beyond 2032, ten digits would also read as year, month, day and hour
 _PACKED = {8: "%Y%m%d", 10: "%Y%m%d%H", 12: "%Y%m%d%H%M", 14: "%Y%m%d%H%M%S"}
@@ -99,7 +107,11 @@ def _joined(parts: Sequence[pl.Series]) -> pl.Series:
             + ":"
             + second.str.zfill(2)
         )
+    if (digits := spread(texts[1], 50)).str.contains(r"^\d+$").any():  # the hour alone, or 2330
+        clock = texts[1].str.zfill(4) if (digits.str.len_chars() > 2).any() else texts[1].str.zfill(2) + "00"
+        texts[1] = clock.str.replace(r"^(\d\d)(\d\d)$", "${1}:${2}")
     if spread(texts[1], 50).str.contains(r"^(1899-\S+ )?\d+:").any():
+        texts[0] = texts[0].fill_null(strategy="forward")  # reports give the date once a day
         # A workbook gives a date its midnight, and a time of day a date in 1899.
         texts[0] = texts[0].str.replace(r"[ T]00:00(:00(\.0+)?)?$", "")
         texts[1] = texts[1].str.replace(r"^1899-12-3[01] ", "").str.replace("^1900-01-01 00", "24")
@@ -140,20 +152,23 @@ def _spelled_stamps(cells: pl.Series, order: str | None) -> pl.DataFrame:
             ]
             if order is None and any(match["first"] for match in matches):
                 order = _date_order(cells)
-            spellings = [spelling for match in matches if (spelling := _spelling(match, order)) not in tried]
-            if not spellings or len(tried) > 100:
+            spellings = (_spelling(match, order) for match in matches)
+            spelling = next((spelling for spelling in spellings if spelling not in tried), None)
+            if spelling is None or len(tried) > _MAX_SPELLINGS:
                 break
-            tried.add(spellings[0])
-            pattern, offset = spellings[0]
-            parsed = left.str.to_datetime(pattern, time_unit="ms", strict=False, cache=False).dt.epoch("ms")
+            tried.add(spelling)
+            pattern, offset = spelling
+            parse = pl.first().str.to_datetime(pattern, time_unit="ms", strict=False, cache=False)
+            parsed = (
+                left.to_frame().lazy().select(parse.dt.epoch("ms")).collect(engine="streaming").to_series()
+            )
             # A two-digit year also reads as one in the first century.
             fits = (parsed > -100 * 365 * _DAY_MS).fill_null(False)
+            if len(left) == len(cells) and fits.all() and not tidy:
+                return _stamps(parsed - (offset or 0), local=offset is None)
             found = rows[fits.to_numpy()]
-            ms[found], local[found], read[found] = (
-                parsed.filter(fits).to_numpy() - (offset or 0),
-                offset is None,
-                True,
-            )
+            ms[found] = parsed.filter(fits).to_numpy() - (offset or 0)
+            local[found], read[found] = offset is None, True
             left, rows = left.filter(~fits), rows[~fits.to_numpy()]
         ms[late] += _DAY_MS
     for cell in spread(left, 200):
@@ -167,14 +182,17 @@ def _spelled_stamps(cells: pl.Series, order: str | None) -> pl.DataFrame:
 
 
 def _tidied(cells: pl.Series) -> pl.Series:
-    return (
+    cells = (
         cells.str.normalize("NFKC")
         .str.strip_chars(" \t\"'\0")
         .str.replace(r"(:\d\d:\d\d)[,:](\d+)", "${1}.${2}")
         .str.replace(r"(?i)([ap])\.m\.", "${1}m")
-        .str.replace(r"(?i)\bsept\b", "Sep")
         .str.replace(r"([ T])24:00", "${1}00:00")
+        .str.replace(_YEAR_LAST, "${2} ${1} ${4} ${3}")
     )
+    for month, beginnings in _MONTHS.items() if cells.str.contains(rf"(?i){_MONTH}").any() else ():
+        cells = cells.str.replace(rf"(?i)\b({beginnings})\pL*\.?", month)
+    return cells
 
 
 def _spelling(match: re.Match[str], order: str | None) -> tuple[str, int | None]:
@@ -203,7 +221,7 @@ def _date_order(cells: pl.Series) -> str:
     month_first = cells.filter(cells.str.contains(rf"^\D*{any_day}{mark}{above_12}{mark}\d")).head(1)
     if len(day_first) and len(month_first):
         raise InputError(
-            f"{day_first[0]!r} is day-first but {month_first[0]!r} is month-first. Export the dates in one order."
+            f"{day_first[0]!r} is day-first but {month_first[0]!r} is month-first. Export them in one order."
         )
     fields = (
         spread(cells, 2000)
@@ -214,11 +232,13 @@ def _date_order(cells: pl.Series) -> str:
     first, middle, last = fields.cast(pl.Int64, strict=False)
     if last.n_unique() > first.n_unique() and (last < 32).all() and not len(month_first):
         raise InputError(
-            f"dates such as {'-'.join(fields.row(0))} may begin with the year. Pass --date-order ymd, dmy or mdy."
+            f"dates such as {'-'.join(fields.row(0))} may begin with the year. "
+            "Pass --date-order ymd, dmy or mdy."
         )
     if len(day_first) or len(month_first) or (first == middle).all():
         return "mdy" if len(month_first) else "dmy"
     example = "/".join(fields.filter(first != middle).row(0))
     raise InputError(
-        f"dates such as {example} read both day-first and month-first. Pass --date-order dmy or --date-order mdy."
+        f"dates such as {example} read both day-first and month-first. "
+        "Pass --date-order dmy or --date-order mdy."
     )

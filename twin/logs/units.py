@@ -105,7 +105,9 @@ def split_header(header: str) -> tuple[str, Unit | None]:
             or "/" in name[: cut.end()][-1:]
         ):
             continue
-        if (unit := parse_unit(ending)) and (unit.quantity or len(ending) > 1):
+        if (unit := parse_unit(ending)) and (
+            len(ending) > 2 or (unit.quantity and cut.end()) or "3" in ending
+        ):
             return name[: cut.start()], unit
     return header, None
 

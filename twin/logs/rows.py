@@ -1,0 +1,160 @@
+"""One channel's rows: each with a time in UTC and a value, in time order."""
+
+import math
+from dataclasses import dataclass, replace
+from datetime import tzinfo
+
+import numpy as np
+import polars as pl
+from numpy.typing import NDArray
+
+from twin.errors import InputError
+from twin.logs.cells import bad_quality, decimal_mark, read_numbers
+from twin.logs.channels import Channel
+from twin.logs.records import Column, LogOptions
+from twin.logs.units import EXAMPLES, Unit, parse_unit
+from twin.logs.zones import to_utc
+from twin.series import Floats, Times
+
+ALL_TIME_MS = (-70 * 365 * 86_400_000, 230 * 365 * 86_400_000)  # about 1900 to 2200
+TOLERATED = 0.01  # the share of rows that may lack a time, or contradict another, before a log is refused
+
+
+@dataclass(frozen=True, eq=False)
+class Rows:
+    times: Times
+    values: Floats  # in `unit`; NaN where there is none
+    unreadable: NDArray[np.bool_]
+    blank: NDArray[np.bool_]
+    unit: Unit
+    unreadable_texts: pl.Series
+    skipped_texts: pl.Series
+
+    def only(self, index: slice | NDArray[np.bool_] | NDArray[np.intp]) -> "Rows":
+        times, values = self.times[index], self.values[index]
+        return replace(
+            self, times=times, values=values, unreadable=self.unreadable[index], blank=self.blank[index]
+        )
+
+
+def dated_rows(frame: pl.DataFrame, channel: Channel, wanted: Column, options: LogOptions) -> Rows:
+    """The rows of `frame` that have a time, in the file's order and still on its clock."""
+    table, cells = channel.table, frame[str(channel.column)]
+    neighbours = [row[index] for row in table.sample for index in table.numeric]
+    decimal = decimal_mark(cells, neighbours, table.grid.separator, options.decimal)
+    numbers = read_numbers(cells, wanted.quantity, decimal)
+    values, unreadable = numbers.values, numbers.unreadable
+    if (quality := table.quality_column(channel.column)) is not None:
+        bad = bad_quality(frame[str(quality)], table.headings[quality].name)
+        values[bad], unreadable[bad] = np.nan, False
+    dated = frame["ms"].is_between(*ALL_TIME_MS).fill_null(False).to_numpy()
+    skipped = _skipped_texts(frame.filter(~dated), channel, values[~dated], len(frame))
+    texts = cells.filter(unreadable & dated).cast(pl.String).unique(maintain_order=True)
+    if np.count_nonzero(unreadable & dated) > np.count_nonzero(~np.isnan(values)):
+        raise InputError(f"most cells are no {wanted.quantity}, such as {texts[0][:60]!r}. Check --column.")
+    stated = [channel.unit, numbers.unit]
+    if table.unit is not None:
+        stated += map(parse_unit, frame[str(table.unit)].unique(maintain_order=True).drop_nulls())
+    unit = _agreed_unit([unit for unit in stated if unit], wanted, options, values)
+    times = frame["ms"].fill_null(0).to_numpy()
+    rows = Rows(times, values, unreadable, cells.is_null().to_numpy(), unit, texts, skipped)
+    return rows if dated.all() else rows.only(dated)
+
+
+def _skipped_texts(undated: pl.DataFrame, channel: Channel, values: Floats, all_rows: int) -> pl.Series:
+    """Footers, remarks and repeated headers, once it is clear that no data goes with them."""
+
+    def joined(columns: list[int]) -> pl.Series:
+        text = pl.concat_str(map(str, columns), separator=" ", ignore_nulls=True)
+        return undated.select(text.str.strip_chars()).to_series()
+
+    table = channel.table
+    parts = table.stamp_columns(channel.column)
+    lost = joined(parts).filter(~np.isnan(values) & joined(parts).str.contains(r"^\W*\d").to_numpy())
+    if len(lost) > TOLERATED * all_rows or len(undated) == all_rows:
+        example = joined(parts).filter(joined(parts) != "").head(1) if lost.is_empty() else lost
+        raise InputError(f"some times cannot be read, such as {example.first()!r}. Check --date-order.")
+    others = {heading.name for heading in table.headings} - {table.headings[channel.column].name}
+    again = joined([channel.column]).filter(joined(parts[:1]) == table.headings[parts[0]].name)
+    if moved := others.intersection(again):
+        raise InputError(f"a later header has {min(moved)!r} in this column's place. Split the file there.")
+    texts = joined([*parts, channel.column])
+    return texts.filter(texts != "")
+
+
+def _agreed_unit(stated: list[Unit], wanted: Column, options: LogOptions, values: Floats) -> Unit:
+    """The one unit on which the file and the user agree."""
+    quantity = wanted.quantity
+    flag = options.unit if quantity == "flow" else None
+    if flag:  # "Flow (A)" is a name, not a current
+        stated = [unit for unit in stated if unit.quantity or len(unit.text) > 1]
+    text = flag or (stated[0].text if stated else wanted.unit)
+    if text is None and quantity == "state":
+        return _state_unit(values)
+    unit = parse_unit(text or "")
+    if unit is None or unit.quantity != quantity:
+        fault = f"{text!r} is not a unit of {quantity}" if text else "its unit is unknown"
+        remedy = "Pass --unit with" if quantity == "flow" else "Put in its header, in brackets,"
+        raise InputError(f"{fault}. {remedy} {EXAMPLES[quantity]}.")
+    for other in stated:
+        kinds = {(each.quantity, bool(each.volume)) for each in (unit, other)}
+        if len(kinds) > 1 or not math.isclose(other.factor, unit.factor):
+            raise InputError(
+                f"the file gives its unit as {other.text}, but --unit says {unit.text}. Drop or correct one."
+                if flag
+                else f"the file gives its unit as both {unit.text} and {other.text}. Export it in one unit."
+            )
+    return unit
+
+
+def _state_unit(values: Floats) -> Unit:
+    lowest, highest = np.nanmin(values, initial=0), np.nanmax(values, initial=0)
+    if (lowest, highest) == (-1, 0):  # true, to Visual Basic and the historians built on it
+        return Unit("state", -1, "on/off")
+    if highest <= 1:
+        return Unit("state", 1, "on/off")
+    if 65 < highest <= 105:  # above any speed in Hz
+        return Unit("state", 0.01, "%")
+    raise InputError(f"values up to {highest:g} are no on/off state. For percent, put (%) in the header.")
+
+
+def in_utc_order(rows: Rows, local: NDArray[np.bool_], zone: tzinfo, period: tuple[int, int]) -> Rows:
+    """Oldest first, with the `local` times converted from `zone`."""
+    earlier, later = rows.times[:-1], rows.times[1:]
+    if np.count_nonzero(later < earlier) > np.count_nonzero(later > earlier):
+        rows, local = rows.only(slice(None, None, -1)), local[::-1]
+    if local.any():
+        utc, impossible = to_utc(rows.times, rows.values, zone)
+        for row in np.flatnonzero(impossible & local):
+            if period[0] <= utc[row] < period[1] and not np.isnan(rows.values[row]):
+                raise InputError(
+                    f"{rows.times[row].astype('datetime64[ms]').item()} does not exist in {zone}, where the "
+                    "clocks went forward. If the logger keeps one time all year, name it, as in "
+                    "--timezone UTC or --timezone UTC+1."
+                )
+        rows = replace(rows, times=utc if local.all() else np.where(local, utc, rows.times))
+    in_order = (rows.times[1:] >= rows.times[:-1]).all()
+    return rows if in_order else rows.only(np.argsort(rows.times, kind="stable"))
+
+
+def without_repeats(rows: Rows) -> tuple[Rows, Times, Times]:
+    """One row for each time, and the times of the duplicates and of the contradictions that were dropped."""
+    times = rows.times
+    repeats = np.flatnonzero(times[1:] == times[:-1])
+    if not len(repeats):
+        return rows, times[:0], times[:0]
+    involved = np.union1d(repeats, repeats + 1)
+    value = pl.col("value").fill_nan(None)
+    groups = (
+        pl.DataFrame({"row": involved, "time": times[involved], "value": rows.values[involved]})
+        .group_by("time", maintain_order=True)
+        .agg(pl.len(), pl.first("row"), value.drop_nulls().last(), differ=value.min() != value.max())
+    )
+    differ, firsts = groups["differ"].fill_null(False).to_numpy(), groups["row"].to_numpy()
+    values, keep = rows.values.copy(), np.ones(len(times), bool)
+    values[firsts], keep[repeats + 1] = groups["value"].to_numpy(), False
+    if rows.unit.quantity != "state":  # a state may change twice within a second; the last one stands
+        values[firsts[differ]] = np.nan
+    absent, contradicts = np.isnan(values), np.repeat(differ, groups["len"].to_numpy() - 1)
+    rows = replace(rows, values=values, unreadable=rows.unreadable & absent, blank=rows.blank & absent)
+    return rows.only(keep), times[repeats[~contradicts]], times[repeats[contradicts]]
