@@ -26,6 +26,7 @@ The contract, in tags of the map:
   two requests. A master must write its outputs in every cycle, or else no later than the acknowledgement.
 """
 
+import math
 import time
 from collections.abc import Iterable, Mapping
 
@@ -67,6 +68,7 @@ class LockStep:
         self._count: int | None = None
         self._interruptions = link.interruptions
         self._master_repeats = self._master_writes_once = False
+        self._quiet_s = min(_QUIET_S, timeout_s / 3)
         self._started_at = 0.0
 
     def step(self, inputs: Mapping[str, float]) -> dict[str, Reading]:
@@ -92,7 +94,13 @@ class LockStep:
         return {name: readings[name] for name in self._outputs}
 
     def _find_acknowledgement(self) -> int:
+        unpolled_at = time.monotonic()
         while not (found := self.link.read([ACKNOWLEDGE])[ACKNOWLEDGE]).good:
+            if isinstance(self.link, Client) or not self.link.requests:
+                unpolled_at = time.monotonic()
+            elif time.monotonic() - unpolled_at > self._quiet_s:  # This master writes only to answer.
+                self._master_writes_once = True
+                return 0 if math.isnan(found.value) else int(found.value) % _WORD
             self._pause(f"{ACKNOWLEDGE}: {found.fault}")
         return int(found.value) % _WORD
 
@@ -142,7 +150,7 @@ class LockStep:
                 if not older or self._master_writes_once:
                     return readings
                 fault = f"{older[0]} was not written with or after the acknowledgement"
-                if not self._master_repeats and latest.reading.age_s > min(_QUIET_S, self.timeout_s / 2):
+                if not self._master_repeats and latest.reading.age_s > self._quiet_s:
                     self._master_writes_once = True
                     return readings
             self._check_time(fault)

@@ -1,0 +1,157 @@
+"""A compiled program that scans in real time, behind OpenPLC's Modbus map and an OPC UA server."""
+
+import threading
+import time
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, closing
+from typing import Self
+
+import numpy as np
+
+from gateway.addresses import MODBUS, parse_url
+from plc_programs.compiler import Machine, Program, Variable
+from plc_programs.compiler.datatypes import Kind
+from plc_programs.errors import ScanError
+from plc_programs.locations import AREAS, Table
+from plc_programs.tags import NAMESPACE, Node
+
+MIN_INTERVAL_S = 0.0002
+_LONGEST_SLEEP_S = 0.1
+
+
+def declares_handshake(program: Program) -> bool:
+    located = {variable.name.lower() for variable in program.variables if variable.location}
+    return bool(located & {"sequence", "seq"} and located & {"acknowledge", "ack"})
+
+
+class SoftPlc:
+    """Serves `program` at each of `urls` inside a `with` block, and scans it while `run` lasts.
+
+    A request is served between two scans. With `scan_on_write`, each write is followed by a scan at once, so
+    that lock-step is not paced by the task. That is the default only for a program with the handshake, since
+    another may count its scans.
+    """
+
+    def __init__(self, program: Program, urls: Iterable[str], scan_on_write: bool | None = None) -> None:
+        self.program = program
+        self.urls: list[str] = []  # with the ports that they really have
+        self.scan_on_write = declares_handshake(program) if scan_on_write is None else scan_on_write
+        self.requests = 0
+        self.lock = threading.RLock()
+        self._addresses = [parse_url(url) for url in urls]
+        self._machine = Machine(program)
+        self._fault: ScanError | None = None
+        self._stopping = False
+        self._servers = ExitStack()
+        self._nodes: dict[Node, np.ndarray] = {}
+        self._areas: dict[Table, list[tuple[int, np.ndarray]]] = {area.table: [] for area in AREAS.values()}
+        for name, area in AREAS.items():
+            cells = getattr(self._machine.image, name.lower())
+            if area.span > 1:  # The high word comes first.
+                cells = cells.view("<u2").reshape(-1, area.span)[:, ::-1]
+            self._areas[area.table].append((area.start, cells))
+        # The program sees the time of day, on a clock that is never set back.
+        self._epoch_ns = time.time_ns() - time.perf_counter_ns()
+        self._machine.scan(self._epoch_ns + time.perf_counter_ns())  # No client sees it before it has run.
+
+    def __enter__(self) -> Self:
+        with ExitStack() as servers:
+            for address in self._addresses:
+                if address.scheme == MODBUS:
+                    from gateway.modbus.server import ModbusServer
+
+                    self.urls.append(servers.enter_context(closing(ModbusServer(address, self))).url)
+                else:
+                    from gateway.opcua.server import Exposed, OpcUaServer
+
+                    exposed = [Exposed(*each) for each in self._expose()]
+                    self.urls.append(servers.enter_context(closing(OpcUaServer(address, exposed, self))).url)
+            self._servers = servers.pop_all()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._servers.close()
+
+    def run(self) -> None:
+        """Scan at the task's interval until `stop`. ScanError if a scan fails."""
+        interval_s = max(self.program.interval_s, MIN_INTERVAL_S)
+        due = time.perf_counter() + interval_s
+        while not (self._stopping or self._fault):
+            if (early_s := due - time.perf_counter()) > 0:
+                time.sleep(min(early_s, _LONGEST_SLEEP_S))
+                continue
+            with self.lock:
+                self._scan()
+            due += interval_s * (1 + -early_s // interval_s)  # Missed scans are not made up.
+        if self._fault:
+            raise self._fault
+
+    def stop(self) -> None:
+        self._stopping = True
+
+    def _scan(self) -> None:
+        if self._fault is None:
+            try:
+                self._machine.scan(self._epoch_ns + time.perf_counter_ns())
+            except ScanError as fault:
+                self._fault = fault
+
+    def count_request(self) -> None:
+        self.requests += 1
+
+    def load(self, table: Table, address: int, count: int) -> list[int] | None:
+        found: list[int] = []
+        for cells, part in self._parts(table, address, count):
+            found += cells.flat[part].tolist()
+        return found if len(found) == count and self._fault is None else None  # Half a scan is never shown.
+
+    def store(self, table: Table, address: int, cells: Sequence[int]) -> bool:
+        parts = list(self._parts(table, address, len(cells)))
+        if sum(part.stop - part.start for _, part in parts) != len(cells):
+            return False
+        for area, part in parts:
+            size = part.stop - part.start
+            area.flat[part], cells = cells[:size], cells[size:]
+        if self.scan_on_write:
+            self._scan()
+        return True
+
+    def _parts(self, table: Table, address: int, count: int) -> Iterator[tuple[np.ndarray, slice]]:
+        for start, cells in self._areas[table]:
+            first, end = max(address - start, 0), min(address + count - start, cells.size)
+            if first < end:
+                yield cells, slice(first, end)
+
+    def load_node(self, node: Node) -> float | None:
+        return None if self._fault else self._nodes[node].item()
+
+    def store_nodes(self, values: Mapping[Node, float]) -> None:
+        for node, value in values.items():
+            self._nodes[node][0] = value
+        if self.scan_on_write:
+            self._scan()
+
+    def _expose(self) -> Iterator[tuple[Node, str, str]]:
+        """Each number's node, name and type: by location, by name if unique, and by instance and name."""
+        numbers = [variable for variable in self.program.variables if variable.dtype.kind in "iuf"]
+        uses = Counter(variable.name for variable in numbers)
+        seen = set()
+        for variable in numbers:
+            unique = uses[variable.name] == 1 or variable.instance is None
+            within = variable.instance and f"{variable.instance}.{variable.name}"
+            for name in (variable.location, unique and variable.name, within):
+                if name and name not in seen:
+                    seen.add(name)
+                    node = Node(NAMESPACE, f"s={name}")
+                    self._nodes[node] = np.frombuffer(
+                        self._machine.memory.data, variable.dtype, 1, variable.offset
+                    )
+                    yield node, name, _struct_code(variable)
+
+
+def _struct_code(variable: Variable) -> str:
+    if variable.type.kind is Kind.BOOL:
+        return "?"
+    codes = {"i": "bh-i---q", "u": "BH-I---Q", "f": "---f---d"}  # by size in bytes
+    return codes[variable.dtype.kind][variable.dtype.itemsize - 1]
