@@ -7,7 +7,7 @@ from plc_programs.errors import ProgramError
 from plc_programs.tags import Point, Tag, TagMap
 
 # The value's byte order, then each register's. Words swap within one value, never across a block.
-_ENDIANS = {"ABCD": ">>", "DCBA": "<>", "BADC": "><", "CDAB": "<<"}
+_ENDIANS = {"ABCD": (">", ">"), "DCBA": ("<", ">"), "BADC": (">", "<"), "CDAB": ("<", "<")}
 
 
 class Codec:

@@ -98,6 +98,13 @@ class Delivery(NamedTuple):
     write: int  # the number of the master's write that brought it; 0 if none has
 
 
+class Caller:
+    """One connection to a server of ours."""
+
+    def __init__(self) -> None:
+        self.opened_at = self.asked_at = time.perf_counter()
+
+
 class Listener(Link):
     """A link on which a master polls us.
 
@@ -108,6 +115,8 @@ class Listener(Link):
     def __init__(self, url: str, tags: TagMap, stale_after_s: float) -> None:
         super().__init__(url, tags)
         self.writes = 0  # made by the master so far
+        self.refuses_late_writes = False  # see `admit`
+        self._newest_writer_opened_at = -math.inf
         self._stale_after_s = stale_after_s
         self._written = threading.Condition()
         self._raw: dict[str, tuple[float, int]] = {}
@@ -131,6 +140,19 @@ class Listener(Link):
             else last
             for name, (last, write) in self.deliveries(names).items()
         }
+
+    def admit(self, caller: Caller, writing: bool) -> bool:
+        """Count a request. False if it is to be answered with "busy".
+
+        A master that gives up on a write reconnects and goes on, and the old write may still arrive. So a
+        write counts as late if a connection that opened after this one's last request has written since.
+        """
+        self.requests += 1
+        overtaken = self._newest_writer_opened_at > caller.asked_at
+        caller.asked_at = time.perf_counter()
+        if writing:
+            self._newest_writer_opened_at = max(self._newest_writer_opened_at, caller.opened_at)
+        return not (writing and overtaken and self.refuses_late_writes)
 
     def _delivery(self, name: str, now: float) -> Delivery:
         tag = self.tags[name]

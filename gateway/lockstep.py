@@ -70,6 +70,8 @@ class LockStep:
         self._master_repeats = self._master_writes_once = False
         self._quiet_s = min(_QUIET_S, timeout_s / 3)
         self._started_at = 0.0
+        if isinstance(link, Listener):
+            link.refuses_late_writes = True
 
     def step(self, inputs: Mapping[str, float]) -> dict[str, Reading]:
         """Send the inputs, and return the outputs that the program computed from them.

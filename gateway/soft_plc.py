@@ -10,6 +10,7 @@ from typing import Self
 import numpy as np
 
 from gateway.addresses import MODBUS, parse_url
+from gateway.link import Caller
 from plc_programs.compiler import Machine, Program, Variable
 from plc_programs.compiler.datatypes import Kind
 from plc_programs.errors import ScanError
@@ -37,7 +38,6 @@ class SoftPlc:
         self.program = program
         self.urls: list[str] = []  # with the ports that they really have
         self.scan_on_write = declares_handshake(program) if scan_on_write is None else scan_on_write
-        self.requests = 0
         self.lock = threading.RLock()
         self._addresses = [parse_url(url) for url in urls]
         self._machine = Machine(program)
@@ -97,14 +97,14 @@ class SoftPlc:
             except ScanError as fault:
                 self._fault = fault
 
-    def count_request(self) -> None:
-        self.requests += 1
+    def admit(self, caller: Caller, writing: bool) -> bool:
+        return self._fault is None  # Half a scan is never shown.
 
     def load(self, table: Table, address: int, count: int) -> list[int] | None:
         found: list[int] = []
         for cells, part in self._parts(table, address, count):
             found += cells.flat[part].tolist()
-        return found if len(found) == count and self._fault is None else None  # Half a scan is never shown.
+        return found if len(found) == count and self._fault is None else None
 
     def store(self, table: Table, address: int, cells: Sequence[int]) -> bool:
         parts = list(self._parts(table, address, len(cells)))

@@ -44,9 +44,6 @@ class ModbusListener(Listener):
     def close(self) -> None:
         self._server.close()
 
-    def count_request(self) -> None:
-        self.requests += 1
-
     def load(self, table: Table, address: int, count: int) -> list[int] | None:
         return self._tables[table][address : address + count] if address + count <= TABLE_SIZE else None
 
@@ -56,7 +53,7 @@ class ModbusListener(Listener):
             return False
         self._tables[table][address:end] = cells
         self._fresh.update((table, written) for written in range(address, end))
-        raws = {}
+        raws: dict[str, float] = {}
         for start in range(address - 3, end):  # The widest tag has four registers.
             codecs = self._starting_at.get((table, start), [])
             # A value that arrives a register at a time counts once it is whole.

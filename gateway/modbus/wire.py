@@ -17,7 +17,7 @@ from pymodbus.framer import FramerSocket
 from pymodbus.pdu import DefinePDU, ModbusPdu, PDUexception
 
 from gateway.addresses import Address
-from gateway.link import LinkError
+from gateway.link import Caller, LinkError
 from plc_programs.locations import BIT_TABLES, Table
 from twin.errors import RunError
 
@@ -147,7 +147,8 @@ class Memory(Protocol):
     @property
     def lock(self) -> AbstractContextManager[Any]: ...
 
-    def count_request(self) -> None: ...
+    def admit(self, caller: Caller, writing: bool) -> bool:
+        """Whether to serve a request, or to answer that we are busy."""
 
     def load(self, table: Table, address: int, count: int) -> list[int] | None:
         """The cells, or None if there are no such addresses."""
@@ -159,6 +160,8 @@ class Memory(Protocol):
 def answer_requests(channel: socket.socket, memory: Memory) -> None:
     """Serve one client, under any unit id, until it leaves or sends something that is not Modbus TCP."""
 
+    caller = Caller()
+
     async def load(_unit: int, function: int, address: int, count: int) -> list[int] | ExcCodes:
         return memory.load(_TABLES[function], address, count) or ExcCodes.ILLEGAL_ADDRESS
 
@@ -168,7 +171,11 @@ def answer_requests(channel: socket.socket, memory: Memory) -> None:
     def answer(request: ModbusPdu) -> ModbusPdu:
         if request.function_code & 0x7F not in _TABLES:
             return request.respondExp(ExcCodes.ILLEGAL_FUNCTION)
+        if isinstance(request, PDUexception):
+            return request
         with memory.lock:
+            if not memory.admit(caller, writing=request.function_code not in READS.values()):
+                return request.respondExp(ExcCodes.DEVICE_BUSY)
             if request.function_code == WRITE_AND_READ and not memory.load(
                 "holding", request.address, request.count
             ):
@@ -197,5 +204,4 @@ def answer_requests(channel: socket.socket, memory: Memory) -> None:
             if request is None:
                 return
             received = received[used:]
-            memory.count_request()
             channel.sendall(framer.buildFrame(answer(request)))

@@ -45,9 +45,6 @@ class OpcUaListener(Listener):
     def close(self) -> None:
         self._server.close()
 
-    def count_request(self) -> None:
-        self.requests += 1
-
     def load_node(self, node: Node) -> float | None:
         return self._values.get(node)
 

@@ -9,10 +9,12 @@ from typing import Any, NamedTuple, Protocol
 
 import asyncua
 from asyncua import ua
+from asyncua.common.utils import ServiceError
 from asyncua.crypto.permission_rules import User, UserRole
 from asyncua.server.address_space import AttributeService
 
 from gateway.addresses import Address, cannot_listen
+from gateway.link import Caller
 from gateway.opcua.loop import BackgroundLoop
 from gateway.opcua.security import Security, security_for
 from gateway.opcua.values import VARIANT_TYPES, node_id
@@ -42,7 +44,8 @@ class Values(Protocol):
     @property
     def lock(self) -> AbstractContextManager[Any]: ...
 
-    def count_request(self) -> None: ...
+    def admit(self, caller: Caller, writing: bool) -> bool:
+        """Whether to serve a request, or to answer that we are busy."""
 
     def load_node(self, node: Node) -> float | None:
         """None while there is no value yet."""
@@ -96,6 +99,12 @@ class OpcUaServer:
         return server
 
 
+class _Visitor(User):
+    def __init__(self) -> None:
+        super().__init__(UserRole.User)
+        self.caller = Caller()
+
+
 class _Doorkeeper:
     """Checks each session's certificate, as asyncua opens a plain channel even where it offers none."""
 
@@ -106,7 +115,7 @@ class _Doorkeeper:
         self, _server: Any, username: str | None, password: str | None, certificate: bytes | None
     ) -> User | None:
         trusted = self._security.certificate is None or self._security.trusts(certificate)
-        return User(UserRole.User) if trusted and self._security.admits(username, password) else None
+        return _Visitor() if trusted and self._security.admits(username, password) else None
 
 
 class _Attributes(AttributeService):
@@ -132,22 +141,24 @@ class _Attributes(AttributeService):
     def read(self, params: Any, user: User) -> list[ua.DataValue]:
         if user.role == UserRole.Admin:  # the server's own housekeeping
             return super().read(params, user)
-        self._values.count_request()
         with self._values.lock:
+            if not self._values.admit(user.caller, writing=False):
+                raise ServiceError(ua.StatusCodes.BadServerTooBusy)
             return super().read(params, user)
 
     async def write(self, params: Any, user: User) -> list[ua.StatusCode]:
         if user.role == UserRole.Admin:
             return await super().write(params, user)
-        self._values.count_request()
         codes = [self._judge(write) for write in params.NodesToWrite]
         taken = {
             self._exposed[write.NodeId].node: write.Value.Value.Value
             for write, code in zip(params.NodesToWrite, codes, strict=True)
             if code == ua.StatusCodes.Good
         }
-        if taken:
-            with self._values.lock:
+        with self._values.lock:
+            if not self._values.admit(user.caller, writing=True):
+                raise ServiceError(ua.StatusCodes.BadServerTooBusy)
+            if taken:
                 self._values.store_nodes(taken)
         return [ua.StatusCode(code) for code in codes]
 
