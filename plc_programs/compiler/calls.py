@@ -132,13 +132,14 @@ def _require_all(name: Node, needed: Sequence[str], bound: Mapping[str, Argument
 
 def _standard(code: Emitter, name: Node, function: StandardFunction, given: list[Argument]) -> Term:
     builder = code.builder
-    order = list(function.parameters)
-    count = sum((argument.name or "").upper() not in ("EN", "ENO") for argument in given)
-    while function.extensible and len(order) < count:
-        order.append(f"IN{int(order[-1][2:]) + 1}")
+    names = [argument.name.upper() for argument in given if argument.name]
+    order = function.parameters_for(names, len(given) - len(names))
     bound = _bind(name, dict.fromkeys([*order, "EN"], "VAR_INPUT") | {"ENO": "VAR_OUTPUT"}, order, given)
-    _require_all(name, order, bound)
-    plain = function.check(code, name, [bound[each].term for each in order])
+    if not names:
+        _require_all(name, order, bound)
+    # A pin that is left open in a ladder diagram is zero.
+    unconnected = Term(name, dt.ANY_INT, lambda of: number(0, of), 0)
+    plain = function.check(code, name, [bound[each].term if each in bound else unconnected for each in order])
 
     def write(wanted: Type) -> Value:
         value = plain.value(wanted)

@@ -53,7 +53,6 @@ class Type:
     initial: bytes = field(compare=False, repr=False)
     # A literal has no type of its own until its surroundings give it one.
     open: bool = field(default=False, compare=False)
-    subrange: range | None = field(default=None, compare=False)
     members: Mapping[str, int] = field(default_factory=dict, compare=False)
     element: "Type | None" = field(default=None, compare=False)
     dimensions: tuple[range, ...] = field(default=(), compare=False)
@@ -93,7 +92,7 @@ class Type:
 
 @dataclass(frozen=True)
 class Field:
-    """A declared variable. Its offset counts from its record, or from the start of memory if it is `fixed`."""
+    """A declared variable. Its offset counts from its record, or from the start of memory if `fixed`."""
 
     name: str
     type: Type

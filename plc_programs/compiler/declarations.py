@@ -79,6 +79,10 @@ class Declarations:
     def at_location(self, token: Node) -> Field:
         """The first variable declared at a location, or else its plain bits."""
         cell = locate(token)
+        if cell is None:
+            raise Mistake(
+                token, f"OpenPLC has no {token}. Its locations look like %IX0.1 or %QW2, up to 1023."
+            )
         return self.located.get(cell.offset, cell)
 
     def constants(self, scope: Mapping[str, Field]) -> Constants:
@@ -117,8 +121,9 @@ class Declarations:
             case "subrange":
                 base = self.type_named(node.children[0])
                 dt.require_kind(base, Kind.WHOLE, node, "a subrange")
+                # OpenPLC starts at the lower limit, and enforces neither.
                 span = constants.span(node.children[1], base)
-                return replace(base, subrange=span, initial=base.encode(span.start))
+                return replace(base, initial=base.encode(span.start))
             case "enumeration":
                 return self._enumeration(node, constants, name)
             case "array":
@@ -177,7 +182,7 @@ class Declarations:
         self, section: Node, declaration: Node, name: Node, record: bytearray, scope: Mapping[str, Field]
     ) -> Field:
         _, location, specification, initial = declaration.children
-        words = [word.upper() for word in section.children if rule(word) != "declaration"] if section else []
+        words = [word.upper() for word in section.children] if section else []
         heading, constant = words[0] if words else "VAR", "CONSTANT" in words
         declared = self._type(specification, scope)
         if heading == "VAR_EXTERNAL":
@@ -189,11 +194,12 @@ class Declarations:
             return replace(shared, section=heading, constant=constant or shared.constant)
         if initial is not None:
             declared = replace(declared, initial=self.constants(scope).initial(initial, declared))
-        if location is None:
+        cell = locate(location, declared) if location else None
+        if cell is None:
             return Field(
                 str(name), declared, append(record, declared.initial, name), heading, constant=constant
             )
-        field = replace(locate(location, declared), name=str(name), section=heading, constant=constant)
+        field = replace(cell, name=str(name), section=heading, constant=constant)
         if any(declared.initial):
             self.memory[field.offset : field.offset + declared.size] = declared.initial
         if not declared.element:
@@ -217,9 +223,9 @@ def require_new(name: Node, *scopes: Mapping[str, object]) -> None:
 
 def _declared(sections: list[Node]) -> Iterator[tuple[Node, Node, Node]]:
     for section in sections:
-        for declaration in section.children:
-            if rule(declaration) == "declaration":
-                yield from ((section, declaration, name) for name in _names(declaration))
+        heading, *declarations = section.children
+        for declaration in declarations:
+            yield from ((heading, declaration, name) for name in _names(declaration))
 
 
 def _names(declaration: Node) -> list[Node]:

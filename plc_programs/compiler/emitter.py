@@ -11,7 +11,7 @@ from typing import Any
 from llvmlite import ir
 
 from plc_programs.compiler import datatypes as dt
-from plc_programs.compiler.arithmetic import POINTER, Raw, Value, cast, choose, compare, machine_type, number
+from plc_programs.compiler.arithmetic import POINTER, Raw, Value, cast, machine_type, number
 from plc_programs.compiler.datatypes import Field, Kind, Type
 from plc_programs.compiler.declarations import Declarations
 from plc_programs.compiler.memory import append
@@ -64,6 +64,8 @@ class Routine:
     steps: int
     # A function has one record, at a fixed place: with no recursion, no call can overlap another.
     frame: int
+    # The editor adds helper blocks written in C to a project. They are refused only if a program runs them.
+    c_code: Node | None
 
 
 @dataclass
@@ -91,6 +93,7 @@ class Emitter:
         self.now = Value(self.function.args[-1], dt.TIME)
         self.builder: Any = ir.IRBuilder(self.function.append_basic_block())
         self.steps = 0
+        self.c_code: Node | None = None
 
     def spend(self, steps: int, where: Node) -> None:
         self.steps += steps
@@ -146,11 +149,6 @@ class Emitter:
             word = builder.load(address, typ=machine_type(place.type), align=1)
             mask = word.type(1 << place.bit)
             raw = builder.select(value.raw, builder.or_(word, mask), builder.and_(word, builder.not_(mask)))
-        elif place.type.subrange:
-            for sign, end in (("<", place.type.subrange[0]), (">", place.type.subrange[-1])):
-                limit = number(end, place.type)
-                value = choose(builder, compare(builder, sign, value, limit), limit, value)
-            raw = value.raw
         else:
             raw = cast(builder, value, dt.BYTE).raw if place.type.kind is Kind.BOOL else value.raw
         builder.store(raw, address, align=1)
@@ -175,6 +173,7 @@ class Emitter:
     def run(self, unit: Type, record: Raw, where: Node) -> None:
         routine = self.module.routine(unit, where)
         self.spend(routine.steps, where)
+        self.c_code = self.c_code or routine.c_code
         status = self.builder.call(routine.function, [self.memory, record, self.now.raw])
         with self.builder.if_then(cast(self.builder, Value(status, dt.DINT), dt.BOOL).raw, likely=False):
             self.builder.ret(status)

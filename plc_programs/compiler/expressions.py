@@ -10,7 +10,7 @@ from plc_programs.compiler.calls import Argument, call
 from plc_programs.compiler.datatypes import Field, Kind, Type
 from plc_programs.compiler.emitter import Emitter, Place, Term
 from plc_programs.compiler.literals import read_literal
-from plc_programs.compiler.memory import BAD_INDEX_OFFSET, locate
+from plc_programs.compiler.memory import BAD_INDEX_OFFSET
 from plc_programs.compiler.syntax import Mistake, Node, rule
 
 _VARIABLES = ("NAME", "LOCATION", "part", "element")

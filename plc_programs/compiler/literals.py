@@ -33,7 +33,7 @@ def read_literal(token: Node) -> tuple[Type, Constant] | None:
     named = _PREFIXES.get(prefix)
     if prefix and (named is None or digits[0].isalpha()):
         return None
-    digits = digits.replace("_", "")
+    digits = digits.replace("_", "").lstrip()
     try:
         if named and named.kind in Kind.CLOCK:
             return named, _nanoseconds(named, digits)

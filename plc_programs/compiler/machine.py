@@ -15,7 +15,7 @@ _SCAN = ctypes.CFUNCTYPE(ctypes.c_int32, ctypes.c_void_p, ctypes.c_int64)
 
 
 class Machine:
-    """A program's state, all of it in `memory`. Copy that for a snapshot; `memory[:] = snapshot` restores it."""
+    """A program's whole state is `memory`. A copy is a snapshot, and `memory[:] = snapshot` restores it."""
 
     def __init__(self, program: Program) -> None:
         self.program = program
@@ -68,7 +68,7 @@ class Machine:
             stored, fits = value, of.kind is Kind.REAL
         else:
             stored = value
-            fits = float(value).is_integer() and int(value) in (of.subrange or of.values)
+            fits = float(value).is_integer() and int(value) in of.values
         if not fits:
             raise ProgramError(f"{self.program.name}: {value!r} does not fit {name}, which is {of.name}.")
         self._memory.data[variable.offset : variable.offset + of.size] = of.encode(stored)

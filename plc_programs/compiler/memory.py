@@ -52,23 +52,26 @@ def image_of(memory: np.ndarray) -> Image:
     return Image(**views)
 
 
-def locate(token: Node, declared: Type | None = None) -> Field:
-    """The cell at a location such as %QX0.1, as plain bits unless a type is declared for it."""
+def locate(token: Node, declared: Type | None = None) -> Field | None:
+    """The cell at a location such as %QX0.1, as plain bits unless a type is declared for it.
+
+    None for a location such as %MW5000 or %IW0.1, which OpenPLC accepts but has no cell for.
+    """
     text = token.upper()
+    if "*" in text:
+        return None
     area, digits = (text[1] + "X", text[2:]) if text[2].isdigit() else (text[1:3], text[3:])
     cell = _CELLS[area[1]]
-    numbers = [int(number[:18]) for number in digits.split(".")]
-    if len(numbers) > (2 if cell == BOOL else 1):
-        raise Mistake(token, f"{token} is not a location in OpenPLC. Write it like %IX0.1 or %QW2.")
-    index = 8 * numbers[0] + sum(numbers[1:]) if cell == BOOL else numbers[0]
     declared = declared or cell
     each = declared.element or declared
-    if each.size != cell.size or (each == BOOL) != (cell == BOOL) or each.fields:
-        raise Mistake(
-            token, f"{declared.name} does not match the size of {token}, which holds a {cell.name}."
-        )
-    if index + declared.size // cell.size > _COUNTS[area]:
-        raise Mistake(token, f"{token} is out of range: locations run from 0 to {AREA_LENGTH - 1}.")
+    narrower = declared.size < cell.size
+    if each.fields or not (narrower or (each.size, each == BOOL) == (cell.size, cell == BOOL)):
+        raise Mistake(token, f"{declared.name} does not fit {token}, which holds a {cell.name}.")
+    index, *rest = (int(number[:18]) for number in digits.split("."))
+    if cell == BOOL:
+        index = 8 * index + (rest.pop(0) if rest else 0)
+    if any(rest) or index * cell.size + declared.size > _COUNTS[area] * cell.size:
+        return None
     location = f"%{area}{index // 8}.{index % 8}" if cell == BOOL else f"%{area}{index}"
     return Field(location, declared, _STARTS[area] + index * cell.size, fixed=True, location=location)
 

@@ -12,7 +12,6 @@ import numpy as np
 
 from plc_programs.compiler import datatypes as dt
 from plc_programs.compiler.datatypes import Field, Kind, Type
-from plc_programs.compiler.memory import locate
 from plc_programs.compiler.native import address_of
 from plc_programs.compiler.syntax import Mistake, Node, parse, rule
 from plc_programs.compiler.translation import ENTRY, Translation
@@ -69,7 +68,7 @@ class Program:
     def scan_address(self) -> int:
         """The C function `int32 scan(uint8* memory, int64 now_ns)`, valid for the life of the process.
 
-        It returns 0, or a status for `Machine.raise_fault`. `memory` is that of one of this program's Machines.
+        It takes the memory of a Machine of this program, and returns 0 or a status for `raise_fault`.
         """
         return address_of(str(self._code), ENTRY)
 
@@ -103,9 +102,9 @@ class Program:
 
     def _find(self, node: Node, text: str) -> Variable:
         if rule(node) == "LOCATION":
-            location = locate(node).location
-            declared = (each for each in self.variables if each.location == location)
-            return next(declared, None) or _variable(self._declarations.at_location(node), None)
+            cell = self._declarations.at_location(node)
+            declared = (each for each in self.variables if each.location == cell.location)
+            return next(declared, None) or _variable(cell, None)
         matches = list(
             {(each.offset, each.type): (each, owner) for each, owner in self._matches(node)}.values()
         )

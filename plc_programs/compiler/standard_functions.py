@@ -29,8 +29,16 @@ from plc_programs.compiler.syntax import Node
 class StandardFunction:
     parameters: tuple[str, ...]
     check: Callable[[Emitter, Node, list[Term]], Term]
-    # Takes more arguments, numbered on from the last parameter.
+    # Takes any number of further arguments, numbered on from the last parameter.
     extensible: bool = False
+
+    def parameters_for(self, names: list[str], unnamed: int) -> list[str]:
+        """The parameters of a call with these named arguments, and so many without a name."""
+        order = list(self.parameters)
+        highest = max((int(name[2:]) for name in names if re.fullmatch(r"IN\d{1,3}", name)), default=0)
+        while self.extensible and (len(order) < unnamed or int(order[-1][2:]) < highest):
+            order.append(f"IN{int(order[-1][2:]) + 1}")
+        return order
 
 
 def _shared_type(name: Node, terms: list[Term], kinds: Kind) -> Type:
@@ -76,7 +84,7 @@ def _comparison(sign: str, code: Emitter, name: Node, terms: list[Term]) -> Term
     def write(_: Type) -> Value:
         values = [code.coerce(term, shared) for term in terms]
         holds = [compare_any(code, sign, left, right, name).raw for left, right in pairwise(values)]
-        return Value(reduce(code.builder.and_, holds), dt.BOOL)
+        return Value(reduce(code.builder.and_, holds, number(1, dt.BOOL).raw), dt.BOOL)
 
     return Term(name, dt.BOOL, write)
 
@@ -140,7 +148,8 @@ def _power(code: Emitter, name: Node, terms: list[Term]) -> Term:
 
     def write(of: Type) -> Value:
         base = code.coerce(terms[0], of)
-        exponent = code.coerce(terms[1], settled(terms[1].type, None))
+        # OpenPLC takes a literal exponent as REAL, even with an LREAL base.
+        exponent = code.coerce(terms[1], settled(terms[1].type, dt.REAL))
         width = dt.REAL if of == exponent.type == dt.REAL else dt.LREAL
         power = call_math(builder, "pow", cast(builder, base, width), cast(builder, exponent, width))
         return cast(builder, power, of)
@@ -182,6 +191,11 @@ def _mathematical(symbol: str, code: Emitter, _: Node, value: Value) -> Value:
     return call_math(code.builder, symbol, value)
 
 
+def _two_or_more(check: Callable[[Emitter, Node, list[Term]], Term], more: bool = True) -> StandardFunction:
+    # OpenPLC also takes just one where it would take more.
+    return StandardFunction(_TWO[:1] if more else _TWO, check, extensible=more)
+
+
 _ONE, _TWO = ("IN",), ("IN1", "IN2")
 _SIGNS = {
     "ADD": "+",
@@ -209,13 +223,10 @@ _TEXT = {
 }
 _FUNCTIONS = {
     **{
-        name: StandardFunction(_TWO, partial(_arithmetic, sign), extensible=sign not in ("-", "/", "MOD"))
+        name: _two_or_more(partial(_arithmetic, sign), more=sign not in ("-", "/", "MOD"))
         for name, sign in _SIGNS.items()
     },
-    **{
-        name: StandardFunction(_TWO, partial(_comparison, sign), name != "NE")
-        for name, sign in _ORDERS.items()
-    },
+    **{name: _two_or_more(partial(_comparison, sign), more=name != "NE") for name, sign in _ORDERS.items()},
     **{
         name: StandardFunction(_ONE, _uniform(Kind.REAL, partial(_mathematical, symbol)))
         for name, symbol in _MATH.items()
@@ -231,14 +242,14 @@ _FUNCTIONS = {
     "ABS": StandardFunction(_ONE, _uniform(Kind.NUMBER | Kind.TIME, _absolute)),
     "MOVE": StandardFunction(_ONE, _uniform(Kind.ANY, lambda _, __, value: value)),
     "NOT": StandardFunction(_ONE, _uniform(Kind.LOGIC, lambda c, _, v: Value(c.builder.not_(v.raw), v.type))),
-    "MAX": StandardFunction(_TWO, _uniform(Kind.ELEMENTARY, partial(_extreme, ">")), extensible=True),
-    "MIN": StandardFunction(_TWO, _uniform(Kind.ELEMENTARY, partial(_extreme, "<")), extensible=True),
+    "MAX": _two_or_more(_uniform(Kind.ELEMENTARY, partial(_extreme, ">"))),
+    "MIN": _two_or_more(_uniform(Kind.ELEMENTARY, partial(_extreme, "<"))),
     "LIMIT": StandardFunction(("MN", "IN", "MX"), _uniform(Kind.ELEMENTARY, _limit)),
     "SEL": StandardFunction(("G", "IN0", "IN1"), partial(_select, dt.BOOL)),
     "MUX": StandardFunction(("K", "IN0", "IN1"), partial(_select, dt.LINT), extensible=True),
     "EXPT": StandardFunction(_TWO, _power),
     "TRUNC": StandardFunction(_ONE, _truncate),
-    "CONCAT": StandardFunction(_TWO, _concatenate, extensible=True),
+    "CONCAT": _two_or_more(_concatenate),
 }
 # ADD_INT, SUB_DT_TIME and MULTIME are the plain functions with their types spelt out.
 _SPELT_OUT = re.compile(rf"([A-Z]+)(_({'|'.join(dt.ELEMENTARY)})){{1,2}}|(MUL|DIV)TIME")

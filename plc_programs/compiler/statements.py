@@ -61,6 +61,10 @@ def _call(code: Emitter, node: Node, _: Jumps) -> None:
     invocation(code, node).value()
 
 
+def _c_code(code: Emitter, node: Node, _: Jumps) -> None:
+    code.c_code = code.c_code or node
+
+
 def _jump(code: Emitter, node: Node, jumps: Jumps) -> None:
     word = node.children[0].upper()
     if word not in jumps:
@@ -194,6 +198,7 @@ _STATEMENTS = {
     "assignment": _assignment,
     "call": _call,
     "jump": _jump,
+    "C_CODE": _c_code,
     "branch": _branch,
     "case": _case,
     "for_loop": _for_loop,

@@ -47,7 +47,7 @@ def _parser() -> Lark:
     grammar = files(__package__).joinpath("grammar.lark").read_text(encoding="utf-8")
     keywords = "".join(f"_{word}.2: /{word}\\b/i\n" for word in sorted(set(_KEYWORD.findall(grammar))))
     folder = platformdirs.user_cache_path("pumptwin")
-    # Lark checks the stored tables against the grammar, and does without them if it cannot read or write them.
+    # Lark checks the stored tables against the grammar, and does without if it cannot read or write them.
     with suppress(OSError):
         folder.mkdir(parents=True, exist_ok=True)
     return Lark(
@@ -79,8 +79,6 @@ def _explain(error: UnexpectedInput, text: str) -> Mistake:
     for pattern, language in _OTHER_LANGUAGES.items():
         if re.match(pattern, line, re.IGNORECASE):
             return Mistake(where, f"{language} is not supported. Write this unit in ST, ladder or FBD.")
-    if text.startswith("{", position):
-        return Mistake(where, "C code in braces is not supported.")
     if text.startswith("^", position) or re.match(r"[^;\n]*\b(ref_to|pointer)\s", line, re.IGNORECASE):
         return Mistake(where, "references and pointers are not supported. Use VAR_IN_OUT.")
     if "(*" in text[max(position - 1, 0) : position + 2]:

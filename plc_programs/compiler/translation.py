@@ -69,7 +69,7 @@ class Translation:
                 node: Node = self.declarations.unit(unit.name)
                 write_unit(code, unit, node.children[-1])
             frame = append(self.declarations.memory, unit.initial, where) if unit.kind is Kind.FUNCTION else 0
-            self._routines[unit] = Routine(code.function, code.steps, frame)
+            self._routines[unit] = Routine(code.function, code.steps, frame, code.c_code)
         return self._routines[unit]
 
     def _add_task(self, name: Node, settings: Node) -> None:
@@ -107,6 +107,8 @@ class Translation:
             given = arguments(code, instance.connections) if instance.connections else []
             with code.builder.if_then(due[instance.task] if instance.task else TRUE.raw):
                 call(code, code.place(instance.record, lambda: code.memory, instance.name), given).value()
+        if code.c_code:
+            raise Mistake(code.c_code, "C code in braces is not supported.")
         code.builder.ret(number(0, dt.DINT).raw)
 
     def _write_clock(self, code: Emitter) -> None:
