@@ -156,7 +156,7 @@ END_FUNCTION_BLOCK
 FUNCTION_BLOCK PID
   VAR_INPUT AUTO : BOOL; PV, SP, X0, KP, TR, TD : REAL; CYCLE : TIME; END_VAR
   VAR_OUTPUT XOUT : REAL; END_VAR
-  VAR excess, area : REAL; slope : DERIVATIVE; END_VAR
+  VAR excess, area : REAL; slope : __DERIVATIVE; END_VAR
   excess := PV - SP;
   area := SEL(AUTO, (X0 - excess) * TR, area + TIME_TO_REAL(CYCLE) * excess);
   slope(AUTO, excess, CYCLE);

@@ -32,12 +32,14 @@ def call(code: Emitter, callee: Place | Node, given: list[Argument]) -> Term:
     if isinstance(callee, Place):
         dt.require_kind(callee.type, Kind.FUNCTION_BLOCK | Kind.PROGRAM, callee.node, "a call")
         return _block(code, callee, given)
-    if code.declarations.unit(callee):
+    standard = standard_function(callee.upper())
+    # A program's own MAX hides the standard one, but not from the library.
+    if code.declarations.unit(callee) and not (standard and code.in_library):
         unit = code.declarations.type_named(callee)
         if unit.kind is not Kind.FUNCTION:
             raise Mistake(callee, f"{callee} is not a function. Declare an instance of it and call that.")
         return _function(code, callee, unit, given)
-    if standard := standard_function(callee.upper()):
+    if standard:
         return _standard(code, callee, standard, given)
     raise Mistake(callee, f"{callee} is not a known function or an instance of a function block.")
 

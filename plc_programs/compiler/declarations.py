@@ -27,6 +27,7 @@ class Declarations:
         self._global_nodes: dict[str, tuple[Node, Node, Node]] = {}
         self._enumerations: list[Type] = []
         self._under_way: list[str] = []
+        self._described_bytes = 0
         for node in tree.children:
             for unit in node.children if rule(node) == "types" else [node] if rule(node) == "pou" else []:
                 name = unit.children[rule(unit) == "pou"]
@@ -35,11 +36,18 @@ class Declarations:
         for section, declaration, name in _declared(list(sections_of(tree, "variables"))):
             require_new(name, self._global_nodes)
             self._global_nodes[name.upper()] = section, declaration, name
+        for key, unit in [
+            *self.units.items(),
+            *((key, nodes[2]) for key, nodes in self._global_nodes.items()),
+        ]:
+            if key.startswith("__"):
+                raise Mistake(unit, "names that begin with two underscores are reserved.")
         # Enumerations go first, because their values are used without the type's name.
         for unit in self.units.values():
             if rule(unit.children[1]) == "enumeration":
                 self.type_named(unit.children[0])
-        self.types = [self.type_named(unit.children[rule(unit) == "pou"]) for unit in self.units.values()]
+        for unit in self.units.values():
+            self.type_named(unit.children[rule(unit) == "pou"])
         for *_, name in self._global_nodes.values():
             self.global_named(name)
 
@@ -108,6 +116,13 @@ class Declarations:
         return replace(derived, initial=self.constants({}).initial(initial, derived))
 
     def _type(self, node: Node, scope: Mapping[str, Field], name: str = "") -> Type:
+        specified = self._specified(node, scope, name)
+        # Types take room here even if nothing uses them, and once more in each record that holds them.
+        self._described_bytes += specified.size
+        require_room(self._described_bytes // 4, node)
+        return specified
+
+    def _specified(self, node: Node, scope: Mapping[str, Field], name: str) -> Type:
         constants = self.constants(scope)
         match rule(node):
             case "NAME":

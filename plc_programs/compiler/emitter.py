@@ -17,9 +17,11 @@ from plc_programs.compiler.declarations import Declarations
 from plc_programs.compiler.memory import append
 from plc_programs.compiler.syntax import Mistake, Node, place_of
 
+ENTRY = "scan"
 # One step is a statement, or the copying of 64 bytes.
 MAX_SCAN_STEPS = 100_000_000
 BYTES_PER_STEP = 64
+RUNAWAY = f"runaway loop: the scan took more than {MAX_SCAN_STEPS:,} steps."
 
 
 @dataclass(frozen=True)
@@ -62,6 +64,7 @@ class Place:
 class Routine:
     function: Raw
     steps: int
+    can_stop: bool
     # A function has one record, at a fixed place: with no recursion, no call can overlap another.
     frame: int
     # The editor adds helper blocks written in C to a project. They are refused only if a program runs them.
@@ -79,20 +82,28 @@ class Module:
     data: dict[bytes, int] = field(default_factory=dict)
     has_loops: bool = False
 
+    def is_library(self, unit: Type) -> bool:
+        return unit.name.upper() not in self.declarations.units
+
 
 class Emitter:
-    def __init__(self, module: Module, scope: Mapping[str, Field], entry: str | None = None) -> None:
-        """`entry` names a function that is called from outside, and takes no record."""
-        self.module, self.scope = module, scope
+    def __init__(self, module: Module, unit: Type | None) -> None:
+        """Without a unit this is the scan itself, which is called from outside and takes no record."""
+        self.module = module
+        self.scope = unit.fields if unit else {}
+        self.in_library = unit is not None and module.is_library(unit)
         self.declarations = module.declarations
-        parameters = [POINTER] * (1 if entry else 2) + [machine_type(dt.TIME)]
+        parameters = [POINTER] * (2 if unit else 1) + [machine_type(dt.TIME)]
         signature = ir.FunctionType(machine_type(dt.DINT), parameters)
-        self.function = ir.Function(module.code, signature, entry or module.code.get_unique_name("unit"))
-        self.function.linkage = "" if entry else "internal"
+        self.function = ir.Function(
+            module.code, signature, module.code.get_unique_name("unit") if unit else ENTRY
+        )
+        self.function.linkage = "internal" if unit else ""
         self.memory, self.record = self.function.args[0], self.function.args[-2]
         self.now = Value(self.function.args[-1], dt.TIME)
         self.builder: Any = ir.IRBuilder(self.function.append_basic_block())
         self.steps = 0
+        self.can_stop = False
         self.c_code: Node | None = None
 
     def spend(self, steps: int, where: Node) -> None:
@@ -167,6 +178,7 @@ class Emitter:
 
     def fault(self, where: Node, message: str) -> None:
         """Stop the scan here."""
+        self.can_stop = True
         self.module.faults.append(f"{place_of(where)}: {message}")
         self.builder.ret(number(len(self.module.faults), dt.DINT).raw)
 
@@ -175,8 +187,15 @@ class Emitter:
         self.spend(routine.steps, where)
         self.c_code = self.c_code or routine.c_code
         status = self.builder.call(routine.function, [self.memory, record, self.now.raw])
+        if not routine.can_stop:
+            return
+        self.can_stop = True
         with self.builder.if_then(cast(self.builder, Value(status, dt.DINT), dt.BOOL).raw, likely=False):
-            self.builder.ret(status)
+            if self.module.is_library(unit):
+                # The steps ran out in there, but the line to report is the caller's.
+                self.fault(where, RUNAWAY)
+            else:
+                self.builder.ret(status)
 
     def call_function(self, unit: Type, inputs: Mapping[str, Value], where: Node) -> dict[str, Place]:
         """Run a function afresh, and give the places of its variables."""

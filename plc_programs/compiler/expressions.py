@@ -90,10 +90,11 @@ def _part(code: Emitter, owner: Place, name: Node) -> Place:
 
 def _element(code: Emitter, owner: Place, nodes: list[Node]) -> Place:
     builder = code.builder
-    array = _CHARACTERS if owner.type == dt.STRING else owner.type
+    array = _CHARACTERS if owner.type == dt.STRING and code.in_library else owner.type
     element = array.element
     if element is None or len(nodes) != len(array.dimensions):
-        raise Mistake(owner.node, f"{owner.value_type.name} does not take {len(nodes)} indices.")
+        needed = f"takes {len(array.dimensions)} indices, not {len(nodes)}" if element else "is not an array"
+        raise Mistake(owner.node, f"{owner.value_type.name} {needed}.")
     indices = [term(code, node) for node in nodes]
     for index, span in zip(indices, array.dimensions, strict=True):
         dt.require_kind(index.type, Kind.WHOLE, index.node, "an index")

@@ -20,6 +20,8 @@ def _texts() -> dict[str, str]:
         for width in ("DINT", "LINT", "UDINT", "ULINT"):
             name = f"{counter}_{width}"
             texts[name] = texts[counter].replace(counter, name).replace(": INT", f": {width}")
+    # PID needs this one even in a program that has a DERIVATIVE of its own.
+    texts["__DERIVATIVE"] = texts["DERIVATIVE"].replace("DERIVATIVE", "__DERIVATIVE")
     return texts
 
 

@@ -5,6 +5,9 @@ from typing import Any
 
 from llvmlite import binding
 
+# The optimiser's time grows faster than the code. This much comes from some 3,000 lines.
+MAX_OPTIMISED_CHARACTERS = 1_500_000
+
 
 # An address is handed to compiled callers, which cannot keep its engine alive. So engines are kept here.
 @cache
@@ -15,8 +18,9 @@ def _engine(code: str) -> Any:
     module = binding.parse_assembly(code, binding.create_context())
     module.triple, module.data_layout = target.triple, str(target.target_data)
     module.verify()
-    passes = binding.create_pass_builder(target, binding.create_pipeline_tuning_options(speed_level=1))
-    passes.getModulePassManager().run(module, passes)
+    if len(code) < MAX_OPTIMISED_CHARACTERS:
+        passes = binding.create_pass_builder(target, binding.create_pipeline_tuning_options(speed_level=1))
+        passes.getModulePassManager().run(module, passes)
     engine = binding.create_mcjit_compiler(module, target)
     engine.finalize_object()
     return engine

@@ -79,9 +79,6 @@ def chain(code: Emitter, tokens: list[Node], terms: list[Term]) -> Term:
     operand_types = []
     for token, term in zip(tokens, terms[1:], strict=True):
         operand_types.append(_operand_type(token, result, term.type))
-        if dt.BOOL in (result, term.type):
-            for each in (terms[0], term):
-                dt.require_fit(dt.BOOL, dt.BOOL, each.node, each.literal if each.type.open else None)
         result = dt.BOOL if _sign(token) in COMPARISONS else operand_types[-1]
 
     def write(wanted: Type | None) -> Value:

@@ -12,12 +12,14 @@ import numpy as np
 
 from plc_programs.compiler import datatypes as dt
 from plc_programs.compiler.datatypes import Field, Kind, Type
+from plc_programs.compiler.emitter import ENTRY
 from plc_programs.compiler.native import address_of
 from plc_programs.compiler.syntax import Mistake, Node, parse, rule
-from plc_programs.compiler.translation import ENTRY, Translation
+from plc_programs.compiler.translation import Translation
 from plc_programs.errors import ProgramError
 
 MAX_SOURCE_BYTES = 20_000_000
+MAX_SEMICOLONS = 100_000
 
 
 @dataclass(frozen=True)
@@ -45,6 +47,10 @@ class Program:
         self.source, self.name = source, name
         if len(source) > MAX_SOURCE_BYTES:
             raise ProgramError(f"{name}: larger than the limit of {MAX_SOURCE_BYTES // 10**6} MB.")
+        if source.count(";") > MAX_SEMICOLONS:
+            raise ProgramError(
+                f"{name}: more than the limit of {MAX_SEMICOLONS:,} statements and declarations."
+            )
         # Windows adds a byte-order mark and carriage returns, and word processors add hard spaces.
         text = source.removeprefix("\ufeff").replace("\r\n", "\n").replace("\r", "\n").replace("\xa0", " ")
         try:

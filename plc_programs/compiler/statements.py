@@ -6,7 +6,7 @@ from functools import partial, reduce
 from plc_programs.compiler import datatypes as dt
 from plc_programs.compiler.arithmetic import Raw, Value, calculate, choose, compare, number
 from plc_programs.compiler.datatypes import Kind, Type
-from plc_programs.compiler.emitter import MAX_SCAN_STEPS, Emitter, settled
+from plc_programs.compiler.emitter import RUNAWAY, Emitter, settled
 from plc_programs.compiler.expressions import invocation, place, term
 from plc_programs.compiler.memory import BUDGET_OFFSET
 from plc_programs.compiler.syntax import Mistake, Node, rule
@@ -149,7 +149,7 @@ def _loop(
     left = calculate(builder, "-", code.load(budget), number(code.steps - steps_before + 1, dt.LINT))
     code.store(budget, left)
     with builder.if_then(compare(builder, "<", left, number(0, dt.LINT)).raw, likely=False):
-        code.fault(node, f"runaway loop: the scan took more than {MAX_SCAN_STEPS:,} steps.")
+        code.fault(node, RUNAWAY)
     code.module.has_loops = True
     builder.branch(start)
     builder.position_at_end(end)

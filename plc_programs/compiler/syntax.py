@@ -64,7 +64,7 @@ def parse(text: str, start: str = "start") -> Node:
         tree = _parser().parse(text, start=start)
     except UnexpectedInput as error:
         raise _explain(error, text) from None
-    level = [tree]
+    level: list[Node] = [tree]
     for _ in range(MAX_NESTING):
         level = [child for node in level if isinstance(node, Tree) for child in node.children if child]
     if level:

@@ -14,7 +14,6 @@ from plc_programs.compiler.memory import BUDGET_OFFSET, append
 from plc_programs.compiler.statements import write_unit
 from plc_programs.compiler.syntax import Mistake, Node, rule
 
-ENTRY = "scan"
 # What the OpenPLC editor gives a new project.
 DEFAULT_INTERVAL_NS = 20_000_000
 
@@ -65,11 +64,11 @@ class Translation:
     def _routine(self, unit: Type, where: Node) -> Routine:
         if unit not in self._routines:
             with self.declarations.entering(unit.name, where):
-                code = Emitter(self.module, unit.fields)
+                code = Emitter(self.module, unit)
                 node: Node = self.declarations.unit(unit.name)
                 write_unit(code, unit, node.children[-1])
             frame = append(self.declarations.memory, unit.initial, where) if unit.kind is Kind.FUNCTION else 0
-            self._routines[unit] = Routine(code.function, code.steps, frame, code.c_code)
+            self._routines[unit] = Routine(code.function, code.steps, code.can_stop, frame, code.c_code)
         return self._routines[unit]
 
     def _add_task(self, name: Node, settings: Node) -> None:
@@ -97,7 +96,7 @@ class Translation:
         self.instances[name.upper()] = Instance(name, record, task and task.upper(), connections)
 
     def _write_scan(self) -> None:
-        code = Emitter(self.module, {}, ENTRY)
+        code = Emitter(self.module, None)
         if self.module.has_loops:
             code.store(code.fixed_place(BUDGET_OFFSET, dt.LINT, None), number(MAX_SCAN_STEPS, dt.LINT))
         self._write_clock(code)
