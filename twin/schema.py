@@ -1,15 +1,24 @@
 """The base of every table that users write in TOML."""
 
 from difflib import get_close_matches
-from typing import Any
+from typing import Annotated, Any
 
-from pydantic import BaseModel, ConfigDict, model_validator
+from pydantic import AfterValidator, BaseModel, ConfigDict, model_validator
 
 
 def suggest(word: str, known: list[str]) -> str:
     """The remedy for a name that is not among the `known` ones."""
     close = get_close_matches(word.lower(), known, n=1)
     return f"Did you mean {close[0]}?" if close else f"Choose from: {', '.join(known[:30]) or 'none'}."
+
+
+def _known_format(version: int) -> int:
+    if version != 1:
+        raise ValueError(f"this version of pumptwin reads format 1, not {version}. Upgrade pumptwin.")
+    return version
+
+
+Format = Annotated[int, AfterValidator(_known_format)]
 
 
 class Table(BaseModel):

@@ -41,3 +41,8 @@ From = Annotated[str | None, Option("--from", help="The first local date or time
 To = Annotated[str | None, Option("--to", help="The local date or time to stop before.")]
 DateOrder = Annotated[str | None, Option("--date-order", help="dmy or mdy, where the dates read both ways.")]
 MaxGap = Annotated[str | None, Option("--max-gap", help="The longest time that a sample may hold.")]
+Decimal = Annotated[
+    str | None, Option("--decimal", help="point or comma, where numbers such as 1,234 read both ways.")
+]
+Storms = Annotated[bool, Option("--storms", help="Add a daily pattern and random storms to generated flows.")]
+TraceStep = Annotated[str | None, Option("--trace-step", help="The time that each row of the trace covers.")]

@@ -1,0 +1,130 @@
+"""A trained agent, and its file: arrays in safetensors, with the plant and the training as metadata."""
+
+import importlib
+import json
+import os
+import tomllib
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from safetensors import SafetensorError, safe_open
+from safetensors.numpy import save
+
+from twin.clock import local_time
+from twin.conditions import Conditions
+from twin.errors import InputError
+from twin.files import atomic_file
+from twin.plant import Plant
+from twin.routine import Routine
+from twin.schema import suggest
+
+FORMAT = "1"
+DEFAULT_AGENT = "planner"
+# Each module has `train(plant, conditions, progress, **options) -> Policy` and `routine(policy, plant, seed)`.
+AGENTS = {
+    "planner": "controllers.planner",
+    "q-learning": "controllers.q_learning",
+    "actor-critic": "controllers.actor_critic",
+}
+
+
+def agent_module(agent: str) -> ModuleType:
+    if agent not in AGENTS:
+        raise InputError(f"There is no agent called {agent}. {suggest(agent, list(AGENTS))}")
+    return importlib.import_module(AGENTS[agent])
+
+
+def training_range(plant: Plant, conditions: Conditions) -> dict[str, Any]:
+    """What an agent was shown. Agents add to it, as `inflow_m3s`: each tank's [lowest, highest] estimate."""
+    start, end = (
+        local_time(edge, plant.timezone).isoformat() for edge in (conditions.start_ms, conditions.end_ms)
+    )
+    return {"source": "log" if conditions.logged else conditions.regime, "from": start, "to": end}
+
+
+@dataclass(frozen=True, eq=False)
+class Policy:
+    agent: str
+    plant: Plant  # as it was in training
+    seed: int
+    arrays: Mapping[str, NDArray[Any]]
+    settings: Mapping[str, Any] = field(default_factory=dict)
+    training: Mapping[str, Any] = field(default_factory=dict)
+    source: str = "The policy"  # for messages
+
+    def array(self, name: str, dtype: type, shape: tuple[int | None, ...]) -> NDArray[Any]:
+        """A read-only array, checked because compiled code indexes it blindly. None admits any length."""
+        found = self.arrays.get(name)
+        if (
+            found is None
+            or found.dtype != dtype
+            or found.ndim != len(shape)
+            or any(
+                size == 0 or wanted not in (None, size)
+                for wanted, size in zip(shape, found.shape, strict=True)
+            )
+        ):
+            raise self.damaged(f"its array {name} is missing or has the wrong shape")
+        view = np.ascontiguousarray(found).view()
+        view.flags.writeable = False
+        return view
+
+    def damaged(self, cause: str) -> InputError:
+        return InputError(f"{self.source} is damaged: {cause}. Train it again.")
+
+    def check_fits(self, plant: Plant) -> None:
+        if plant.fingerprint() != self.plant.fingerprint():
+            raise InputError(
+                f"{self.source} does not fit {plant.name}: it was trained on {self.plant.name}, with other "
+                "tanks, pumps or timing. Train it again on this plant."
+            )
+
+    def routine(self, plant: Plant, seed: int = 0) -> Routine:
+        self.check_fits(plant)
+        try:
+            return agent_module(self.agent).routine(self, plant, seed)
+        except (KeyError, TypeError) as error:
+            raise self.damaged(f"its settings are incomplete ({error})") from error
+
+    def save(self, path: str | os.PathLike[str], overwrite: bool = False) -> None:
+        described = {
+            "format": FORMAT,
+            "agent": self.agent,
+            "fingerprint": self.plant.fingerprint(),
+            "seed": str(self.seed),
+            "training": json.dumps(self.training),
+            "settings": json.dumps(self.settings),
+            "plant": self.plant.to_toml(),
+        }
+        arrays = {name: np.ascontiguousarray(array) for name, array in self.arrays.items()}
+        with atomic_file(Path(path), overwrite) as scratch:
+            scratch.write_bytes(save(arrays, described))
+
+
+def load_policy(path: str | os.PathLike[str]) -> Policy:
+    try:
+        with safe_open(path, "numpy") as file:
+            described, names = file.metadata() or {}, file.keys()
+            if described.get("format", FORMAT) != FORMAT and "agent" in described:
+                raise InputError(
+                    f"{path} has policy format {described['format']}. Upgrade pumptwin to read it."
+                )
+            plant = Plant.model_validate(tomllib.loads(described["plant"]))
+            settings, training = (dict(json.loads(described[key])) for key in ("settings", "training"))
+            arrays = {name: file.get_tensor(name) for name in names}
+            return Policy(
+                described["agent"], plant, int(described["seed"]), arrays, settings, training, str(path)
+            )
+    except InputError:
+        raise
+    except OSError:
+        raise InputError(f"{path}: there is no such policy file, or it cannot be read.") from None
+    except (SafetensorError, KeyError, TypeError, ValueError):
+        raise InputError(
+            f"{path} is not a pumptwin policy, or it is damaged. `pumptwin train` writes one."
+        ) from None

@@ -1,0 +1,128 @@
+"""From a controller's name on the command line to the controller."""
+
+import importlib
+import importlib.util
+import inspect
+import os
+import sys
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from controllers.guard import Guard
+from controllers.policy import Policy, load_policy
+from controllers.switches import LevelSwitches
+from controllers.vote import Vote
+from twin.conditions import Conditions
+from twin.errors import InputError
+from twin.outside import describe_exception
+from twin.plant import Plant
+from twin.seams import AnyController, CompiledController, Controller
+
+PathLike = str | os.PathLike[str]
+Choice = PathLike | AnyController
+Choices = Choice | Sequence[Choice] | Mapping[str, Choice]
+
+
+def named(choices: Choices | None) -> dict[str, Choice]:
+    """Each controller under the name that its result will carry."""
+    if isinstance(choices, Mapping):
+        return dict(choices)
+    listed = list(choices) if isinstance(choices, list | tuple) else [] if choices is None else [choices]
+    names: dict[str, Any] = {}
+    for choice in listed or ["plc"]:
+        if isinstance(choice, str | os.PathLike):
+            name = str(choice)
+        else:
+            name = (
+                choice.agent if isinstance(choice, Policy) else getattr(choice, "name", type(choice).__name__)
+            )
+        repeats = sum(taken == name or taken.startswith(f"{name} #") for taken in names)
+        names[f"{name} #{repeats + 1}" if repeats else name] = choice
+    return names
+
+
+def _import(module: str) -> Any:
+    if module.endswith(".py") and (spec := importlib.util.spec_from_file_location(Path(module).stem, module)):
+        loaded = sys.modules.setdefault(f"_user_{spec.name}", importlib.util.module_from_spec(spec))
+        assert spec.loader
+        spec.loader.exec_module(loaded)
+        return loaded
+    # As with `python -m`, a module in the working folder can be named.
+    if (here := str(Path.cwd())) not in sys.path:
+        sys.path.append(here)
+    return importlib.import_module(module)
+
+
+def _user_class(choice: str, plant: Plant) -> AnyController:
+    module, _, name = choice.rpartition(":")
+    try:
+        made = getattr(_import(module), name)
+        if callable(made):
+            made = made(plant=plant) if "plant" in inspect.signature(made).parameters else made()
+    except (ModuleNotFoundError, FileNotFoundError, AttributeError) as error:
+        raise InputError(f"Cannot load {choice}: {error}.") from None
+    except Exception as error:
+        raise InputError(f"Cannot load {choice}: {describe_exception(error)}") from None
+    return made
+
+
+@dataclass(frozen=True)
+class Chooser:
+    """`plc` replaces the level switches where that name is given, as with a live program in a vote."""
+
+    plant: Plant
+    conditions: Conditions | None = None
+    tags: PathLike | None = None
+    guard: bool = True
+    plc: AnyController | None = None
+
+    def __call__(self, choice: Choice) -> AnyController:
+        controller, trusted = self._unguarded(choice)
+        return controller if trusted or not self.guard else Guard(controller)
+
+    def _unguarded(self, choice: Choice) -> tuple[AnyController, bool]:
+        """The controller, and whether it runs without the guard, as a station's own logic does."""
+        if isinstance(choice, Policy):
+            choice.check_fits(self.plant)
+        if not isinstance(choice, str | os.PathLike):
+            if not isinstance(choice, Controller | CompiledController):
+                raise InputError(
+                    f"{type(choice).__name__} is no controller: it needs a decide(observation) method."
+                )
+            return choice, isinstance(choice, LevelSwitches | Guard)
+        name = os.fspath(choice)
+        if name == "plc":
+            return self.plc or LevelSwitches(), True
+        if name in ("optimum", "retuned"):
+            return self._yardstick(name), True
+        if name.startswith("vote:"):
+            names = [voter.strip() for voter in name.removeprefix("vote:").split(",")]
+            voters, trusted = zip(*map(self._unguarded, names), strict=True)
+            return Vote(voters, names), all(trusted)
+        if name.lower().endswith(".st"):
+            from pumptwin.exporting import program_controller
+
+            return program_controller(self.plant, name, self.tags), True
+        if Path(name).is_file():
+            return self._unguarded(load_policy(name))
+        if name.rpartition(":")[2].isidentifier() and ":" in name:
+            return self._unguarded(_user_class(name, self.plant))
+        raise InputError(
+            f"There is no controller or policy file {name}. Give plc, a policy file, a .st file, vote:C,C,C, "
+            "optimum, retuned or module:Class."
+        )
+
+    def _yardstick(self, name: str) -> AnyController:
+        if self.conditions is None:
+            raise InputError(
+                f"{name} needs to know the whole inflow in advance, so only run and replay take it."
+            )
+        if name == "optimum":
+            from controllers.optimum import Optimum
+
+            return Optimum(self.conditions)
+        from controllers.retuned import Retuned
+
+        return Retuned(self.conditions)

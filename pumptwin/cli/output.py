@@ -1,0 +1,127 @@
+"""What commands print: results on standard output, progress on standard error."""
+
+import json
+import sys
+import time
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from pumptwin.summary import Summary
+
+QUIET_S = 1.0  # short jobs show no progress
+LOG_EVERY_S = 5.0
+
+
+@contextmanager
+def progress(label: str) -> Iterator[Callable[[float], None]]:
+    """A bar on a terminal; elsewhere, a line now and then."""
+    next_s = time.monotonic() + QUIET_S
+    bar: Any = None
+
+    def report(share: float) -> None:
+        nonlocal next_s, bar
+        if time.monotonic() < next_s:
+            return
+        if not sys.stderr.isatty():
+            print(f"{label}: {share:.0%}", file=sys.stderr, flush=True)
+            next_s = time.monotonic() + LOG_EVERY_S
+            return
+        if bar is None:
+            from rich.console import Console
+            from rich.progress import Progress
+
+            bar = stack.enter_context(Progress(console=Console(stderr=True), transient=True))
+            bar.add_task(label, total=1)
+        bar.update(bar.task_ids[0], completed=share)
+
+    with ExitStack() as stack:
+        yield report
+
+
+def check_out(out: Path | None, force: bool) -> None:
+    """Refuse a taken name before the work, not after it."""
+    from twin.errors import InputError
+    from twin.files import refuse_existing
+
+    if out:
+        if any(place.is_file() for place in (out, *out.parents)):
+            raise InputError(f"--out takes a folder, but {out} is a file or lies inside one.")
+        refuse_existing(out, force)
+
+
+def print_table(title: str, headers: Sequence[str], rows: Iterable[Sequence[str]], left: int = 1) -> None:
+    """The first `left` columns are text and the rest are numbers. Nothing is cut to fit the terminal."""
+    from rich import box
+    from rich.console import Console
+    from rich.table import Table
+
+    console = Console(markup=False, emoji=False, highlight=False, width=1000)
+    table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
+    for number, header in enumerate(headers):
+        table.add_column(header, justify="left" if number < left else "right")
+    for row in rows:
+        table.add_row(*row)
+    console.print(title, table, sep="\n")
+
+
+def amount(value: float) -> str:
+    return f"{value:,.0f}" if abs(value) >= 100 or value == 0 else f"{value:.3g}"
+
+
+def period(duration_s: float) -> str:
+    unit, size = next((pair for pair in (("d", 86_400), ("h", 3600)) if duration_s >= 2 * pair[1]), ("s", 1))
+    return f"{round(duration_s / size, 1):,g} {unit}"
+
+
+def print_summary(summary: dict[str, Any]) -> None:
+    results = summary["results"]
+    columns: dict[str, tuple[str, Callable[[Any], str], bool]] = {
+        # heading: field, format, shown even if every value is zero
+        "Cost": ("cost", amount, True),
+        "Saving": ("saving", "{:.1%}".format, False),
+        "Of possible": ("share_of_possible", "{:.0%}".format, False),
+        "kWh": ("energy_kwh", amount, True),
+        "Overflow m3": ("overflow_m3", amount, True),
+        "Spills": ("spills", "{:,}".format, True),
+        "Shortfall m3": ("shortfall_m3", amount, False),
+        "Under reserve": ("below_reserve_s", period, False),
+        "Starts": ("starts", "{:,}".format, True),
+        "Overrides": ("guard", lambda guard: f"{guard['overrides']:,}", False),
+    }
+    shown = {
+        head: entry for head, entry in columns.items() if entry[2] or any(r.get(entry[0]) for r in results)
+    }
+    facts = [period(summary["duration_s"])]
+    facts += [f"{period(summary['gap_s'])} of gaps skipped"] if summary["gap_s"] else []
+    facts += [
+        f"{key} {amount(volume)} m3" for key in ("inflow", "demand") if (volume := results[0][f"{key}_m3"])
+    ]
+    print_table(
+        f"{summary['plant']}: {', '.join(facts)}",
+        ["Controller", *shown],
+        [
+            [r["controller"], *(show(r[key]) if key in r else "" for key, show, _ in shown.values())]
+            for r in results
+        ],
+    )
+    for notes in summary["log"].values():
+        print(notes["sentence"])
+    for result in results:
+        failure = result.get("guard", {}).get("last_error")
+        handed_over = [f"The guard took over after {failure}"] if failure else []
+        for line in (*result["alarms"], *handed_over, *filter(None, [result.get("remark")])):
+            print(f"{result['controller']}: {line}")
+
+
+def finish(summary: "Summary", out: Path | None, as_json: bool, force: bool) -> None:
+    """Print a summary and save it. It is printed first, so that a full disk does not lose it."""
+    if as_json:
+        print(json.dumps(summary.to_dict(), indent=1))
+    else:
+        print_summary(summary.to_dict())
+    if out:
+        summary.save(out, force)
+        print(f"Report: {out / 'report.html'}", file=sys.stderr)

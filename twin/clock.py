@@ -1,0 +1,83 @@
+"""Local time. The twin itself counts whole milliseconds since 1970, UTC."""
+
+import re
+from bisect import bisect_left
+from datetime import date, datetime, time
+from typing import Annotated
+from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
+
+import numpy as np
+from pydantic import AfterValidator, BeforeValidator
+
+from twin.errors import InputError
+from twin.series import Series, Times
+
+HOUR_MS = 3_600_000
+DAY_MS = 24 * HOUR_MS
+WEEK_MS = 7 * DAY_MS
+
+
+def _checked_zone(name: str) -> str:
+    try:
+        ZoneInfo(name)
+    except (ZoneInfoNotFoundError, ValueError, OSError):
+        raise ValueError(f"{name!r} is not a time zone. Use a name such as Europe/London or UTC.") from None
+    return name
+
+
+def _checked_time_of_day(given: object) -> str:
+    text = given.isoformat() if isinstance(given, time) else str(given)
+    match = re.fullmatch(r"(\d\d?):([0-5]\d)(:00)?", text)
+    if not match or int(match[1]) * 60 + int(match[2]) > 24 * 60:
+        raise ValueError(f'{given!r} is not a time of day. Write it as "07:30".')
+    return f"{int(match[1]):02}:{match[2]}"
+
+
+Zone = Annotated[str, AfterValidator(_checked_zone)]
+TimeOfDay = Annotated[str, BeforeValidator(_checked_time_of_day)]
+
+
+def since_midnight_ms(time_of_day: str) -> int:
+    return (int(time_of_day[:2]) * 60 + int(time_of_day[3:])) * 60_000
+
+
+def instant_ms(when: str | date, zone: str) -> int:
+    """An ISO date or time, read in `zone` unless it carries an offset."""
+    try:
+        moment = datetime.fromisoformat(str(when))
+    except ValueError:
+        raise InputError(f"{when!r} is not a date. Write it as 2024-08-01 or 2024-08-01T06:00.") from None
+    if not 1900 <= moment.year <= 3000:
+        raise InputError(f"{when} lies outside the years 1900 to 3000.")
+    return round((moment if moment.tzinfo else moment.replace(tzinfo=ZoneInfo(zone))).timestamp() * 1000)
+
+
+def local_time(time_ms: int, zone: str) -> datetime:
+    return datetime.fromtimestamp(time_ms / 1000, ZoneInfo(zone))
+
+
+def utc_offsets(zone: str, start_ms: int, end_ms: int) -> Series:
+    """The zone's offset in ms, with an edge wherever the clocks change."""
+    rules = ZoneInfo(zone)
+
+    def offset_ms(second: int) -> float:
+        offset = datetime.fromtimestamp(second, rules).utcoffset()
+        return offset.total_seconds() * 1000 if offset else 0.0
+
+    week_s = WEEK_MS // 1000
+    edges, values = [start_ms], [offset_ms(start_ms // 1000)]
+    for first in range(start_ms // 1000, end_ms // 1000 + 1, week_s):
+        if (later := offset_ms(first + week_s)) != values[-1]:
+            week = range(first, first + week_s + 1)
+            edges.append(1000 * week[bisect_left(week, True, key=lambda second: offset_ms(second) == later)])
+            values.append(later)
+    return Series(np.array([*edges, max(end_ms, edges[-1] + 1)]), np.array(values))
+
+
+def to_local_ms(times_ms: Times, offsets: Series) -> Times:
+    return times_ms + offsets.at(times_ms).astype(np.int64)
+
+
+def weekdays(local_ms: Times) -> Times:
+    """Monday is 0."""
+    return (local_ms // DAY_MS + 3) % 7

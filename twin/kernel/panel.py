@@ -1,0 +1,172 @@
+"""What a station's control panel does with its readings, and with a controller's requests.
+
+Generated PLC programs repeat this arithmetic in the same order, so that they decide the same.
+"""
+
+import numpy as np
+
+from twin.clock import DAY_MS
+from twin.kernel.compiled import Entry, Record, call, inlined, pointer, record, row
+from twin.kernel.geometry import volume_at
+from twin.kernel.records import AUTO, DRIVE, GAUGE, HAND, OUTSIDE, PANEL, ROUTINE
+
+
+@inlined
+def gauge_of(panel: Record, tank: int) -> Record:
+    return row(panel.gauges_at, tank, GAUGE)
+
+
+@inlined
+def drive_of(panel: Record, index: int) -> Record:
+    return row(panel.drives_at, index, DRIVE)
+
+
+@inlined
+def settings_of(routine_at: int) -> Record:
+    return pointer(record(routine_at, ROUTINE).settings_at, np.float64)
+
+
+@inlined
+def consult(routine_at: int, panel_at: int) -> int:
+    """Let a controller decide, if it is its turn. Its settings hold in between. 0 means success."""
+    routine = record(routine_at, ROUTINE)
+    if routine.entry_at != 0 and (routine.every_step or record(panel_at, PANEL).due):
+        routine.status = call(routine.entry_at, routine_at, panel_at)
+    return routine.status
+
+
+@inlined
+def thousandths(value: float) -> float:
+    """Levels are read to 1 mm and settings to 0.1%, as they are on the wire."""
+    return np.floor(value * 1000.0 + 0.5) / 1000.0
+
+
+@inlined
+def tick(panel: Record) -> None:
+    panel.running_ms += panel.elapsed_ms
+    panel.due = panel.time_ms >= panel.next_due_ms
+    if panel.due:
+        wait_ms = 1
+        if panel.interval_ms > panel.step_ms:
+            # Decisions fall on the local clock's multiples of the interval, as tariff bands do.
+            day_ms = panel.local_ms % DAY_MS
+            wait_ms = min(panel.interval_ms - day_ms % panel.interval_ms, DAY_MS - day_ms)
+        panel.next_due_ms = panel.time_ms + wait_ms
+
+
+@inlined
+def estimate_inflow(gauge: Record, elapsed_s: float) -> None:
+    volume_m3 = volume_at(gauge, gauge.level_m)
+    unexplained_m3 = volume_m3 - gauge.volume_m3 - gauge.moved_m3s * elapsed_s
+    # NaN unless this reading and the previous one are both good.
+    if unexplained_m3 == unexplained_m3:
+        gauge.inflow_m3s += (unexplained_m3 - gauge.inflow_m3s * elapsed_s) / (gauge.filter_s + elapsed_s)
+    gauge.volume_m3 = volume_m3
+
+
+@inlined
+def mark_availability(drive: Record) -> None:
+    drive.available = drive.mode == AUTO and not drive.tripped and not drive.dry
+
+
+@inlined
+def start_wait_ms(panel: Record, drive: Record) -> int:
+    """How long its rest, its start limit and its neighbours' starts still hold a stopped pump."""
+    may_start_ms = drive.may_start_ms
+    if drive.group != OUTSIDE:
+        may_start_ms = max(may_start_ms, pointer(panel.staggers_at, np.int64)[drive.group])
+    return max(may_start_ms - panel.running_ms, 0)
+
+
+@inlined
+def _note_change(panel: Record, drive: Record, setting: float) -> None:
+    now_ms = panel.running_ms
+    if drive.applied == 0:
+        drive.starts += 1
+        drive.may_stop_ms = now_ms + drive.min_run_ms
+        drive.may_start_ms = now_ms + drive.start_spacing_ms
+        if drive.group != OUTSIDE:
+            pointer(panel.staggers_at, np.int64)[drive.group] = now_ms + drive.stagger_ms
+    elif setting == 0:
+        drive.may_start_ms = max(drive.may_start_ms, now_ms + drive.min_rest_ms)
+    drive.applied = setting
+
+
+@inlined
+def _sum_moved(panel: Record) -> None:
+    for tank in range(panel.gauge_count):
+        gauge_of(panel, tank).moved_m3s = 0.0
+    for index in range(panel.drive_count):
+        drive = drive_of(panel, index)
+        flow_m3s = drive.rated_m3s * drive.applied
+        gauge_of(panel, drive.tank).moved_m3s += flow_m3s if drive.fills else -flow_m3s
+
+
+@inlined
+def attainable(drive: Record, setting: float) -> float:
+    """The nearest setting that the machine has."""
+    setting = np.floor(setting * drive.notches + 0.5) / drive.notches
+    return max(setting, drive.min_setting) if setting > 0 else 0.0
+
+
+@inlined
+def _permitted(panel: Record, drive: Record, gauge: Record) -> float:
+    """The order of these rules is the precedence."""
+    if not drive.available:
+        return 1.0 if drive.mode == HAND and not drive.tripped and not drive.dry else 0.0
+    if gauge.high_float or gauge.low_float:
+        return 1.0 if gauge.high_float != drive.fills else 0.0
+    setting = drive.requested
+    if not gauge.good:
+        setting = (1.0 if drive.applied > 0 else 0.0) if gauge.has_floats else drive.fallback
+    setting = attainable(drive, setting)
+    if setting > 0 and drive.applied == 0 and start_wait_ms(panel, drive) > 0:
+        return 0.0
+    if setting == 0 and drive.applied > 0 and panel.running_ms < drive.may_stop_ms:
+        return drive.applied
+    return setting
+
+
+@inlined
+def protect(panel: Record, settings: Record) -> bool:
+    """Turn requested settings into applied ones. False if one is not a number."""
+    changed = False
+    for index in range(panel.drive_count):
+        drive = drive_of(panel, index)
+        gauge = gauge_of(panel, drive.tank)
+        request = settings[index]
+        drive.requested = request
+        if request == drive.applied and drive.available & gauge.good & ~(gauge.high_float | gauge.low_float):
+            continue
+        if not np.isfinite(request):
+            return False
+        drive.requested = thousandths(min(max(request, 0.0), 1.0))
+        setting = _permitted(panel, drive, gauge)
+        if drive.stroke_ms > 0:
+            reach = max(thousandths(panel.step_ms / drive.stroke_ms), 0.001)
+            setting = thousandths(min(max(setting, drive.applied - reach), drive.applied + reach))
+        if setting != drive.applied:
+            _note_change(panel, drive, setting)
+            changed = True
+    if changed:
+        _sum_moved(panel)
+    return True
+
+
+@Entry
+def take_readings(panel_at: int, applied_at: int) -> int:
+    """Derive the rest of an observation from readings that came from outside the twin."""
+    panel = record(panel_at, PANEL)
+    tick(panel)
+    for tank in range(panel.gauge_count):
+        gauge = gauge_of(panel, tank)
+        gauge.level_m = thousandths(gauge.level_m) if gauge.good else np.nan
+        estimate_inflow(gauge, panel.elapsed_ms / 1000.0)
+    for index in range(panel.drive_count):
+        drive = drive_of(panel, index)
+        mark_availability(drive)
+        setting = thousandths(pointer(applied_at, np.float64)[index])
+        if setting != drive.applied and setting == setting:
+            _note_change(panel, drive, setting)
+    _sum_moved(panel)
+    return 0

@@ -1,0 +1,232 @@
+"""The layout of every table.
+
+PANEL, GAUGE, DRIVE and METER are all that a controller sees: what a station measures, and its
+nameplates. The rest is the true state of the water, which only the twin reads.
+"""
+
+from twin.kernel.compiled import layout
+
+OUTSIDE = -1  # in place of a row number
+NEVER = 2**62
+
+PRISM, FRUSTUM, TABULATED = range(3)
+AUTO, HAND, OFF = range(3)
+FIXED_PUMP, CURVE_PUMP, LEVEL_PUMP, VALVE, ORIFICE, WEIR = range(6)
+INFLOW, DEMAND, FREE_DRAIN = range(3)
+NO_PAUSE, PAUSE_WHEN_DUE, PAUSE_EACH_STEP = range(3)
+FINISHED, PAUSED, FAULTED, NOT_A_NUMBER = range(4)
+
+KNOT = layout(x=float, y=float)
+
+# The area is a + b h + c h^2, unless knots tabulate the volume.
+_SHAPE = {
+    "shape": int,
+    "a": float,
+    "b": float,
+    "c": float,
+    "knots_at": int,
+    "knot_count": int,
+    "height_m": float,
+}
+
+PANEL = layout(
+    time_ms=int,
+    local_ms=int,  # time_ms plus the zone's offset
+    elapsed_ms=int,  # since the previous observation, gaps left out
+    running_ms=int,  # the sum of elapsed_ms, on which pump timers count
+    step_ms=int,
+    interval_ms=int,
+    next_due_ms=int,
+    due=bool,  # agents decide now
+    price_per_kwh=float,
+    gauges_at=int,
+    gauge_count=int,
+    drives_at=int,
+    drive_count=int,
+    meters_at=int,
+    meter_count=int,
+    staggers_at=int,  # for each duty group, the running_ms from which a pump may start
+)
+
+GAUGE = layout(
+    level_m=float,  # NaN unless good
+    good=bool,
+    high_float=bool,  # the level is above the high float
+    low_float=bool,  # the level is below the low float
+    has_floats=bool,
+    age_s=float,
+    inflow_m3s=float,  # estimated: all that its own pumps and valves do not explain
+    volume_m3=float,  # at the previous reading
+    moved_m3s=float,  # into the tank by its own pumps and valves, at their ratings
+    filter_s=float,
+    **_SHAPE,
+)
+
+DRIVE = layout(
+    requested=float,
+    applied=float,
+    tank=int,
+    available=bool,  # in auto, and neither tripped nor dry
+    tripped=bool,
+    dry=bool,
+    fills=bool,
+    mode=int,
+    rated_m3s=float,
+    notches=float,  # 1 for on and off, 10 for tenths, 1000 for continuous
+    min_setting=float,
+    stroke_ms=float,
+    fallback=float,
+    min_run_ms=int,
+    min_rest_ms=int,
+    start_spacing_ms=int,
+    group=int,
+    stagger_ms=int,
+    may_start_ms=int,
+    may_stop_ms=int,
+    starts=int,
+)
+
+METER = layout(flow_m3s=float)
+
+# What every compiled controller's record begins with.
+ROUTINE_FIELDS = {"entry_at": int, "settings_at": int, "every_step": bool, "unsure": bool, "status": int}
+ROUTINE = layout(**ROUTINE_FIELDS)
+
+FEED = layout(value=float, until_ms=int, cursor=int, count=int, edges_at=int, values_at=int)
+
+TANK = layout(
+    level_m=float,
+    volume_m3=float,
+    capacity_m3=float,
+    per_area=float,
+    floor_m=float,
+    reserve_m=float,
+    high_float_m=float,
+    low_float_m=float,
+    # This step
+    gain_m3=float,
+    draw_m3=float,
+    spilled_m3=float,
+    share=float,  # of the draw that the water in the tank can meet
+    # Totals
+    initial_level_m=float,
+    level_sum=float,  # of the distance from the initial level, times seconds
+    level_square_sum=float,
+    min_level_m=float,
+    max_level_m=float,
+    below_reserve_ms=int,
+    overflow_m3=float,
+    overflow_carry=float,
+    spills=int,
+    spill_block_end_ms=int,
+    # The level sensor
+    faulty=bool,
+    dead=bool,
+    stuck=bool,
+    drift_m_per_ms=float,
+    drift_since_ms=int,
+    sigma_m=float,
+    dead_ms=int,
+    **_SHAPE,
+)
+
+FLOW = layout(
+    kind=int,
+    tank=int,
+    asked_m3=float,  # this step
+    moved_m3=float,
+    total_m3=float,  # offered or asked
+    total_carry=float,
+    shortfall_m3=float,
+    shortfall_carry=float,
+    gravity_coefficient=float,
+    max_flow_m3s=float,
+)
+
+LINK = layout(
+    kind=int,
+    source=int,
+    target=int,
+    source_m=float,
+    outlet_m=float,
+    flow_m3s=float,
+    capacity=float,  # the share of its flow that a fault leaves
+    friction_m=float,
+    kwh_per_m3_m=float,
+    moved_m3=float,  # this step; negative against its direction
+    head_m=float,
+    total_m3=float,
+    total_carry=float,
+    energy_kwh=float,
+    cost=float,
+    run_ms=int,
+    dry_run_m=float,
+    transit_count=int,
+    transit_cursor=int,
+    transit_at=int,
+    main=int,
+    next_on_main=int,
+    resistance=float,  # head lost per flow squared
+    curve_at=int,
+    curve_count=int,
+    efficiency_at=int,
+    efficiency_count=int,
+    sill_m=float,  # an elevation
+    opening_m=float,
+    centre_m=float,
+    coefficient=float,
+    one_way=bool,
+)
+
+MAIN = layout(resistance=float, first=int, head_m=float)
+
+PROBE = layout(link=int, flow=int)  # what a meter measures
+
+NETWORK = layout(
+    time_ms=int,
+    until_ms=int,  # the next event
+    span_end_ms=int,  # the next gap, or the end: the only times that cut a step short
+    last_step_ms=int,
+    pause=int,
+    sensed=bool,
+    estimating=bool,
+    panel_at=int,
+    routine_at=int,
+    tanks_at=int,
+    tank_count=int,
+    flows_at=int,
+    flow_count=int,
+    links_at=int,
+    link_count=int,
+    mains_at=int,
+    main_count=int,
+    probes_at=int,
+    flow_feeds_at=int,
+    noise_feeds_at=int,
+    price_feed_at=int,
+    offset_feed_at=int,
+    dry_run_count=int,
+    steps=int,
+    overflow_steps=int,
+    below_reserve_ms=int,
+    step_energy_kwh=float,
+    cost=float,
+    trace_stride=int,  # 0 records nothing
+    trace_count=int,
+    trace_steps_left=int,
+    trace_rows_at=int,
+    trace_tanks_at=int,
+    trace_links_at=int,
+)
+
+TRACE_ROW = layout(time_ms=int, duration_ms=int, price_ms=float, energy_kwh=float, cost=float)
+TRACE_TANK = layout(
+    level_m=float,
+    reading_m=float,
+    min_level_m=float,
+    max_level_m=float,
+    inflow_m3=float,
+    demand_m3=float,
+    overflow_m3=float,
+)
+TRACE_LINK = layout(requested_ms=float, applied_ms=float, moved_m3=float)

@@ -1,0 +1,148 @@
+"""The loop between two events: read the sensors, consult the controller, move the water."""
+
+import numpy as np
+
+from twin.kernel import records
+from twin.kernel.compiled import Entry, Record, inlined, record, row
+from twin.kernel.feeds import mean_over, value_at
+from twin.kernel.hydraulics import link_of, tank_of
+from twin.kernel.panel import (
+    consult,
+    drive_of,
+    estimate_inflow,
+    gauge_of,
+    mark_availability,
+    protect,
+    settings_of,
+    thousandths,
+    tick,
+)
+from twin.kernel.records import FEED, INFLOW, METER, OUTSIDE, PANEL, PROBE, TRACE_LINK, TRACE_ROW, TRACE_TANK
+from twin.kernel.water import flow_of, move_water
+
+
+@inlined
+def _read_faulty_sensor(net: Record, index: int, gauge: Record) -> None:
+    tank = tank_of(net, index)
+    if tank.dead:
+        if not gauge.good:
+            gauge.age_s += net.last_step_ms / 1000.0
+        gauge.level_m, gauge.good = np.nan, False
+    elif not (tank.stuck and gauge.level_m == gauge.level_m):
+        error_m = tank.drift_m_per_ms * (net.time_ms - tank.drift_since_ms)
+        error_m += tank.sigma_m * value_at(row(net.noise_feeds_at, index, FEED), net.time_ms)
+        # A transmitter saturates at the ends of its span.
+        gauge.level_m = thousandths(min(max(tank.level_m + error_m, 0.0), tank.height_m))
+        gauge.good, gauge.age_s = True, 0.0
+
+
+@inlined
+def _sense(net: Record, panel: Record) -> None:
+    panel.time_ms, panel.elapsed_ms = net.time_ms, net.last_step_ms
+    panel.local_ms = net.time_ms + int(value_at(record(net.offset_feed_at, FEED), net.time_ms))
+    panel.price_per_kwh = value_at(record(net.price_feed_at, FEED), net.time_ms)
+    tick(panel)
+    for index in range(net.tank_count):
+        tank, gauge = tank_of(net, index), gauge_of(panel, index)
+        if tank.faulty:
+            _read_faulty_sensor(net, index, gauge)
+            if tank.dead:
+                tank.dead_ms += min(panel.step_ms, net.span_end_ms - net.time_ms)
+        else:
+            gauge.level_m = thousandths(tank.level_m)
+        gauge.high_float = tank.level_m >= tank.high_float_m
+        gauge.low_float = tank.level_m <= tank.low_float_m
+        tank.spilled_m3 = 0.0
+        if net.estimating:
+            estimate_inflow(gauge, net.last_step_ms / 1000.0)
+    for index in range(net.dry_run_count):
+        link, drive = link_of(net, index), drive_of(panel, index)
+        if link.source != OUTSIDE:
+            drive.dry = tank_of(net, link.source).level_m <= link.dry_run_m
+            mark_availability(drive)
+    for index in range(panel.meter_count):
+        probe = row(net.probes_at, index, PROBE)
+        moved_m3 = (
+            flow_of(net, probe.flow).moved_m3 if probe.link == OUTSIDE else link_of(net, probe.link).moved_m3
+        )
+        flow_m3s = moved_m3 * 1000 / max(net.last_step_ms, 1)
+        row(panel.meters_at, index, METER).flow_m3s = np.floor(flow_m3s * 10_000 + 0.5) / 10_000
+
+
+@inlined
+def _open_trace_row(net: Record, panel: Record) -> None:
+    row(net.trace_rows_at, net.trace_count, TRACE_ROW).time_ms = net.time_ms
+    for index in range(net.tank_count):
+        entry = row(net.trace_tanks_at, net.trace_count * net.tank_count + index, TRACE_TANK)
+        entry.level_m = entry.min_level_m = entry.max_level_m = tank_of(net, index).level_m
+        entry.reading_m = gauge_of(panel, index).level_m
+    net.trace_count += 1
+    net.trace_steps_left = net.trace_stride
+
+
+@inlined
+def _trace_step(net: Record, panel: Record, step_ms: int, price_per_kwh: float) -> None:
+    net.trace_steps_left -= 1
+    number = net.trace_count - 1
+    entry = row(net.trace_rows_at, number, TRACE_ROW)
+    entry.duration_ms += step_ms
+    entry.price_ms += price_per_kwh * step_ms
+    entry.energy_kwh += net.step_energy_kwh
+    entry.cost += net.step_energy_kwh * price_per_kwh
+    for index in range(net.tank_count):
+        tank, levels = (
+            tank_of(net, index),
+            row(net.trace_tanks_at, number * net.tank_count + index, TRACE_TANK),
+        )
+        levels.min_level_m = min(levels.min_level_m, tank.level_m)
+        levels.max_level_m = max(levels.max_level_m, tank.level_m)
+        levels.overflow_m3 += tank.spilled_m3
+    for index in range(net.flow_count):
+        flow = flow_of(net, index)
+        levels = row(net.trace_tanks_at, number * net.tank_count + flow.tank, TRACE_TANK)
+        if flow.kind == INFLOW:
+            levels.inflow_m3 += flow.asked_m3
+        else:
+            levels.demand_m3 += flow.asked_m3
+    for index in range(net.link_count):
+        work = row(net.trace_links_at, number * net.link_count + index, TRACE_LINK)
+        work.moved_m3 += link_of(net, index).moved_m3
+        if index < panel.drive_count:
+            work.requested_ms += drive_of(panel, index).requested * step_ms
+            work.applied_ms += drive_of(panel, index).applied * step_ms
+
+
+@Entry
+def advance(net_at: int, steps: int) -> int:
+    """Run to the next event, or for `steps` steps if that is not 0, or until Python has to decide.
+
+    After PAUSED the panel holds a fresh observation, and the next call acts on it.
+    """
+    net = record(net_at, records.NETWORK)
+    panel = record(net.panel_at, PANEL)
+    while True:
+        if not net.sensed:
+            if net.time_ms >= net.until_ms:
+                return records.FINISHED
+            _sense(net, panel)
+            if net.pause == records.PAUSE_EACH_STEP or (net.pause == records.PAUSE_WHEN_DUE and panel.due):
+                net.sensed = True
+                return records.PAUSED
+        net.sensed = False
+        if consult(net.routine_at, net.panel_at) != 0:
+            return records.FAULTED
+        if not protect(panel, settings_of(net.routine_at)):
+            return records.NOT_A_NUMBER
+        step_ms = min(panel.step_ms, net.span_end_ms - net.time_ms)
+        price_per_kwh = mean_over(record(net.price_feed_at, FEED), net.time_ms, net.time_ms + step_ms)
+        if net.trace_stride > 0 and net.trace_steps_left == 0:
+            _open_trace_row(net, panel)
+        move_water(net, panel, step_ms, price_per_kwh)
+        if net.trace_stride > 0:
+            _trace_step(net, panel, step_ms, price_per_kwh)
+        net.time_ms += step_ms
+        net.last_step_ms = step_ms
+        net.steps += 1
+        steps -= 1
+        if steps == 0:
+            return records.FINISHED

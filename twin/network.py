@@ -1,0 +1,176 @@
+"""A plant as the kernel's tables."""
+
+import math
+
+import numpy as np
+
+from twin.kernel import records
+from twin.kernel.compiled import Record, Rows, address
+from twin.kernel.records import NEVER, OUTSIDE
+from twin.kernel.water import KWH_PER_M3_M
+from twin.nameplates import describe_shape
+from twin.observation import Observation
+from twin.parts import Actuator, Opening, Orifice, Pump, Valve, Weir
+from twin.plant import Plant
+
+GRAVITY = 9.81
+
+
+def _or(value: float | None, default: float) -> float:
+    return default if value is None else value
+
+
+class Network:
+    """The true state of the water. `at` is what the kernel takes."""
+
+    def __init__(self, plant: Plant) -> None:
+        self.plant = plant
+        self.observation = Observation(plant)
+        self.tanks = np.zeros(len(plant.tanks), records.TANK)
+        self.flows = np.zeros(len(plant.flows), records.FLOW)
+        self.links = np.zeros(len(plant.links), records.LINK)
+        self.mains = np.zeros(len(plant.mains), records.MAIN)
+        self.flow_feeds = np.zeros(len(self.flows), records.FEED)
+        self.noise_feeds = np.zeros(len(self.tanks), records.FEED)
+        self.price_feed, self.offset_feed = np.zeros(1, records.FEED), np.zeros(1, records.FEED)
+        self.noise_feeds["until_ms"] = NEVER
+        self.in_transit: list[Rows] = []
+        self._constants: list[Rows] = []
+        self._tank_rows = {None: OUTSIDE} | {name: index for index, name in enumerate(plant.tanks)}
+        self._describe_tanks()
+        self._describe_flows()
+        self._describe_links()
+        self.probes = self._describe_probes()
+
+        self.header = np.zeros(1, records.NETWORK)
+        self.at = address(self.header)
+        self.state = self.header[0]
+        self.state["panel_at"] = self.observation.at
+        for name in ("tanks", "flows", "links", "mains"):
+            self.state[f"{name[:-1]}_count"] = len(getattr(self, name))
+        for name in (
+            "tanks",
+            "flows",
+            "links",
+            "mains",
+            "probes",
+            "flow_feeds",
+            "noise_feeds",
+            "price_feed",
+            "offset_feed",
+        ):
+            self.state[f"{name}_at"] = address(getattr(self, name))
+        self.state["dry_run_count"] = max(np.flatnonzero(self.links["dry_run_m"] >= 0) + 1, default=0)
+
+    def changing(self) -> list[Rows]:
+        """Every table that a step changes, but for the feeds."""
+        seen = self.observation
+        own = [self.header, self.tanks, self.flows, self.links, self.mains, *self.in_transit]
+        return [*own, seen.panel, seen.gauges, seen.drives, seen.meters, seen.staggers]
+
+    def _describe_tanks(self) -> None:
+        for entry, tank in zip(self.tanks, self.plant.tanks.values(), strict=True):
+            self._constants.append(describe_shape(entry, tank))
+            entry["per_area"] = 1 / (entry["a"] or math.inf)
+            for field in ("level_m", "initial_level_m", "min_level_m", "max_level_m"):
+                entry[field] = tank.initial_level_m
+            entry["volume_m3"], entry["capacity_m3"] = map(
+                tank.volume_m3, (tank.initial_level_m, tank.height_m)
+            )
+            entry["floor_m"], entry["reserve_m"] = tank.floor_m, tank.reserve_m
+            entry["high_float_m"], entry["low_float_m"] = (
+                _or(tank.high_float_m, math.inf),
+                _or(tank.low_float_m, -1),
+            )
+        self.tanks["spill_block_end_ms"] = -NEVER
+
+    def _describe_flows(self) -> None:
+        self.flows["tank"] = [self._tank_rows[flow.tank] for flow in self.plant.flows.values()]
+        for entry, demand in zip(
+            self.flows[len(self.plant.inflows) :], self.plant.demands.values(), strict=True
+        ):
+            entry["kind"] = records.FREE_DRAIN if demand.drains_freely else records.DEMAND
+            entry["gravity_coefficient"] = demand.gravity_coefficient or 0
+            entry["max_flow_m3s"] = demand.max_flow_m3s or math.inf
+
+    def _describe_links(self) -> None:
+        self.links["capacity"], self.links["main"], self.links["dry_run_m"] = 1, OUTSIDE, -1
+        self.mains["first"] = OUTSIDE
+        self.mains["resistance"] = [main.friction_m / main.flow_m3s**2 for main in self.plant.mains.values()]
+        mains = {name: index for index, name in enumerate(self.plant.mains)}
+        for index, (entry, link) in enumerate(zip(self.links, self.plant.links.values(), strict=True)):
+            entry["source"], entry["target"] = self._tank_rows[link.source], self._tank_rows[link.to]
+            entry["outlet_m"] = _or(getattr(link, "outlet_m", None), -math.inf)
+            if count := round(link.travel_time_s / self.plant.step_s):
+                self.in_transit.append(np.zeros(count))
+                entry["transit_at"], entry["transit_count"] = address(self.in_transit[-1]), count
+            if isinstance(link, Actuator):
+                entry["source_m"] = link.source_m or 0
+            if isinstance(link, Pump):
+                self._describe_pump(entry, link)
+                if link.main:
+                    main = self.mains[mains[link.main]]
+                    entry["main"], entry["next_on_main"], main["first"] = (
+                        mains[link.main],
+                        main["first"],
+                        index,
+                    )
+            elif isinstance(link, Valve):
+                entry["kind"], entry["flow_m3s"] = records.VALVE, link.flow_m3s
+                entry["coefficient"] = 1 / (link.head_m or math.inf)
+                if link.source and link.outlet_m is None:
+                    entry["outlet_m"] = self.plant.tanks[link.source].floor_m
+            elif isinstance(link, Opening):
+                self._describe_opening(entry, link)
+
+    def _describe_pump(self, entry: Record, pump: Pump) -> None:
+        entry["kind"] = (
+            records.CURVE_PUMP
+            if pump.head_curve
+            else records.LEVEL_PUMP
+            if pump.level_flow_curve
+            else records.FIXED_PUMP
+        )
+        entry["flow_m3s"], entry["friction_m"] = pump.flow_m3s or 0, pump.friction_m
+        entry["resistance"] = pump.friction_m / (pump.flow_m3s or 1) ** 2
+        entry["kwh_per_m3_m"], entry["dry_run_m"] = KWH_PER_M3_M / pump.efficiency, _or(pump.dry_run_m, -1)
+        for name, curve in (
+            ("curve", pump.head_curve or pump.level_flow_curve),
+            ("efficiency", pump.efficiency_curve),
+        ):
+            if curve:
+                self._constants.append(np.array(curve, dtype=np.float64))
+                entry[f"{name}_at"], entry[f"{name}_count"] = address(self._constants[-1]), len(curve)
+
+    def _describe_opening(self, entry: Record, opening: Opening) -> None:
+        entry["one_way"] = opening.flap_gate or not opening.to or entry["transit_count"] > 0
+        floor_m = self.plant.tanks[opening.source].floor_m
+        if isinstance(opening, Weir):
+            entry["kind"], entry["sill_m"] = records.WEIR, floor_m + opening.crest_m
+            entry["coefficient"] = opening.coefficient * opening.width_m
+        elif isinstance(opening, Orifice):
+            width_m, height_m = opening.sides_m or (opening.diameter_m or 0,) * 2
+            area_m2 = width_m * height_m * (1 if opening.sides_m else math.pi / 4)
+            entry["kind"], entry["sill_m"] = records.ORIFICE, floor_m + opening.invert_m
+            entry["coefficient"] = opening.discharge_coefficient * area_m2 * math.sqrt(2 * GRAVITY)
+            entry["opening_m"], entry["centre_m"] = height_m, height_m / 2
+            if opening.in_floor:
+                # It runs full from the depth at which its rim, as a weir, would pass as much.
+                area_per_rim_m = width_m * height_m / (2 * (width_m + height_m))
+                entry["opening_m"], entry["centre_m"] = (
+                    opening.discharge_coefficient * area_per_rim_m / 0.414,
+                    0,
+                )
+        if opening.to:  # water cannot come back from below the other tank's floor
+            entry["sill_m"] = max(entry["sill_m"], self.plant.tanks[opening.to].floor_m)
+
+    def _describe_probes(self) -> Rows:
+        links, flows = (
+            {name: index for index, name in enumerate(parts)}
+            for parts in (self.plant.links, self.plant.flows)
+        )
+        probes = [
+            (links.get(meter.of, OUTSIDE), flows.get(meter.of, OUTSIDE))
+            for meter in self.plant.meters.values()
+        ]
+        return np.array(probes, records.PROBE)

@@ -1,0 +1,152 @@
+"""The indicators of one run, the same for every controller."""
+
+import math
+from dataclasses import asdict, dataclass, field, replace
+from typing import TYPE_CHECKING, Any
+
+from twin.kernel.records import INFLOW, OUTSIDE, WEIR
+from twin.network import Network
+
+if TYPE_CHECKING:
+    from twin.trace import Trace
+
+
+@dataclass(frozen=True)
+class TankResult:
+    mean_level_m: float
+    std_level_m: float
+    final_level_m: float
+    min_level_m: float
+    max_level_m: float
+    overflow_m3: float
+    spills: int
+    below_reserve_s: float
+
+
+@dataclass(frozen=True)
+class PumpResult:
+    pumped_m3: float
+    energy_kwh: float
+    cost: float
+    starts: int
+    run_h: float
+
+
+@dataclass(frozen=True)
+class Result:
+    controller: str
+    cost: float
+    energy_kwh: float
+    inflow_m3: float
+    demand_m3: float
+    pumped_m3: float
+    overflow_m3: float
+    overflow_rate: float
+    spills: int
+    shortfall_m3: float
+    below_reserve_s: float
+    starts: int
+    balance_error_m3: float
+    run_h: float
+    stored_change_m3: float
+    tanks: dict[str, TankResult]
+    pumps: dict[str, PumpResult]
+    links_m3: dict[str, float]  # through each valve, orifice and weir
+    alarms: list[str]
+    notes: dict[str, Any] = field(
+        default_factory=dict
+    )  # what the controller adds, such as the guard's overrides
+    trace: "Trace | None" = field(default=None, compare=False, repr=False)
+
+    def to_dict(self) -> dict[str, Any]:
+        fields = asdict(replace(self, trace=None))
+        del fields["trace"]
+        notes = fields.pop("notes")
+        return fields | {key: value for key, value in notes.items() if key not in fields}
+
+
+def _tank_result(tank: dict[str, Any], duration_s: float) -> TankResult:
+    mean_rise_m = tank["level_sum"] / duration_s
+    return TankResult(
+        mean_level_m=tank["initial_level_m"] + mean_rise_m,
+        std_level_m=math.sqrt(max(tank["level_square_sum"] / duration_s - mean_rise_m**2, 0)),
+        final_level_m=tank["level_m"],
+        min_level_m=tank["min_level_m"],
+        max_level_m=tank["max_level_m"],
+        overflow_m3=tank["overflow_m3"],
+        spills=tank["spills"],
+        below_reserve_s=tank["below_reserve_ms"] / 1000,
+    )
+
+
+def tally(network: Network, controller: str, notes: dict[str, Any], trace: "Trace | None") -> Result:
+    plant, state, tanks, flows, links = (
+        network.plant,
+        network.state,
+        network.tanks,
+        network.flows,
+        network.links,
+    )
+    running_ms = int(
+        network.observation.panel["running_ms"][0] + (0 if state["sensed"] else state["last_step_ms"])
+    )
+    rows = {
+        name: dict(zip(tanks.dtype.names or (), row, strict=True))
+        for name, row in zip(plant.tanks, tanks.tolist(), strict=True)
+    }
+    pumps = {
+        name: PumpResult(
+            float(link["total_m3"]),
+            float(link["energy_kwh"]),
+            float(link["cost"]),
+            int(starts),
+            int(link["run_ms"]) / 3_600_000,
+        )
+        for name, link, starts in zip(plant.pumps, links, network.observation.drives["starts"], strict=False)
+    }
+    inflow_m3 = math.fsum(flows["total_m3"][flows["kind"] == INFLOW])
+    demand_m3 = math.fsum(flows["total_m3"][flows["kind"] != INFLOW])
+    shortfall_m3, overflow_m3 = math.fsum(flows["shortfall_m3"]), math.fsum(tanks["overflow_m3"])
+    supplied_m3 = math.fsum(links["total_m3"][links["source"] == OUTSIDE])
+    discharged_m3 = math.fsum(links["total_m3"][(links["target"] == OUTSIDE) & (links["kind"] != WEIR)])
+    stored_change_m3 = (
+        math.fsum(tanks["volume_m3"])
+        + math.fsum(pipe.sum() for pipe in network.in_transit)
+        - math.fsum(tank.volume_m3(tank.initial_level_m) for tank in plant.tanks.values())
+    )
+    terms = (
+        inflow_m3,
+        supplied_m3,
+        shortfall_m3,
+        -demand_m3,
+        -discharged_m3,
+        -overflow_m3,
+        -stored_change_m3,
+    )
+    return Result(
+        controller=controller,
+        cost=float(state["cost"]),
+        energy_kwh=math.fsum(links["energy_kwh"]),
+        inflow_m3=inflow_m3,
+        demand_m3=demand_m3,
+        pumped_m3=math.fsum(pump.pumped_m3 for pump in pumps.values()),
+        overflow_m3=overflow_m3,
+        overflow_rate=int(state["overflow_steps"]) / max(int(state["steps"]), 1),
+        spills=int(tanks["spills"].sum()),
+        shortfall_m3=shortfall_m3,
+        below_reserve_s=int(state["below_reserve_ms"]) / 1000,
+        starts=sum(pump.starts for pump in pumps.values()),
+        balance_error_m3=abs(math.fsum(terms)),
+        run_h=math.fsum(pump.run_h for pump in pumps.values()),
+        stored_change_m3=stored_change_m3,
+        tanks={name: _tank_result(row, max(running_ms, 1) / 1000) for name, row in rows.items()},
+        pumps=pumps,
+        links_m3=dict(list(zip(plant.links, links["total_m3"].tolist(), strict=True))[len(pumps) :]),
+        alarms=[
+            f"The level sensor of {name} was dead for {row['dead_ms'] / 3_600_000:.3g} h."
+            for name, row in rows.items()
+            if row["dead_ms"]
+        ],
+        notes=notes,
+        trace=trace,
+    )

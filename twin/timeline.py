@@ -1,0 +1,143 @@
+"""The SimPy timeline: gaps in the logs, blocks of weather and prices, and faults.
+
+It can begin at any time in a run, since what it does by then follows from the Conditions alone.
+An event takes effect from the first step that starts at or after its time.
+"""
+
+from collections import defaultdict
+from collections.abc import Generator, Iterable
+
+import numpy as np
+import simpy
+
+from twin.clock import HOUR_MS, utc_offsets
+from twin.conditions import Conditions
+from twin.kernel.compiled import Record, address
+from twin.kernel.records import AUTO, HAND, NEVER, OFF
+from twin.network import Network
+from twin.scenario import Fault
+from twin.series import Series
+from twin.weather import flow_blocks, in_blocks, stream
+
+Events = Generator[simpy.Event, None, None]
+
+PARTS_BETWEEN_EVENTS = 4_000_000  # steps x parts: the kernel returns often enough for Ctrl-C and progress
+
+
+class Timeline:
+    def __init__(self, network: Network, conditions: Conditions, now_ms: int) -> None:
+        self.network, self.conditions = network, conditions
+        self.environment = environment = simpy.Environment(now_ms)
+        self.state = network.state
+        self._blocks: dict[int, Series] = {}  # keeps alive what the feeds point at
+        plant = network.plant
+        offsets = utc_offsets(plant.timezone, conditions.start_ms, conditions.end_ms)
+        self._start_feed(network.offset_feed[0], [offsets])
+        self._start_feed(
+            network.price_feed[0], [conditions.prices] if conditions.prices else plant.tariff.prices(offsets)
+        )
+        for feed, (name, flow) in zip(network.flow_feeds, plant.flows.items(), strict=True):
+            self._start_feed(feed, flow_blocks(plant, name, flow, conditions, offsets))
+        faults = defaultdict(list)
+        for fault in conditions.scenario.faults:
+            faults[fault.pump, fault.tank].append(fault)
+        for (_, tank), own in faults.items():
+            environment.process(self._faults(own))
+            if tank and any(fault.kind == "noise" for fault in own):
+                self._start_noise(tank)
+        environment.process(self._heartbeat())
+        self._run = environment.process(self._spans())
+        self.state["span_end_ms"] = self.state["until_ms"] = -NEVER
+
+    def next_stretch(self) -> bool:
+        """Handle every event that is due, and tell the kernel when the next one is. False at the end."""
+        while (until_ms := min(self.environment.peek(), self.state["span_end_ms"])) <= self.state["time_ms"]:
+            if not self._run.is_alive:
+                return False
+            self.environment.step()
+        self.state["until_ms"] = until_ms
+        return True
+
+    def _wait_until(self, time_ms: float) -> simpy.Event:
+        return self.environment.timeout(max(time_ms - self.environment.now, 0))
+
+    def _spans(self) -> Events:
+        spans = self.conditions.spans
+        for start_ms, end_ms in spans[spans[:, 1] > self.environment.now].tolist():
+            yield self._wait_until(start_ms)
+            if start_ms > self.state["time_ms"]:
+                self.state["time_ms"], self.state["trace_steps_left"] = start_ms, 0
+            self.state["span_end_ms"] = end_ms
+            yield self._wait_until(end_ms)
+
+    def _heartbeat(self) -> Events:
+        parts = len(self.network.tanks) + len(self.network.links)
+        while True:
+            yield self.environment.timeout(PARTS_BETWEEN_EVENTS // parts * self.network.plant.step_ms)
+
+    def _start_feed(self, feed: Record, blocks: Iterable[Series]) -> None:
+        self._blocks[key := len(self._blocks)] = Series(np.zeros(1, np.int64), np.zeros(0))
+        self.environment.process(self._feed(feed, key, blocks))
+
+    def _feed(self, feed: Record, key: int, blocks: Iterable[Series]) -> Events:
+        for block in blocks:
+            now_ms = int(self.environment.now)
+            # A step may straddle two blocks, so each arrives a step early and takes on the rest of the last.
+            rest = self._blocks[key].between(now_ms, NEVER)
+            if len(rest.values):
+                block = Series(
+                    np.append(rest.edges_ms[:-1], block.edges_ms), np.append(rest.values, block.values)
+                )
+            edges, values = (
+                np.ascontiguousarray(block.edges_ms, np.int64),
+                np.ascontiguousarray(block.values, np.float64),
+            )
+            self._blocks[key] = Series(edges, values)
+            feed["edges_at"], feed["values_at"], feed["count"] = address(edges), address(values), len(values)
+            feed["cursor"], feed["until_ms"] = 0, -NEVER
+            yield self._wait_until(int(edges[-1]) - self.network.plant.step_ms)
+
+    def _start_noise(self, tank: str) -> None:
+        plant, draws = self.network.plant, stream(self.conditions.seed, tank, "sensor")
+        blocks = in_blocks(self.conditions, plant.step_ms, lambda times: draws.standard_normal(len(times)))
+        self._start_feed(self.network.noise_feeds[list(plant.tanks).index(tank)], blocks)
+
+    def _faults(self, faults: list[Fault]) -> Events:
+        """All the faults of one pump or one sensor, which may overlap."""
+        periods = [fault.period_ms(self.conditions.start_ms, self.network.plant.timezone) for fault in faults]
+        changes = defaultdict(list)
+        for number, period in enumerate(periods):
+            for time_ms in period:
+                changes[max(time_ms, self.environment.now)].append(number)
+        active: set[int] = set()
+        for time_ms in sorted(changes.keys() - {float("inf")}):
+            yield self._wait_until(time_ms)
+            for number in changes[time_ms]:
+                active ^= {number}
+            now = [(faults[number], periods[number][0]) for number in sorted(active)]
+            if faults[0].tank:
+                self._set_sensor(faults[0].tank, now)
+            else:
+                self._set_pump(faults[0].pump or "", [fault for fault, _ in now])
+
+    def _set_pump(self, name: str, faults: list[Fault]) -> None:
+        index, kinds = list(self.network.plant.actuators).index(name), {fault.kind for fault in faults}
+        drive = self.network.observation.drives[index]
+        drive["tripped"] = "trip" in kinds
+        drive["mode"] = OFF if "off" in kinds else HAND if "hand" in kinds else AUTO
+        drive["available"] = not (kinds - {"capacity"} or drive["dry"])
+        self.network.links[index]["capacity"] = np.prod(
+            [f.capacity for f in faults if f.capacity is not None]
+        )
+
+    def _set_sensor(self, name: str, faults: list[tuple[Fault, int]]) -> None:
+        index, kinds = list(self.network.plant.tanks).index(name), {fault.kind for fault, _ in faults}
+        tank, gauge = self.network.tanks[index], self.network.observation.gauges[index]
+        tank["faulty"], tank["dead"], tank["stuck"] = bool(faults), "dead" in kinds, "stuck" in kinds
+        tank["sigma_m"] = np.linalg.norm([fault.sigma_m or 0 for fault, _ in faults])
+        drifts = [
+            (fault.drift_m_per_h / HOUR_MS, since_ms) for fault, since_ms in faults if fault.drift_m_per_h
+        ]
+        tank["drift_m_per_ms"], tank["drift_since_ms"] = drifts[-1] if drifts else (0, 0)
+        if not faults:
+            gauge["good"], gauge["age_s"] = True, 0
