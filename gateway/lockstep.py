@@ -69,7 +69,7 @@ class LockStep:
         self._interruptions = link.interruptions
         self._master_repeats = self._master_writes_once = False
         self._quiet_s = min(_QUIET_S, timeout_s / 3)
-        self._started_at = 0.0
+        self._started_at = self._refused_since = 0.0
         if isinstance(link, Listener):
             link.refuses_late_writes = True
 
@@ -78,7 +78,7 @@ class LockStep:
 
         RunError if the PLC does not answer in time, refuses the inputs, or has lost its state.
         """
-        self._started_at = time.monotonic()
+        self._started_at, self._refused_since = time.monotonic(), math.inf
         if self._sequence:
             self._previous = self._sequence
             self._sequence = self._sequence % self._highest + 1
@@ -192,6 +192,10 @@ class LockStep:
 
     def _pause(self, fault: str) -> None:
         waited_s = self._check_time(fault)
+        refused = fault and isinstance(self.link, Client) and self.link.interruptions == self._interruptions
+        self._refused_since = min(self._refused_since, time.monotonic()) if refused else math.inf
+        if time.monotonic() - self._refused_since > self._quiet_s:
+            raise RunError(f"Cannot read tag {fault.removesuffix('.')}. Check the tag map.")
         if waited_s > _EAGER_S:
             time.sleep(min(waited_s / 20, 0.1))
 

@@ -22,6 +22,19 @@ class ModbusReader(Reader):
     def read(self, names: Iterable[str]) -> dict[str, Reading]:
         names = tuple(names)
         plan = self._read_plan(names)
+        try:
+            try:
+                readings = self._follow(plan)
+            except wire.HungUp:
+                readings = self._follow(plan)
+        except LinkError as error:
+            return {name: self._missing(name, str(error)) for name in names}
+        return {name: readings[name] for name in names}
+
+    def close(self) -> None:
+        self._connection.close()
+
+    def _follow(self, plan: list[Block]) -> dict[str, Reading]:
         readings: dict[str, Reading] = {}
         done = 0
         while done < len(plan):
@@ -29,17 +42,12 @@ class ModbusReader(Reader):
             try:
                 readings |= self._decode(block, self._fetch(block))
             except wire.Refusal as refusal:
-                if refusal.code == wire.ILLEGAL_ADDRESS and len(block.codecs) > 1:
+                if refusal.code in (wire.ILLEGAL_ADDRESS, wire.ILLEGAL_VALUE) and len(block.codecs) > 1:
                     plan[done : done + 1] = split_read(block)  # The cached plan keeps what was learnt.
                     continue
                 readings |= {codec.name: self._missing(codec.name, str(refusal)) for codec in block.codecs}
-            except LinkError as error:
-                return {name: self._missing(name, str(error)) for name in names}
             done += 1
-        return {name: readings[name] for name in names}
-
-    def close(self) -> None:
-        self._connection.close()
+        return readings
 
     def _fetch(self, block: Block) -> Sequence[int]:
         self.requests += 1

@@ -24,7 +24,7 @@ from twin.errors import RunError
 # Faults reach the user as readings and errors.
 logging.getLogger("pymodbus").addHandler(logging.NullHandler())
 
-ILLEGAL_FUNCTION, ILLEGAL_ADDRESS = 1, 2
+ILLEGAL_FUNCTION, ILLEGAL_ADDRESS, ILLEGAL_VALUE = 1, 2, 3
 WRITE_COIL, WRITE_COILS, WRITE_REGISTERS, MASK_REGISTER, WRITE_AND_READ = 5, 15, 16, 22, 23
 READS: dict[Table, int] = {"coil": 1, "discrete": 2, "holding": 3, "input": 4}
 _TABLES: dict[int, Table] = {
@@ -45,6 +45,10 @@ class Refusal(RunError):
         self.code = code
 
 
+class HungUp(LinkError):
+    """The PLC had closed a connection that worked before, as many do with one that is idle."""
+
+
 class Connection:
     """One request at a time. Any doubt closes the socket, so a late reply cannot meet the next request."""
 
@@ -62,7 +66,7 @@ class Connection:
                 opened = socket.create_connection((self._address.host, self._address.port), self._timeout_s)
                 opened.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
             except OSError as error:
-                raise self._lost(f"Cannot reach the PLC at {self._address}", error) from None
+                raise LinkError(self._lose(f"Cannot reach the PLC at {self._address}", error)) from None
             self._socket = opened
         return self._socket
 
@@ -75,7 +79,7 @@ class Connection:
         """Send a request with the fields of pymodbus's message, and return the cells that it read."""
         self._transaction = self._framer.next_transaction_id(self._transaction)
         request = DefinePDU.pdu_table[function](True, self._address.unit, self._transaction, **fields)
-        channel = self.open()
+        was_open, channel = self._socket is not None, self.open()
         try:
             channel.settimeout(self._timeout_s)
             channel.sendall(self._framer.buildFrame(request))
@@ -86,7 +90,10 @@ class Connection:
         except OSError as error:
             with suppress(OSError):  # A reset, so that the request is not sent again after we have moved on.
                 channel.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
-            raise self._lost(f"No answer from the PLC at {self._address}", error) from None
+            message = self._lose(f"No answer from the PLC at {self._address}", error)
+            raise (HungUp if was_open and isinstance(error, ConnectionError) else LinkError)(
+                message
+            ) from None
 
     def _receive(self, channel: socket.socket) -> ModbusPdu:
         deadline = time.monotonic() + self._timeout_s
@@ -121,10 +128,10 @@ class Connection:
             return LinkError(message)
         return Refusal(message, code)
 
-    def _lost(self, what: str, error: OSError) -> LinkError:
+    def _lose(self, what: str, error: OSError) -> str:
         self.close()
         self._on_loss()
-        return LinkError(f"{what}: {error.strerror or error}.")
+        return f"{what}: {error.strerror or error}."
 
 
 def _cells(request: ModbusPdu, reply: ModbusPdu) -> Sequence[int]:

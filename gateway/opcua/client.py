@@ -23,7 +23,8 @@ class OpcUaReader(Reader):
     def __init__(self, address: Address, tags: TagMap, timeout_s: float) -> None:
         super().__init__(str(address), tags)
         self._node_id = cache(self._find_node_id)
-        self._session = Session(address, timeout_s, self._forget_server)
+        self._types: dict[str, ua.VariantType] = {}
+        self._session = Session(address, timeout_s, self)
 
     def read(self, names: Iterable[str]) -> dict[str, Reading]:
         tags = {name: self.tags[name] for name in names}
@@ -47,13 +48,8 @@ class OpcUaReader(Reader):
     def _fetch(self, names: Sequence[str], attribute: int = ua.AttributeIds.Value) -> Sequence[Any]:
         if not names:
             return ()
-        self._session.open()
-        request = ua.ReadParameters(
-            TimestampsToReturn=ua.TimestampsToReturn.Neither,
-            NodesToRead=[ua.ReadValueId(self._node_id(name), attribute) for name in names],
-        )
-        self.requests += 1
-        return self._session.ask(lambda client: client.read(request), len(names))
+        self._open()
+        return self._session.read([self._node_id(name) for name in names], attribute)
 
     def _fault(self, name: str, data: Any) -> str:
         if data.StatusCode is not None and not data.StatusCode.is_good():
@@ -75,16 +71,16 @@ class OpcUaReader(Reader):
         )
         return node_id(node, index)
 
-    def _forget_server(self) -> None:
-        self.interruptions += 1
-        self._node_id.cache_clear()  # A restart may renumber the namespaces.
+    def _open(self) -> None:
+        if self._session.open():  # A restart may renumber the namespaces, and a new program retype the nodes.
+            self._node_id.cache_clear()
+            self._types.clear()
 
 
 class OpcUaClient(OpcUaReader, Client):
     def __init__(self, address: Address, tags: TagMap, timeout_s: float) -> None:
         super().__init__(address, tags, timeout_s)
         self._timeout_s = timeout_s
-        self._types: dict[str, ua.VariantType] = {}
         self._writes_land = False
         try:
             self._session.open()
@@ -97,6 +93,7 @@ class OpcUaClient(OpcUaReader, Client):
 
     def write(self, values: Mapping[str, float]) -> None:
         raws = {name: self.tags.encode(name, value) for name, value in values.items()}
+        self._open()
         self._learn_types([name for name in raws if name not in self._types])
         variants = self._variants(raws)
         names = list(variants)
@@ -162,15 +159,7 @@ class OpcUaClient(OpcUaReader, Client):
         return ua.Variant(value, kind)
 
     def _store(self, variants: Mapping[str, ua.Variant]) -> None:
-        self._session.open()
-        request = ua.WriteParameters(
-            [
-                ua.WriteValue(self._node_id(name), ua.AttributeIds.Value, Value=ua.DataValue(variant, None))
-                for name, variant in variants.items()
-            ]
-        )
-        self.requests += 1
-        statuses = self._session.ask(lambda client: client.write(request), len(variants))
+        statuses = self._session.write({self._node_id(name): variant for name, variant in variants.items()})
         for name, status in zip(variants, statuses, strict=True):
             if not status.is_good():
                 raise RunError(
@@ -189,7 +178,3 @@ class OpcUaClient(OpcUaReader, Client):
                 )
             time.sleep(0.02)
         self._writes_land = True
-
-    def _forget_server(self) -> None:
-        super()._forget_server()
-        self._types.clear()

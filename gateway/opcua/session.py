@@ -1,6 +1,6 @@
 """A client's session with an OPC UA server, opened when it is needed and dropped at any doubt."""
 
-from collections.abc import Callable, Coroutine, Sequence
+from collections.abc import Awaitable, Callable, Coroutine, Mapping, Sequence
 from contextlib import suppress
 from typing import Any
 
@@ -9,10 +9,10 @@ from asyncua import ua
 from asyncua.crypto import security_policies, uacrypto
 
 from gateway.addresses import Address
-from gateway.link import LinkError
+from gateway.link import LinkError, Reader
 from gateway.opcua.loop import BackgroundLoop, Result
 from gateway.opcua.security import PREFIX, security_for
-from plc_programs.tags import NAMESPACE
+from plc_programs.tags import MAX_TAGS, NAMESPACE
 
 _POLICIES = {  # the strongest first
     policy.URI: policy
@@ -22,42 +22,76 @@ _POLICIES = {  # the strongest first
         security_policies.SecurityPolicyBasic256Sha256,
     )
 }
+_ABOUT = (
+    ua.ObjectIds.Server_NamespaceArray,
+    ua.ObjectIds.Server_ServerStatus_BuildInfo_ProductUri,
+    ua.ObjectIds.Server_ServerCapabilities_OperationLimits_MaxNodesPerRead,
+    ua.ObjectIds.Server_ServerCapabilities_OperationLimits_MaxNodesPerWrite,
+)
 _SESSION_TIMEOUT_MS = 30_000  # PLCs hold few sessions, so one that we lose must expire soon.
 _LOGIN_REMEDY = f"Check {PREFIX}USER and {PREFIX}PASSWORD, and that the server trusts our certificate."
 
 
 class Session:
-    def __init__(self, address: Address, timeout_s: float, on_loss: Callable[[], None]) -> None:
+    """Call `open` before each `read` or `write`. It counts its requests and interruptions on `link`."""
+
+    def __init__(self, address: Address, timeout_s: float, link: Reader) -> None:
         self._address = address
         self._security = security_for(address)
         self._timeout_s = timeout_s
-        self._on_loss = on_loss
+        self._link = link
         self._loop = BackgroundLoop()
         self._client: Any = None
         self.namespaces: list[str] = []
         # Our own servers serve a request between two scans. The standard promises no such thing.
         self.atomic = False
+        self._most_reads = self._most_writes = MAX_TAGS  # nodes in one request
 
-    def open(self) -> None:
-        if self._client is None:
-            self._client = asyncua.Client(
-                str(self._address), self._timeout_s, watchdog_intervall=max(self._timeout_s, 5)
-            )
-            self._run(self._connect(self._client), 3 * self._timeout_s, "Cannot reach")
+    def open(self) -> bool:
+        """True if that took a new session."""
+        if self._client:
+            return False
+        self._client = asyncua.Client(
+            str(self._address), self._timeout_s, watchdog_intervall=max(self._timeout_s, 5)
+        )
+        self._run(self._connect(self._client), 3 * self._timeout_s, "Cannot reach")
+        return True
 
-    def ask(
-        self, request: Callable[[Any], Coroutine[Any, Any, Sequence[Result]]], count: int
-    ) -> Sequence[Result]:
-        """The `count` results of a request on asyncua's low-level client."""
+    def read(self, nodes: Sequence[Any], attribute: int) -> list[Any]:
+        """The DataValue of each node."""
+        wanted = [ua.ReadValueId(node, attribute) for node in nodes]
+        return self._ask(
+            lambda part: self._client.uaclient.read(
+                ua.ReadParameters(0, ua.TimestampsToReturn.Neither, part)
+            ),
+            wanted,
+            self._most_reads,
+        )
 
-        async def checked() -> Sequence[Result]:
-            results = await request(self._client.uaclient)
-            if len(results or ()) != count:
+    def write(self, variants: Mapping[Any, Any]) -> list[Any]:
+        """The StatusCode of each node. Many PLCs refuse a write that carries a status or a time."""
+        given = [
+            ua.WriteValue(node, ua.AttributeIds.Value, Value=ua.DataValue(variant, None))
+            for node, variant in variants.items()
+        ]
+        return self._ask(
+            lambda part: self._client.uaclient.write(ua.WriteParameters(part)), given, self._most_writes
+        )
+
+    def _ask(
+        self, send: Callable[[list[Any]], Awaitable[list[Any]]], items: list[Any], most: int
+    ) -> list[Any]:
+        async def checked(part: list[Any]) -> list[Any]:
+            results = await send(part)
+            if len(results or ()) != len(part):
                 raise ConnectionError("its reply does not fit the request")
             return results
 
-        self.open()
-        return self._run(checked(), self._timeout_s, "No answer from")
+        results = []
+        for first in range(0, len(items), most):
+            self._link.requests += 1
+            results += self._run(checked(items[first : first + most]), self._timeout_s, "No answer from")
+        return results
 
     def close(self) -> None:
         if not self._loop.closed:
@@ -72,7 +106,7 @@ class Session:
         except Exception as error:  # asyncua raises plain Exception too.
             self._loop.run(self._hang_up(), None)
             self._loop.cancel_tasks()
-            self._on_loss()
+            self._link.interruptions += 1
             raise LinkError(f"{failure} the PLC at {self._address}: {_cause(error)}") from None
 
     async def _hang_up(self) -> None:
@@ -91,9 +125,11 @@ class Session:
             client.set_user(self._security.user)
             client.set_password(self._security.password)
         await client.connect()
-        about = (ua.ObjectIds.Server_NamespaceArray, ua.ObjectIds.Server_ServerStatus_BuildInfo_ProductUri)
-        namespaces, product = await client.read_values([client.get_node(number) for number in about])
+        namespaces, product, *limits = await client.read_values([client.get_node(node) for node in _ABOUT])
         self.namespaces, self.atomic = list(namespaces), product == NAMESPACE
+        self._most_reads, self._most_writes = (
+            MAX_TAGS if self.atomic else limit or MAX_TAGS for limit in limits
+        )
 
     def _choose_policy(self, endpoints: Sequence[Any]) -> Any:
         mode = ua.MessageSecurityMode.SignAndEncrypt

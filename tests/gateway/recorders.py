@@ -86,6 +86,12 @@ class OpcUaRecorder:
         data = ua.DataValue(ua.Variant(value, kind), ua.StatusCode(getattr(ua.StatusCodes, status)))
         self._loop.run(self._server.write_attribute_value(node.nodeid, data), 10)
 
+    def limit_reads(self, nodes):
+        from asyncua import ua
+
+        limit = self._server.get_node(ua.ObjectIds.Server_ServerCapabilities_OperationLimits_MaxNodesPerRead)
+        self._loop.run(limit.write_value(nodes, ua.VariantType.UInt32), 10)
+
     def get(self, name):
         return self._loop.run(self._nodes[name][0].read_value(), 10)
 

@@ -1,3 +1,4 @@
+import itertools
 import os
 import random
 import time
@@ -16,6 +17,7 @@ from twin.errors import RunError
 
 MODBUS, OPC_UA = "modbus://127.0.0.1:0", "opc.tcp://127.0.0.1:0"
 FAULT_COUNT = int(os.environ.get("PUMPTWIN_FAULTS", 30))
+IN_ORDER = [fault for fault in FAULTS if fault != "late request"]
 both_protocols = pytest.mark.parametrize("url", [MODBUS, OPC_UA], ids=["modbus", "opcua"])
 
 
@@ -47,6 +49,12 @@ def faulty(url, role, condition=AHEAD, tags=TAGS, outputs=OUTPUTS):
         yield LockStep(link, outputs, timeout_s=30), proxy
 
 
+def restart_after(served, requests):
+    """Wipe the soft-PLC's registers, which are all of the adder's state, and keep its connections."""
+    countdown = itertools.count(requests, -1)
+    served.admit = lambda caller, writing: next(countdown) != 0 or served.store("holding", 0, [0] * 4096)
+
+
 def patiently(attempt):
     """A busy machine can miss the short time-outs of these tests."""
     for _ in range(20):
@@ -70,7 +78,7 @@ def test_faults_give_no_wrong_value_and_no_step_twice(url, role):
 def test_the_bare_handshake_rides_out_each_fault():
     with faulty(MODBUS, "client", BARE, BARE_TAGS) as (plc, proxy):
         total = 0
-        for fault in set(FAULTS) - {"late request"}:
+        for fault in IN_ORDER:
             proxy.plan(fault)
             total = add_up(plc, lambda last=plc.steps: plc.steps == last + 2, total)
         assert proxy.injected.total() == len(FAULTS) - 1
@@ -124,14 +132,26 @@ def test_a_restart_within_a_step_is_reported_even_if_the_connection_stays(reques
     with running(program(), MODBUS) as served, connect(served.urls[0], TAGS) as link:
         plc = LockStep(link, OUTPUTS)
         add_up(plc, lambda: plc.steps == 3)
-        countdown = iter(range(requests_before, -100, -1))
-
-        def restart_at_zero(caller, writing):
-            return next(countdown) != 0 or served.store("holding", 0, [0] * 4096)
-
-        served.admit = restart_at_zero
+        restart_after(served, requests_before)
         with pytest.raises(RunError, match="restarted"):
             plc.step({"addend": 1})
+
+
+def test_every_restart_among_other_faults_is_reported_before_a_wrong_value():
+    moments = random.Random(2)
+    with (
+        running(program(), MODBUS) as served,
+        FaultProxy(served.urls[0], 0.03, IN_ORDER, late_s=0.045) as proxy,
+        patiently(lambda: connect(proxy.url, TAGS, 0.03)) as link,
+    ):
+        for _ in range(FAULT_COUNT // 5):
+            with served.lock:
+                served.store("holding", 0, [0] * 4096)
+            plc = LockStep(link, OUTPUTS, timeout_s=30)
+            total = add_up(plc, lambda plc=plc: plc.steps == 2)
+            restart_after(served, moments.randrange(20))
+            with pytest.raises(RunError, match="restarted"):
+                add_up(plc, lambda plc=plc: plc.steps == 30, total)
 
 
 def test_the_restart_of_a_master_is_reported():
@@ -172,6 +192,12 @@ def test_a_plc_that_never_acknowledges_ends_the_run():
         LockStep(link, OUTPUTS, timeout_s=0.2).step({"addend": 1})
     assert "did not acknowledge step 1" in str(error.value)
     assert "has the handshake" in str(error.value)
+
+
+def test_an_acknowledgement_that_the_plc_lacks_is_named():
+    with ModbusRecorder({7: 0}) as plc, connect(plc.url, TAGS) as link, pytest.raises(RunError) as error:
+        LockStep(link, OUTPUTS, timeout_s=0.9).step({"addend": 1})
+    assert "Cannot read tag acknowledge" in str(error.value) and "illegal address" in str(error.value)
 
 
 def test_a_scaled_sequence_is_refused():

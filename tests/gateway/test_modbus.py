@@ -15,6 +15,7 @@ from gateway.link import connect, connect_read_only, listen
 from gateway.modbus.plans import plan_reads, plan_writes
 from plc_programs.errors import ProgramError
 from plc_programs.tags import TYPES, Tag, TagMap
+from tests.gateway.fault_proxy import FaultProxy
 from tests.gateway.recorders import ModbusRecorder
 from twin.errors import RunError
 
@@ -109,6 +110,13 @@ def test_missing_addresses_spoil_only_their_own_tags():
         assert link.requests - before == 3
         with pytest.raises(RunError, match="refused function 16 on holding 6"):
             link.write({"r6": 1})
+
+
+def test_a_connection_that_the_plc_closed_while_idle_costs_no_reading():
+    with ModbusRecorder({0: 7}) as plc, FaultProxy(plc.url) as proxy, connect(proxy.url, holding(0)) as link:
+        proxy.plan("reset request")
+        assert link.read(["r0"])["r0"][:2] == (7, True)
+        assert link.interruptions == 1
 
 
 def test_a_plcs_inputs_cannot_be_written():

@@ -60,6 +60,16 @@ def test_fifty_tanks_cost_no_more_requests_than_one(plc, link):
     assert costs == [3, 3]
 
 
+def test_a_servers_limit_on_nodes_in_a_request_is_kept(plc):
+    plc.limit_reads(20)
+    with connect_read_only(plc.url, TAGS) as reader:
+        plc.requests.clear()
+        readings = reader.read(LEVELS)
+    plc.limit_reads(0)
+    assert all(reading.good for reading in readings.values())
+    assert [len(nodes) for _, nodes in plc.requests] == [20, 20, 10]
+
+
 @pytest.mark.parametrize("status", ["BadSensorFailure", "UncertainLastUsableValue"])
 def test_a_status_that_is_not_good_is_a_bad_reading(plc, link, status):
     plc.set("flaky", 5, status)
