@@ -50,7 +50,7 @@ def _serve_plainly(ports: "Queue[int]") -> None:
         device = SimDevice(1, simdata=[SimData(0, count=2048, datatype=DataType.REGISTERS)])
         server = ModbusTcpServer(device, address=("127.0.0.1", 0))
         await server.serve_forever(background=True)
-        ports.put(server.transport.sockets[0].getsockname()[1])  # type: ignore[union-attr]
+        ports.put(server.transport.sockets[0].getsockname()[1])  # type: ignore[attr-defined]
         await server.serving
 
     asyncio.run(serve())

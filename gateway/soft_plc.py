@@ -98,17 +98,17 @@ class SoftPlc:
                 self._fault = fault
 
     def admit(self, caller: Caller, writing: bool) -> bool:
-        return self._fault is None  # Half a scan is never shown.
+        return True
 
     def load(self, table: Table, address: int, count: int) -> list[int] | None:
         found: list[int] = []
         for cells, part in self._parts(table, address, count):
             found += cells.flat[part].tolist()
-        return found if len(found) == count and self._fault is None else None
+        return found if len(found) == count and self._fault is None else None  # Half a scan is never shown.
 
     def store(self, table: Table, address: int, cells: Sequence[int]) -> bool:
         parts = list(self._parts(table, address, len(cells)))
-        if sum(part.stop - part.start for _, part in parts) != len(cells):
+        if self._fault or sum(part.stop - part.start for _, part in parts) != len(cells):
             return False
         for area, part in parts:
             size = part.stop - part.start

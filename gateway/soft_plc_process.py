@@ -1,7 +1,7 @@
 """The soft-PLC as a child process on a free port of loopback.
 
-The child prints its URL when it is ready, and ends when its standard input closes. The system closes that
-however the parent ends, so even a killed parent leaves nothing behind.
+The child prints its URL when it is ready, then any scan fault. It ends when its standard input closes, which
+happens however the parent ends, so even a killed parent leaves nothing behind.
 """
 
 import os
@@ -9,8 +9,9 @@ import subprocess
 import sys
 import tempfile
 import threading
+import time
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from typing import IO
 
 from gateway.addresses import LOOPBACK, MODBUS, OPC_UA
@@ -19,6 +20,7 @@ from twin.errors import InputError, RunError
 
 _SCHEMES = {"modbus": MODBUS, "opcua": OPC_UA}
 _BAD_INPUT, _SCAN_FAULT = 2, 3
+_REPORT_S = 0.2  # Time for the child to report a scan fault that a link has just run into.
 
 
 @contextmanager
@@ -58,13 +60,22 @@ def soft_plc_process(
             try:
                 yield ready
             except RunError:
-                with suppress(subprocess.TimeoutExpired):
-                    raise _failure(child.wait(0.2), messages) from None
+                time.sleep(_REPORT_S)
+                _stop(child, messages)
                 raise
-            if (status := child.poll()) is not None:
-                raise _failure(status, messages)
+            _stop(child, messages)
         finally:
             child.kill()
+
+
+def _stop(child: "subprocess.Popen[bytes]", messages: IO[bytes]) -> None:
+    """End the child, and raise what went wrong in it, if anything did."""
+    if (status := child.poll()) is not None:
+        raise _failure(status, messages) from None
+    child.kill()
+    assert child.stdout
+    if fault := child.stdout.read().decode().strip():
+        raise ScanError(fault) from None
 
 
 def _failure(status: int, messages: IO[bytes]) -> Exception:
@@ -88,8 +99,12 @@ def _serve(path: str, url: str, scan_on_write: str) -> None:
         with SoftPlc(load_program(path), [url], {"True": True, "False": False}.get(scan_on_write)) as plc:
             print(plc.urls[0], flush=True)
             # Not before the imports: on Windows, a blocked read of standard input stalls the loading of DLLs.
-            threading.Thread(target=_end_with_parent, daemon=True).start()
-            plc.run()
+            (watcher := threading.Thread(target=_end_with_parent, daemon=True)).start()
+            try:
+                plc.run()
+            except ScanError as fault:
+                print(fault, flush=True)
+                watcher.join()  # Refusals end the parent's run at once, where it would wait out an outage.
     except (InputError, ProgramError, ScanError) as error:
         print(error, file=sys.stderr)
         sys.exit(_SCAN_FAULT if isinstance(error, ScanError) else _BAD_INPUT)

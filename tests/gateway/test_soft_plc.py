@@ -161,7 +161,7 @@ def test_the_child_passes_on_a_scan_fault(write_program):
         soft_plc_process(write_program(DIVIDING)) as url,
         connect(url, TAGS) as link,
     ):
-        LockStep(link, ["echo"], timeout_s=1).step({"addend": 0})
+        LockStep(link, ["echo"]).step({"addend": 0})
 
 
 def test_a_killed_parent_leaves_no_child(write_program):
