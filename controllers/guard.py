@@ -130,7 +130,8 @@ def _keep_within_limits(panel: Record, watch: Record, drives: Record, settings: 
 @Entry
 def _decide(routine_at: int, panel_at: int) -> int:
     own, panel, settings = record(routine_at, GUARD), record(panel_at, PANEL), settings_of(routine_at)
-    if status := consult(own.inner_at, panel_at):
+    status = consult(own.inner_at, panel_at)
+    if status != 0:
         return status
     consult(own.switches_at, panel_at)
     asked, fallback = settings_of(own.inner_at), settings_of(own.switches_at)

@@ -23,7 +23,8 @@ def _decide(routine_at: int, panel_at: int) -> int:
     own = record(routine_at, VOTE)
     voters, ballots = pointer(own.voters_at, np.int64), pointer(own.ballots_at, np.float64)
     for voter in range(own.voter_count):
-        if status := consult(voters[voter], panel_at):
+        status = consult(voters[voter], panel_at)
+        if status != 0:
             return status
     for drive in range(record(panel_at, PANEL).drive_count):
         total = 0.0
