@@ -155,7 +155,7 @@ def _hold(rows: Rows, max_gap_s: float | None, last_ms: int) -> tuple[Series, Ti
         np.clip(values, 0, 1 if unit.quantity == "state" else None, out=values)
     valid = ~np.isnan(values)
     times, samples = (rows.times, values) if valid.all() else (rows.times[valid], values[valid])
-    if unit.quantity == "state" and max_gap_s is None and logged_on_change(times, samples):
+    if unit.quantity == "state" and logged_on_change(times, samples):
         edges = np.append(rows.times[~rows.blank], max(last_ms, rows.times[-1] + 1))
         return Series(edges, values[~rows.blank]), times, samples, usual_ms
     return held(times, samples, usual_ms, longest_ms), times, samples, usual_ms

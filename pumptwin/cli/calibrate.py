@@ -1,0 +1,102 @@
+"""calibrate."""
+
+import json
+import sys
+from pathlib import Path
+from typing import Annotated, Any
+
+from typer import Argument, Option
+
+from pumptwin.cli import app
+from pumptwin.cli import options as o
+from pumptwin.cli.output import amount, check_out, period, print_table, progress
+
+_FIGURES = {
+    "starts": "starts",
+    "run_h": "run hours",
+    "flow_m3s": "capacity, m3/s",
+    "mean_level_m": "mean level, m",
+    "std_level_m": "spread of level, m",
+}
+
+
+@app.command()
+def calibrate(
+    plant: o.Plant,
+    log: Annotated[Path, Argument(metavar="LOG", help="A log of levels and of pump states or flows.")],
+    column: Annotated[
+        list[str] | None,
+        Option("--column", metavar="NAME=HEADER", help="The column of a tank, pump, valve or metered flow."),
+    ] = None,
+    unit: o.Unit = None,
+    level_unit: Annotated[str, Option("--level-unit", help="Of levels whose header gives none.")] = "m",
+    timezone: o.Timezone = None,
+    start: o.From = None,
+    end: o.To = None,
+    date_order: o.DateOrder = None,
+    max_gap: o.MaxGap = None,
+    decimal: o.Decimal = None,
+    out: Annotated[
+        Path | None, Option("--out", help="A folder for plant.toml, inflow.csv and summary.json.")
+    ] = None,
+    as_json: o.Json = False,
+    force: o.Force = False,
+) -> None:
+    """Estimate the inflow, pump capacities and switch levels from a log of levels."""
+    from pumptwin import calibrating
+
+    check_out(out, force)
+    reading = {"unit": unit, "timezone": timezone, "start": start, "end": end}
+    reading |= {"date_order": date_order, "max_gap": max_gap, "decimal": decimal}
+    with progress("Calibrating") as report:
+        found = calibrating.calibrate(
+            plant, log, column=column, level_unit=level_unit, progress=report, **reading
+        )
+    if as_json:
+        print(json.dumps(found.summary, indent=1))
+    else:
+        _print_calibration(found.summary)
+    if out:
+        found.save(out, force)
+        inflow = f" and {out / 'inflow.csv'}" if found.flows else ""
+        print(f"Wrote {out / 'plant.toml'}{inflow}.", file=sys.stderr)
+    elif not as_json:
+        print("Pass --out DIR to write the plant file and the inflow log.", file=sys.stderr)
+
+
+def _print_calibration(summary: dict[str, Any]) -> None:
+    def change(pump: dict[str, Any], key: str, style: str) -> list[str]:
+        return ["" if each[key] is None else format(each[key], style) for each in (pump, pump["before"])]
+
+    for name, notes in summary["log"].items():
+        print(f"{name}: {notes['sentence']}")
+    print_table(
+        f"\n{summary['plant']}, calibrated",
+        ["Pump", "Flow m3/s", "was", "Error", "Start m", "was", "Stop m", "was", "Starts seen"],
+        [
+            [
+                name,
+                *change(pump, "flow_m3s", ".4g"),
+                f"{pump['flow_error']:.1%}" if pump["flow_from"] == "level" else pump["flow_from"],
+                *change(pump, "start_level_m", ".2f"),
+                *change(pump, "stop_level_m", ".2f"),
+                f"{pump['starts']['count']:,}" if "starts" in pump else "",
+            ]
+            for name, pump in summary["pumps"].items()
+        ],
+    )
+    for name, flow in summary["flows"].items():
+        volume = f"{amount(flow['volume_m3'])} m3 in {period(flow['duration_s'])}"
+        print(f"{name}: {volume}, a mean of {flow['mean_m3s']:.4g} m3/s")
+    held_out = summary["held_out"]
+    print_table(
+        f"\nHeld out: {period(held_out['duration_s'])} from {held_out['from']}, fitted on the time before",
+        ["", "Log", "Calibrated twin", "Twin before"],
+        [
+            [f"{name} {_FIGURES[key]}", *map(amount, values.values())]
+            for name, figures in (*held_out["pumps"].items(), *held_out["tanks"].items())
+            for key, values in figures.items()
+        ],
+    )
+    if summary["notes"]:
+        print("\nWhat the log cannot tell, and what to check:", *summary["notes"], sep="\n- ")

@@ -1,0 +1,200 @@
+"""A tank's water balance, solved for its pumps' capacities and the flow that nobody meters.
+
+In each interval between two level readings,
+
+    change of volume / time = unmetered flow + metered flow + sum(capacity x gain x setting).
+
+The unmetered flow and its trend wander like random walks, while a pump changes the level's slope at once;
+that tells them apart. The readings have noise, and a pump may have switched at any moment between two. All of
+this is linear with a banded covariance: generalised least squares, in time proportional to the log.
+
+`estimate_capacities` gives the capacities, and `smooth` the unmetered flow for any given capacities.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy import sparse
+from scipy.linalg import cho_solve_banded, cholesky_banded, solve_banded
+from scipy.optimize import minimize
+
+from twin.series import Floats
+
+MIN_READINGS = 20
+_NOISE_M = (2e-4, 0.3)
+_TUNING_READINGS = 12_000
+_RATING_DOUBT = 0.5  # the rated capacity counts as one more measurement, with this relative error
+_OUTLIER = 3.0  # standard deviations
+
+
+@dataclass(frozen=True, eq=False)
+class Balance:
+    """One tank's n readings, and what happened in the n - 1 intervals between them."""
+
+    times_s: Floats
+    volumes_m3: Floats
+    areas_m2: Floats  # of the surface at each reading
+    pumps: list[int]  # the place of each of its pumps among the capacities; they are the columns below
+    settings: Floats  # the mean in each interval
+    timing_doubt: Floats  # the standard deviation of that mean
+    gains: Floats  # 1 for a pump that fills this tank and -1 for one that empties it; less at a higher lift
+    metered_m3s: Floats  # the net flow into the tank that is known
+    usable: NDArray[np.bool_]  # false where the balance does not hold, as in a gap or a spill
+
+    def part(self, first: int, last: int) -> "Balance":
+        """From reading `first` to reading `last`."""
+        at, within = slice(first, last + 1), slice(first, last)
+        return Balance(
+            *(self.times_s[at], self.volumes_m3[at], self.areas_m2[at], self.pumps),
+            *(self.settings[within], self.timing_doubt[within], self.gains[within]),
+            *(self.metered_m3s[within], self.usable[within]),
+        )
+
+
+@dataclass(frozen=True)
+class Noise:
+    level_m: float
+    wander_m3s: float  # how far the unmetered flow typically moves in a second
+    swerve_m3s2: float  # and how far its trend does
+
+
+@dataclass(frozen=True, eq=False)
+class Capacities:
+    flows_m3s: Floats
+    errors_m3s: Floats  # standard errors; near half the rating where the log tells nothing
+    noise: list[Noise]  # of each balance
+
+
+@dataclass(frozen=True, eq=False)
+class Smoothed:
+    volumes_m3: Floats  # at each reading, without the noise
+    unmetered_m3s: Floats  # net into the tank in each interval; where not usable, what the pumps alone imply
+    settings: Floats  # as in Balance, with the moments of switching that the levels show
+
+
+class _Changes:
+    """Second differences of the balance, which are free of the unmetered flow's size and trend."""
+
+    def __init__(self, balance: Balance, flows_m3s: Floats) -> None:
+        seconds = np.diff(balance.times_s)
+        self.slopes = np.diff(balance.volumes_m3) / seconds - balance.metered_m3s
+        self.full_m3s = balance.gains * flows_m3s[balance.pumps]
+        self.left_over = self.slopes - (self.full_m3s * balance.settings).sum(axis=1)
+        self.timing = (balance.timing_doubt * self.full_m3s) ** 2
+        scale = max(np.abs(self.slopes).max(), np.abs(self.full_m3s).max(initial=1e-6))
+        doubt = self.timing.sum(axis=1) + np.where(balance.usable, 0, (30 * scale) ** 2)
+        waits_s = (seconds[1:] + seconds[:-1]) / 2
+        of_trends = _differences(len(waits_s)) @ sparse.diags(1 / waits_s)
+        self.change = of_trends @ _differences(len(seconds))
+        self.per_metre = (
+            sparse.diags(1 / seconds) @ _differences(len(seconds) + 1) @ sparse.diags(balance.areas_m2)
+        )
+        of_levels = self.change @ self.per_metre
+        self._level_bands = _bands(of_levels @ of_levels.T)
+        self._doubt_bands = _bands(self.change @ sparse.diags(doubt) @ self.change.T)
+        self._wander_bands = _bands(of_trends @ sparse.diags(waits_s) @ of_trends.T)
+        self._swerves_s = (waits_s[1:] + waits_s[:-1]) / 2
+
+    def factor(self, noise: Noise) -> Floats:
+        bands = noise.level_m**2 * self._level_bands + self._doubt_bands
+        bands += noise.wander_m3s**2 * self._wander_bands
+        bands[0] += noise.swerve_m3s2**2 * self._swerves_s + 1e-14 * bands[0]
+        return np.asarray(cholesky_banded(bands, lower=True, check_finite=False))
+
+
+def _differences(count: int) -> sparse.csr_matrix:
+    return sparse.diags([-1.0, 1.0], [0, 1], shape=(count - 1, count), format="csr")
+
+
+def _bands(matrix: sparse.csr_matrix) -> Floats:
+    return np.array([np.pad(matrix.diagonal(-offset), (0, offset)) for offset in range(4)])
+
+
+def _whitened(factor: Floats, changes: Floats) -> Floats:
+    return np.asarray(solve_banded((3, 0), factor, changes, check_finite=False))
+
+
+def fit_noise(balance: Balance, flows_m3s: Floats) -> Noise:
+    """The most likely noise of the sensor and wander of the flow, from stretches all over the log."""
+    intervals = len(balance.usable)
+    count = 1 if intervals <= _TUNING_READINGS else 6
+    length = min(intervals, _TUNING_READINGS // count)
+    # Stretches begin at usable intervals, so that a long outage does not take their place.
+    usable = np.flatnonzero(balance.usable) if balance.usable.any() else np.zeros(1, int)
+    starts = np.minimum(usable[np.arange(count) * len(usable) // count], intervals - length)
+    parts = [_Changes(balance.part(start, start + length), flows_m3s) for start in starts]
+    jumps = [part.change @ part.left_over for part in parts]
+
+    def surprise(logs: Floats) -> float:
+        total = 0.0
+        for part, each in zip(parts, jumps, strict=True):
+            factor = part.factor(Noise(*np.exp(logs)))
+            residuals = _whitened(factor, each)
+            total += np.log(factor[0]).sum() + 15.5 * np.log1p(residuals**2 / 30).sum()  # Student's t
+        return total
+
+    step_s, area_m2 = np.median(np.diff(balance.times_s)), np.median(balance.areas_m2)
+    wander = np.log(0.01 * area_m2 / step_s**1.5)  # as large as 1 cm of noise, over one step
+    swerve = wander - np.log(step_s)
+    bounds = [np.log(_NOISE_M), (wander - 13, wander + 6), (swerve - 14, swerve + 5)]
+    start = min(
+        ([np.log(0.01), wander + 2 * shift, swerve + 3 * shift] for shift in range(-4, 2)),
+        key=lambda x: surprise(np.array(x)),
+    )
+    simplex = np.array(start) + np.vstack([np.zeros(3), -np.eye(3)])
+    options = {"initial_simplex": simplex, "xatol": 0.05, "fatol": 1.0}
+    return Noise(
+        *np.exp(minimize(surprise, start, method="Nelder-Mead", bounds=bounds, options=options).x).tolist()
+    )
+
+
+def estimate_capacities(balances: Sequence[Balance], rated_m3s: Floats) -> Capacities:
+    """Each pump's flow at full speed, from all the tanks that it fills or empties."""
+    flows, errors, noise = rated_m3s, _RATING_DOUBT * rated_m3s, []
+    for _ in range(3):  # the noise depends on the capacities, and they on the noise
+        noise = [fit_noise(balance, flows) for balance in balances]
+        problems = []
+        for balance, each in zip(balances, noise, strict=True):
+            changes = _Changes(balance, flows)
+            table = np.column_stack([changes.slopes, balance.gains * balance.settings])
+            table = _whitened(changes.factor(each), changes.change @ table)
+            problems.append((balance.pumps, table[:, 1:], table[:, 0]))
+        before = flows
+        flows, errors = _robust_fit(problems, rated_m3s)
+        if np.allclose(flows, before, rtol=0.02):
+            break
+    return Capacities(flows, errors, noise)
+
+
+def _robust_fit(problems: list[tuple[list[int], Floats, Floats]], rated: Floats) -> tuple[Floats, Floats]:
+    """Huber's regression, so that a spike or the front of a storm does not pull the result."""
+    prior = 1 / (_RATING_DOUBT * rated) ** 2
+    flows = None
+    for _ in range(6):
+        normal, scatter, moment = np.diag(prior), np.diag(prior), prior * rated
+        for pumps, settings, slopes in problems:
+            residuals = np.zeros(len(slopes)) if flows is None else slopes - settings @ flows[pumps]
+            weighted = settings * (_OUTLIER / np.maximum(np.abs(residuals), _OUTLIER))[:, None]
+            normal[np.ix_(pumps, pumps)] += weighted.T @ settings
+            scatter[np.ix_(pumps, pumps)] += weighted.T @ (weighted * np.maximum(residuals**2, 1)[:, None])
+            moment[pumps] += weighted.T @ slopes
+        inverse = np.linalg.inv(normal)
+        flows = inverse @ moment
+    return inverse @ moment, np.sqrt(np.diag(inverse @ scatter @ inverse))
+
+
+def smooth(balance: Balance, flows_m3s: Floats, noise: Noise) -> Smoothed:
+    """Share what the balance leaves over among the sensor, the pumps' timing and the unmetered flow."""
+    changes = _Changes(balance, flows_m3s)
+    weights = changes.change.T @ cho_solve_banded(
+        (changes.factor(noise), True), changes.change @ changes.left_over
+    )
+    level_errors_m = noise.level_m**2 * (changes.per_metre.T @ weights)
+    timing_m3s = changes.timing * weights[:, None]
+    return Smoothed(
+        volumes_m3=balance.volumes_m3 - level_errors_m * balance.areas_m2,
+        unmetered_m3s=changes.left_over - changes.per_metre @ level_errors_m - timing_m3s.sum(axis=1),
+        settings=balance.settings + balance.timing_doubt**2 * changes.full_m3s * weights[:, None],
+    )
