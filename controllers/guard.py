@@ -4,6 +4,7 @@ It works in "load": the water that a station's pumps have to move. For emptying 
 the tank and the inflow; for filling pumps, both with their sign changed. docs/safety.md states the guarantee.
 """
 
+import math
 from dataclasses import dataclass
 from typing import Any
 
@@ -41,7 +42,7 @@ WATCH = layout(
     most_m3=float,  # the limits of the load
     least_m3=float,
     storm_m3=float,  # the most load when the inflow reaches the capacity
-    storm_factor=float,  # times spare capacity squared: what the pumps can clear before then
+    growth_s=float,  # the least time in which a storm grows by a factor of e
     cause=int,
 )
 TALLY = layout(overrides=int, steps=int)
@@ -102,21 +103,42 @@ def _hold_back(panel: Record, drives: Record, count: int, settings: Record, exce
 
 
 @inlined
+def load_rate_m3s(panel: Record, tank: int, sign: float, drives: Record, count: int) -> float:
+    """The estimated flow that a station has to keep up with."""
+    own_m3s = 0.0
+    for place in range(count):
+        drive = drive_of(panel, drives[place])
+        own_m3s += drive.rated_m3s * drive.applied
+    gauge = gauge_of(panel, tank)
+    return sign * (gauge.inflow_m3s + gauge.moved_m3s) + own_m3s
+
+
+@inlined
+def storm_ceiling_m3(watch: Record, load_m3s: float) -> float:
+    """The load that the pumps can bring down to `storm_m3` before a rising inflow reaches their capacity.
+
+    For exponential growth they clear growth_s x (c ln(c/q) - c + q). A ratio that is never larger
+    stands in for the logarithm, since PLCs do not all round that alike.
+    """
+    c = watch.capacity_m3s
+    q = min(max(load_m3s, 0.0), c)
+    return watch.storm_m3 + watch.growth_s * (c - q) * (c - q) * (2.0 * c + q) / (c * c + (4.0 * c + q) * q)
+
+
+@inlined
 def _keep_within_limits(panel: Record, watch: Record, drives: Record, settings: Record) -> int:
-    gauge, step_s = gauge_of(panel, watch.tank), panel.step_ms / 1000.0
-    own_m3s = unmoved_m3 = committed_m3 = 0.0
+    step_s = panel.step_ms / 1000.0
+    unmoved_m3 = committed_m3 = 0.0
     for place in range(watch.count):
         drive, setting = drive_of(panel, drives[place]), settings[drives[place]]
-        own_m3s += drive.rated_m3s * drive.applied
         unmoved_m3 += _unmoved_m3(panel, drive, setting)
         committed_m3 += _committed_m3(panel, drive, setting)
-    load_m3 = watch.sign * gauge.volume_m3
-    load_m3s = watch.sign * (gauge.inflow_m3s + gauge.moved_m3s) + own_m3s
-    spare_m3s = watch.capacity_m3s - load_m3s
-
-    near_m3 = load_m3 + unmoved_m3 + (watch.surge_m3s - spare_m3s) * step_s - watch.most_m3
-    spare_m3s = max(spare_m3s, 0.0)
-    storm_m3 = load_m3 + unmoved_m3 - (watch.storm_m3 + watch.storm_factor * spare_m3s * spare_m3s)
+    load_m3 = watch.sign * gauge_of(panel, watch.tank).volume_m3
+    load_m3s = load_rate_m3s(panel, watch.tank, watch.sign, drives, watch.count)
+    near_m3 = (
+        load_m3 + unmoved_m3 + (load_m3s + watch.surge_m3s - watch.capacity_m3s) * step_s - watch.most_m3
+    )
+    storm_m3 = load_m3 + unmoved_m3 - storm_ceiling_m3(watch, load_m3s)
     overrun_m3 = watch.least_m3 - (load_m3 - committed_m3 + min(load_m3s, 0.0) * step_s)
     excess_m3 = max(near_m3, storm_m3)
     # Where both limits are in reach, as in a very small tank, the nearer one counts.
@@ -176,7 +198,6 @@ def watches(plant: Plant, found: list[Station]) -> Rows:
         # Storms reach only tanks that are emptied. A demand is taken to stay within the pumps' capacity.
         storm_m3 = 1e30 if station.fills else tank.volume_m3(station.last_stop_m)
         capacity_m3s = station.capacity_m3s
-        storm_factor = assumed.rise_s / (2 * capacity_m3s) if capacity_m3s else 0.0
         head = (
             station.tank_index,
             first,
@@ -185,7 +206,9 @@ def watches(plant: Plant, found: list[Station]) -> Rows:
             capacity_m3s,
             assumed.surge * capacity_m3s,
         )
-        rows.append((*head, max(limits_m3), min(limits_m3), storm_m3, storm_factor, FOLLOWED))
+        rows.append(
+            (*head, max(limits_m3), min(limits_m3), storm_m3, assumed.doubling_s / math.log(2), FOLLOWED)
+        )
         first += len(station.drives)
     return np.array(rows, WATCH)
 

@@ -234,7 +234,7 @@ class GuardAssumptions(Table):
     surge: NotNegative = (
         0.5  # the most that a flow can exceed its estimate, as a share of the pumps' capacity
     )
-    rise_s: Positive = 14_400.0  # the least time in which a storm can rise from nothing to that capacity
+    doubling_s: Positive = 3600.0  # the least time in which a storm can double the inflow
     margin_m: NotNegative = 0.02  # the error of a level reading
 
 
