@@ -1,0 +1,14 @@
+"""Numbers as people read them, on the terminal and in pages."""
+
+
+def amount(value: float) -> str:
+    return f"{value:,.0f}" if abs(value) >= 100 or value == 0 else f"{value:.3g}"
+
+
+def period(duration_s: float) -> str:
+    unit, size = next((pair for pair in (("d", 86_400), ("h", 3600)) if duration_s >= 2 * pair[1]), ("s", 1))
+    return f"{round(duration_s / size, 1):,g} {unit}"
+
+
+def counted(count: float, noun: str) -> str:
+    return f"{count:,.0f} {noun}{'' if count == 1 else 's'}"
