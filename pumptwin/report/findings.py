@@ -112,6 +112,8 @@ def headline(summary: Fields) -> list[Block]:
         f"{amount(best['cost'])} against {amount(base['cost'])}.",
         _water_sentence(best, base),
     ]
+    if best["starts"] > 1.5 * base["starts"] > 0:
+        sentences.append(f"The pumps started {best['starts'] / base['starts']:.1f} times as often.")
     if name == "optimum":
         sentences.append("It knows all the flows in advance, so it is a yardstick that no station can run.")
     if cheaper := [result["controller"] for result in rivals if result["cost"] < best["cost"]]:

@@ -73,7 +73,9 @@ def side_by_side(results: list[Fields]) -> Table:
     if len(results) > 1:
         caption += f" Red is worse than {base['controller']}."
     if len(results) > 1 and any(result["controller"] == "optimum" for result in results):
-        caption += " optimum knows all the flows in advance: it shows what is possible, and cannot be deployed."
+        caption += (
+            " optimum knows all the flows in advance: it shows what is possible, and cannot be deployed."
+        )
     return Table(
         ["", *(result["controller"] for result in results)],
         [[m[0], *(cell(result, base, m) for result in results)] for m in relevant(_RESULT, results)],

@@ -25,15 +25,17 @@ const instant = (text) => Date.parse(`${text.replace(" ", "T").replace(/T\d\d$/,
 // The rows in view, joined into columns, and the columns into stretches without a gap.
 async function stretchesOf(controller, [from, to]) {
   const [starts, lengths, afterGap] = await Promise.all([controller.starts, controller.lengths, controller.afterGap].map(valuesOf));
-  const width = (to - from) / COLUMNS;
+  // Columns of whole days keep a daily cycle from beating against them.
+  const least = (to - from) / COLUMNS;
+  const width = least > DAY_MS / 6 ? Math.ceil(least / DAY_MS) * DAY_MS : least;
   const stretches = [];
   let column;
   for (let row = 0; row < starts.length; row++) {
     if (starts[row + 2] < from) continue;
     if (starts[row - 2] > to) break;
-    const gap = afterGap[row] && starts[row] - column?.end > width / 2;
+    const gap = afterGap[row] && starts[row] - column?.end > least / 2;
     if (!column || gap) stretches.push([]);
-    if (!column || gap || starts[row] - column.start >= width) {
+    if (!column || gap || Math.floor(starts[row] / width) > Math.floor(column.start / width)) {
       stretches.at(-1).push((column = { first: row, start: starts[row] }));
     }
     column.last = row;
@@ -87,9 +89,11 @@ async function bandTraces(series, stretches, { name, colour, format, showlegend 
 
 async function totalTrace(series, stretches, { name, colour }) {
   const totals = await valuesOf(series);
+  const before = (column) => totals[column.first - 1] ?? 0;
+  const origin = before(stretches[0][0]);
   const parts = stretches.map((columns) => [
-    [stamp(columns[0].start), totals[columns[0].first - 1] ?? 0],
-    ...columns.map((column) => [stamp(column.end), totals[column.last]]),
+    [stamp(columns[0].start), before(columns[0]) - origin],
+    ...columns.map((column) => [stamp(column.end), totals[column.last] - origin]),
   ]);
   return { ...joined(parts), name, legendgroup: name, showlegend: false, line: { color: colour, width: 1.6 }, hovertemplate: "%{y:,.4~r}" };
 }
@@ -116,7 +120,7 @@ function gapsTrace(stretches) {
   });
   return {
     ...joined(boxes), name: "No data", yaxis: "y", showlegend: boxes.length > 0, hoverinfo: "skip", line: { width: 0 }, legendrank: 2000,
-    fill: "toself", fillpattern: { shape: "/", size: 6, solidity: 0.15, fgcolor: "#aab2bd", bgcolor: "#ffffff00" },
+    fill: "toself", fillpattern: { shape: "/", size: 6, solidity: 0.12, fgcolor: "#c5ccd5", bgcolor: "#ffffff00" },
   };
 }
 
@@ -148,9 +152,9 @@ async function panelsOf(history, tank, views) {
       traces: [...(await shared(tank.inflow, "Inflow", WATER)), ...(await shared(tank.demand, "Demand", "#8a5a2b"))],
     },
     history.price && { title: "Tariff, per kWh", height: 70, axis: { rangemode: "tozero" }, traces: await shared(history.price, "Tariff", "#8c7a1c", "hvh") },
-    { title: "Cost so far, whole plant", height: 130, axis: { tickformat: ",~r" }, traces: await each((c, view) => totalTrace(c.cost, view, c)) },
+    { title: "Cost of the whole plant, added up from the left", height: 130, axis: { tickformat: ",~r" }, traces: await each((c, view) => totalTrace(c.cost, view, c)) },
     {
-      title: "Overflow so far, whole plant, m³", height: 80, axis: { rangemode: "nonnegative", tickformat: ",~r" },
+      title: "Overflow of the whole plant, added up from the left, m³", height: 80, axis: { rangemode: "nonnegative", tickformat: ",~r" },
       traces: await each((c, view) => totalTrace(c.overflow, view, c)),
     },
   ].filter(Boolean);
@@ -160,7 +164,7 @@ function layoutOf(panels, range) {
   const between = 34;
   const height = panels.reduce((sum, panel) => sum + panel.height + between, 0);
   const layout = {
-    template: TEMPLATE, height: height + 90, margin: { l: 64, r: 16, t: 40, b: 50 }, hovermode: "x unified", uirevision: "kept",
+    template: TEMPLATE, height: height + 90, margin: { l: 64, r: 16, t: 40, b: 50 }, hovermode: "x unified", uirevision: "kept", plot_bgcolor: "#ffffff00",
     showlegend: true, legend: { orientation: "h", x: 0, y: 1, yanchor: "bottom" }, annotations: [], shapes: [],
     xaxis: { type: "date", range: range.map(stamp), anchor: "y", showline: true, hoverformat: "%a %e %b %Y, %H:%M" },
     yaxis: { range: [0, 1], visible: false, fixedrange: true },
