@@ -1,0 +1,218 @@
+"""A plant behind a PLC: `PlantReader` only reads it, and `RemotePlant` is the Process that also sends setpoints.
+
+reader = PlantReader(plant, connect_read_only(url, tags))
+readings = reader.read()       # plain values
+readings.enter(observation, time_ms, elapsed_ms)
+"""
+
+import math
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from typing import NamedTuple
+
+import numpy as np
+
+from gateway.link import OUT_OF_RANGE, STALE_AFTER_S, Client, LinkError, Reader, Reading
+from gateway.lockstep import COUNT, SEQUENCE
+from gateway.signals import FOLLOWING, HEARTBEAT, LAYOUT, SIGNALS, Signals, next_beat, setpoints, week_ms
+from twin.clock import WEEK_MS, local_time
+from twin.conditions import generated
+from twin.kernel.records import AUTO, HAND, OFF
+from twin.observation import Observation
+from twin.outside import Inbox
+from twin.plant import Plant
+from twin.seams import Settings
+
+LONGEST_POLL_S = 1.0
+_NEARLY_EMPTY = 0.1  # of a tank's height
+_STATES = {"level_ok": True, "auto": True} | dict.fromkeys(
+    ("high_float", "low_float", "tripped", "dry", "hand", "off"), False
+)
+
+
+class Readings(NamedTuple):
+    """One poll, in the plant file's order. A number that cannot be used is NaN; an unread state holds."""
+
+    link_up: bool
+    levels_m: list[float]
+    ages_s: list[float]  # since each level could last be used
+    applied: list[float]
+    tripped: list[bool]
+    dry: list[bool]
+    modes: list[int]
+    high_floats: list[bool]
+    low_floats: list[bool]
+    meters_m3s: list[float]
+    following: bool | None  # whether the PLC follows an agent, if it says
+    simulated_week_ms: int | None  # the clock of a twin that steps this PLC, since Monday began
+    faults: dict[str, str]  # why a tag could not be used
+
+    def enter(
+        self, observation: Observation, time_ms: int, elapsed_ms: int, price_per_kwh: float = math.nan
+    ) -> None:
+        observation.take(
+            time_ms,
+            elapsed_ms,
+            self.levels_m,
+            self.applied,
+            ages_s=self.ages_s,
+            tripped=self.tripped,
+            dry=self.dry,
+            modes=self.modes,
+            high_floats=self.high_floats,
+            low_floats=self.low_floats,
+            meters_m3s=self.meters_m3s,
+            price_per_kwh=price_per_kwh,
+        )
+
+
+class PlantReader:
+    """Levels are given only while the program is alive, which `sequence` or else `count` shows by changing.
+
+    A register at zero is an empty tank only if a twin has stepped the program, the low float agrees, or the
+    level was already low. The applied setting is `applied`, else `setting`, and 0 unless `running` or `run`.
+    """
+
+    def __init__(self, plant: Plant, link: Reader, clock: Callable[[], float] = time.monotonic) -> None:
+        self.plant, self.link, self._clock = plant, link, clock
+        self.signals = signals = Signals(plant, link.tags)
+        self._pulse = signals.names(SEQUENCE) or signals.names(COUNT)
+        self._names = [
+            *self._pulse,
+            *signals.names("level", "applied", "setting", "running", "run", "flow", *_STATES),
+            *signals.names("clock", "clock_ms", LAYOUT, FOLLOWING),
+        ]
+        counts = {"gauges": len(plant.tanks), "drives": len(plant.actuators)}
+        self._states = {word: [usual] * counts[SIGNALS[word].table] for word, usual in _STATES.items()}
+        self._levels_m = [math.nan] * len(plant.tanks)
+        self._used_at = [-math.inf] * len(plant.tanks)
+        self._seen: list[float] = []
+        self._changed_at = clock()
+        self._stale_after_s = max(STALE_AFTER_S, 3 * plant.step_s)
+
+    def read(self) -> Readings:
+        """An outage raises nothing. ProgramError if the program belongs to another tag map."""
+        read, now, found = self.link.read(self._names), self._clock(), self.signals.found
+        if LAYOUT in read:
+            self.signals.check_layout(read[LAYOUT], f"The program at {self.link.url}")
+        faults = {name: each.fault for name, each in read.items() if not each.good and name != LAYOUT}
+        link_up = any(each.good or each.fault == OUT_OF_RANGE for each in read.values())
+        frozen = link_up and self._frozen(read, now)
+        values = {name: each.value for name, each in read.items() if each.good and not frozen}
+        for word, states in self._states.items():
+            for row, name in found[word].items():
+                states[row] = bool(values.get(name, states[row]))
+        for row, name in found["level"].items():
+            if frozen:
+                faults[name] = "the PLC's values have stopped changing"
+            elif name in values and (doubt := self._doubt(row, name, values)):
+                faults[name] = doubt
+            self._levels_m[row] = math.nan if name in faults else max(values[name], 0.0)
+            self._used_at[row] = self._used_at[row] if name in faults else now
+        states = {word: list(each) for word, each in self._states.items()}
+        switches = zip(states["auto"], states["hand"], states["off"], strict=True)
+        simulated = values.get(SEQUENCE) and "clock" in values
+        return Readings(
+            link_up,
+            list(self._levels_m),
+            [now - used_at for used_at in self._used_at],
+            [self._applied(row, values) for row in range(len(states["auto"]))],
+            states["tripped"],
+            states["dry"],
+            [OFF if off else HAND if hand else AUTO if auto else OFF for auto, hand, off in switches],
+            states["high_float"],
+            states["low_float"],
+            [values.get(found["flow"].get(row, ""), math.nan) for row in range(len(self.plant.meters))],
+            bool(values[FOLLOWING]) if FOLLOWING in values else None,
+            round(1000 * (values["clock"] + values.get("clock_ms", 0))) if simulated else None,
+            faults,
+        )
+
+    def _frozen(self, read: dict[str, Reading], now: float) -> bool:
+        """Whether the program has a pulse that has stopped. A steady level alone proves nothing."""
+        seen = [read[name].value for name in (*self._pulse, *self.signals.names("level")) if read[name].good]
+        if seen != self._seen:
+            self._seen, self._changed_at = seen, now
+        has_pulse = any(read[name].value for name in self._pulse)
+        return has_pulse and now - self._changed_at > self._stale_after_s
+
+    def _doubt(self, row: int, name: str, values: dict[str, float]) -> str:
+        if not self._states["level_ok"][row]:
+            return "the PLC marks it as bad"
+        if values[name] != self.link.tags[name].decode(0) or values.get(SEQUENCE):
+            return ""
+        height_m = list(self.plant.tanks.values())[row].height_m
+        expected = abs(self._levels_m[row] - values[name]) <= _NEARLY_EMPTY * height_m
+        return "" if expected or self._states["low_float"][row] else "its register is zero, as at start-up"
+
+    def _applied(self, row: int, values: dict[str, float]) -> float:
+        found = self.signals.found
+        amount = found["applied"].get(row) or found["setting"].get(row)
+        contact = found["running"].get(row) or found["run"].get(row)
+        if contact and not values.get(contact):
+            return values.get(contact, math.nan)
+        return min(max(values.get(amount, math.nan), 0.0), 1.0) if amount else 1.0 if contact else math.nan
+
+
+class RemotePlant:
+    """Observes once a step, and at least once a second, for `duration_s`. It writes only setpoints and heartbeat.
+
+    Beside a twin that steps the PLC, the time of day is the twin's. `close` hands control back at once.
+    """
+
+    def __init__(self, plant: Plant, link: Client, duration_s: float = math.inf) -> None:
+        self.plant, self.link = plant, link
+        self.reader = PlantReader(plant, link)
+        for signal in ("setpoint", HEARTBEAT):
+            self.reader.signals.require(signal, "Driving a PLC")
+        self.observation = Observation(plant)
+        self.readings = self.reader.read()
+        self.poll_s = min(plant.step_s, LONGEST_POLL_S)
+        self.failed_writes = 0
+        self._inbox = Inbox(plant)
+        self._weekly_prices = plant.tariff.by_minute()
+        self._logged_prices = generated(plant).prices if plant.tariff.log else None
+        self._beat = self._time_ms = 0
+        self._next_at = self._observed_at = time.monotonic()
+        self._end_at = self._next_at + duration_s
+
+    def observe(self) -> Observation | None:
+        time.sleep(max(min(self._next_at, self._end_at) - time.monotonic(), 0))
+        if time.monotonic() >= self._end_at:
+            return None
+        self.readings, now = self.reader.read(), time.monotonic()
+        self._next_at = max(self._next_at + self.poll_s, now)
+        time_ms, elapsed_ms = time.time_ns() // 1_000_000, round((now - self._observed_at) * 1000)
+        if (simulated_ms := self.readings.simulated_week_ms) is not None:
+            time_ms = self._time_ms or time_ms
+            ahead_ms = (simulated_ms - self._week_ms(time_ms) + WEEK_MS // 2) % WEEK_MS - WEEK_MS // 2
+            time_ms, elapsed_ms = time_ms + ahead_ms, max(ahead_ms, 0)
+        if self._logged_prices:
+            price_per_kwh = self._logged_prices.at(np.array([time_ms]))[0]
+        else:
+            price_per_kwh = self._weekly_prices[self._week_ms(time_ms) // 60_000]
+        known = self._time_ms and self.readings.link_up
+        self.readings.enter(self.observation, time_ms, elapsed_ms if known else 0, price_per_kwh)
+        self._time_ms, self._observed_at = time_ms, now
+        return self.observation
+
+    def _week_ms(self, time_ms: int) -> int:
+        offset = local_time(time_ms, self.plant.timezone).utcoffset()
+        return week_ms(time_ms + (round(offset.total_seconds() * 1000) if offset else 0))
+
+    def apply(self, settings: Settings) -> None:
+        """An agent that sees no level sends nothing, so that the PLC's watchdog takes over."""
+        self._inbox.put(settings)
+        values = setpoints(self.reader.signals, self._inbox.settings.tolist(), self.observation)
+        if any(self.observation.good):
+            self._beat = next_beat(self.link.tags, self._beat)
+            try:
+                self.link.write(values | {HEARTBEAT: self._beat})
+            except LinkError:
+                self.failed_writes += 1
+
+    def close(self) -> None:
+        if self._beat:
+            with suppress(LinkError):  # Then the watchdog does it.
+                self.link.write({HEARTBEAT: 0})

@@ -1,0 +1,214 @@
+"""What the names in a tag map mean, and how a map fits a plant.
+
+A name is `<tank>.level`, `<pump>.setting` and so on, or a bare word such as `elapsed`. A valve has the signals
+of a pump. A map may leave out whatever its program lacks, and may hold other tags, which are ignored.
+"""
+
+import math
+import re
+from collections.abc import Callable, Iterable
+from difflib import get_close_matches
+from typing import Any, NamedTuple
+
+from gateway.link import Reading
+from gateway.lockstep import ACKNOWLEDGE, COUNT, SEQUENCE
+from plc_programs.errors import ProgramError
+from plc_programs.tags import Tag, TagMap
+from twin.clock import DAY_MS, WEEK_MS
+from twin.errors import RunError
+from twin.kernel.records import AUTO, HAND, OFF
+from twin.observation import Observation
+from twin.plant import Plant
+from twin.schema import suggest
+
+RESET, BALLOT_ONLY, HEARTBEAT, ENABLE = "reset", "ballot_only", "heartbeat", "enable"
+MARKER, LAYOUT, FOLLOWING, ALARM = "marker", "layout", "following", "alarm"
+STAMP = re.compile(r"stamp\d+")
+BEATS = 32_767  # A counter of ours runs from 1 to this, which fits any register.
+
+_MINUTE_MS = 60_000
+_WIDEST_SETTING = (-0.5, 1.5)  # Beyond this a tag has the wrong scale.
+
+
+class Signal(NamedTuple):
+    table: str  # of an Observation
+    # From rows of that table to SI values. None for a signal that the plant does not give.
+    measure: Callable[[Any], Any] | None = None
+    unit: str = ""
+    steady: bool = False  # It seldom changes, so a link need not send it with every step.
+
+
+def week_ms(local_ms: Any) -> Any:
+    """The time since Monday began. 1970 began on a Thursday."""
+    return (local_ms + 3 * DAY_MS) % WEEK_MS
+
+
+SIGNALS = {
+    "level": Signal("gauges", lambda gauge: gauge["level_m"], "m"),
+    "level_ok": Signal("gauges", lambda gauge: gauge["good"], steady=True),
+    "high_float": Signal("gauges", lambda gauge: gauge["high_float"], steady=True),
+    "low_float": Signal("gauges", lambda gauge: gauge["low_float"], steady=True),
+    "applied": Signal("drives", lambda drive: drive["applied"]),
+    "running": Signal("drives", lambda drive: drive["applied"] > 0, steady=True),
+    "tripped": Signal("drives", lambda drive: drive["tripped"], steady=True),
+    "dry": Signal("drives", lambda drive: drive["dry"], steady=True),
+    "auto": Signal("drives", lambda drive: drive["mode"] == AUTO, steady=True),
+    "hand": Signal("drives", lambda drive: drive["mode"] == HAND, steady=True),
+    "off": Signal("drives", lambda drive: drive["mode"] == OFF, steady=True),
+    "flow": Signal("meters", lambda meter: meter["flow_m3s"], "m3/s"),
+    "elapsed": Signal("panel", lambda panel: panel["elapsed_ms"] / 1000, "s"),
+    "clock": Signal("panel", lambda panel: week_ms(panel["local_ms"]) // _MINUTE_MS * 60, "s"),
+    "clock_ms": Signal("panel", lambda panel: panel["local_ms"] % _MINUTE_MS / 1000, "s"),
+    "time_of_day": Signal("panel", lambda panel: panel["local_ms"] % DAY_MS / 1000, "s"),
+    "price": Signal("panel", lambda panel: panel["price_per_kwh"]),
+    # In the twin the clock is always right, and the operator always allows an agent.
+    "clock_valid": Signal("panel", lambda panel: panel["step_ms"] > 0, steady=True),
+    ENABLE: Signal("panel", lambda panel: panel["step_ms"] > 0, steady=True),
+    **dict.fromkeys(("setting", "run", "ballot", "setpoint"), Signal("drives")),
+    **dict.fromkeys((SEQUENCE, ACKNOWLEDGE, COUNT, RESET, BALLOT_ONLY, HEARTBEAT), Signal("panel")),
+    **dict.fromkeys((MARKER, LAYOUT, FOLLOWING, ALARM), Signal("panel")),
+}
+_OWNERS = {"gauges": "tank", "drives": "pump or valve", "meters": "meter"}
+
+
+class Signals:
+    """A tag map, checked against a plant. `found["level"]` gives the tag of each row that has one."""
+
+    def __init__(self, plant: Plant, tags: TagMap) -> None:
+        self.plant, self.tags = plant, tags
+        self.found: dict[str, dict[int, str]] = {signal: {} for signal in SIGNALS}
+        parts = {"gauges": plant.tanks, "drives": plant.actuators, "meters": plant.meters, "panel": [""]}
+        self._rows = {table: {name: row for row, name in enumerate(own)} for table, own in parts.items()}
+        for name in tags.tags:
+            self._place(name)
+        if not any(self.found[signal] for signal in ("level", "high_float", "low_float")):
+            raise ProgramError(f'The tag map has no level. Add [tags."{next(iter(plant.tanks))}.level"].')
+        if (SEQUENCE in tags) != (ACKNOWLEDGE in tags):
+            raise ProgramError(
+                f"Lock-step needs both {SEQUENCE} and {ACKNOWLEDGE}. Add the other to the tag map."
+            )
+
+    def _place(self, name: str) -> None:
+        owner, _, word = name.rpartition(".")
+        signal = SIGNALS.get(word)
+        if signal and owner in self._rows[signal.table]:
+            tag = self.tags[name]
+            if tag.unit and tag.si_unit != signal.unit:
+                measure = f"a unit such as {signal.unit}" if signal.unit else "% or no unit"
+                raise ProgramError(
+                    f"Tag {name} cannot be in {tag.unit}. Give {measure}, and a scale to match."
+                )
+            self.found[word][self._rows[signal.table][owner]] = name
+        elif signal and signal.table in ("gauges", "drives"):
+            names = list(self._rows[signal.table])
+            remedy = suggest(owner, names) if owner else f'Write [tags."{"".join(names[:1])}.{word}"].'
+            raise ProgramError(
+                f"Tag {name}: {self.plant.name} has no {_OWNERS[signal.table]} called {owner!r}. {remedy}"
+            )
+        elif not signal:
+            own = [known for known, each in SIGNALS.items() if owner in self._rows[each.table]]
+            for close in get_close_matches(word.lower(), own, n=1, cutoff=0.85):
+                raise ProgramError(f"Tag {name} is no signal. Did you mean {name.removesuffix(word)}{close}?")
+
+    def names(self, *signals: str) -> list[str]:
+        return [name for signal in signals for name in self.found[signal].values()]
+
+    def measured(self) -> list[str]:
+        """The signals in the map that the plant gives."""
+        return [word for word, signal in SIGNALS.items() if signal.measure and self.found[word]]
+
+    def lacking(self, *signals: str) -> list[str]:
+        """The pumps and valves that have none of these signals."""
+        return [
+            name
+            for name, row in self._rows["drives"].items()
+            if all(row not in self.found[s] for s in signals)
+        ]
+
+    def require(self, signal: str, purpose: str) -> None:
+        if SIGNALS[signal].table == "panel":
+            missing = [] if signal in self.tags else [signal]
+        else:
+            missing = [f"{name}.{signal}" for name in self.lacking(signal)]
+        if missing:
+            raise ProgramError(
+                f"{purpose} needs the tag {missing[0]}. Add it to the program and its tag map."
+            )
+
+    def require_outputs(self) -> None:
+        if self.plant.actuators and not self.names("setting", "run"):
+            first = next(iter(self.plant.actuators))
+            raise ProgramError(f'The tag map sets no pump or valve. Add [tags."{first}.setting"].')
+
+    def remarks(self) -> dict[str, str]:
+        """For a result."""
+        idle = ", ".join(self.lacking("setting", "run"))
+        return (
+            {"remark": f"The tag map has no setting for {idle}, so the program left it off."} if idle else {}
+        )
+
+    def sampler(self, signals: Iterable[str]) -> Callable[[Observation], dict[str, float]]:
+        """A function from an observation to the values of these signals' tags."""
+        plan = [(SIGNALS[word], list(self.found[word].items())) for word in signals]
+        dead = {name: self.tags[name].decode(dead_raw(self.tags[name])) for name in self.names("level")}
+
+        def sample(observation: Observation) -> dict[str, float]:
+            values = {}
+            for (table, measure, _, _), places in plan:
+                assert measure
+                if table == "panel":
+                    values[places[0][1]] = float(measure(observation.panel[0]))
+                else:
+                    column = measure(getattr(observation, table)).tolist()
+                    for row, name in places:
+                        values[name] = column[row] if column[row] == column[row] else dead[name]
+            return values
+
+        return sample
+
+    def check_layout(self, reading: Reading, program: str) -> None:
+        """A program that shows 0 makes no claim."""
+        if not reading.good and reading.value > 0:
+            raise ProgramError(
+                f"{program} was made for another plant or build than this tag map. Export the program again "
+                "from this plant, or give its own map with --tags."
+            )
+
+
+def dead_raw(tag: Tag) -> int:
+    """How a dead sensor reads: outside the tag's valid range if it has one, and otherwise as a broken loop."""
+    kind, (low, high) = tag.data_type, tag.valid_si
+    candidates = (0, int(min(kind.high, 2**31 - 1)) if kind else BEATS, -1 if not kind or kind.low else 0)
+    return next((raw for raw in candidates if not low <= tag.decode(raw) <= high), 0)
+
+
+def setting_bounds(tag: Tag) -> tuple[float, float]:
+    return tag.valid_si if tag.valid else _WIDEST_SETTING
+
+
+def bad_setting(name: str, value: float) -> str:
+    return (
+        f"The program gave {value:g} for {name}, where 0 is off and 1 is full. "
+        "Check the tag's scale, unit and valid range."
+    )
+
+
+def is_bit(tag: Tag) -> bool:
+    return tag.data_type is not None and tag.data_type.bits == 1
+
+
+def next_beat(tags: TagMap, beat: int) -> int:
+    """The heartbeat after `beat`. A counter is never 0, which tells the program that the agent has left."""
+    return 1 - beat % 2 if is_bit(tags[HEARTBEAT]) else beat % BEATS + 1
+
+
+def setpoints(signals: Signals, settings: list[float], observation: Observation) -> dict[str, float]:
+    """An agent's settings as the values of its tags, rounded as the twin rounds them."""
+    if not math.isfinite(sum(settings)):
+        when = f"{observation.time:%Y-%m-%d %H:%M:%S}"
+        raise RunError(f"The controller gave a setting that is not a number at {when}.")
+    values = {}
+    for row, name in signals.found["setpoint"].items():
+        notches = 1 if is_bit(signals.tags[name]) else 1000
+        values[name] = math.floor(min(max(settings[row], 0.0), 1.0) * notches + 0.5) / notches
+    return values

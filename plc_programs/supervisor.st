@@ -1,0 +1,214 @@
+(* Poster tank: level switches and pump protection. Written by pumptwin export.
+
+   SIMULATION BUILD. It takes its levels and its time from the twin, and must never run a real station.
+   It follows an agent's setpoints only while the heartbeat is fresh, the operator's enable is set and the
+   level is within its hard limits.
+   Settings are in thousandths: 0 is off and 1000 is full. *)
+
+(* Turns a request into the setting that a pump or valve may take. The order of the rules is the precedence. *)
+FUNCTION_BLOCK Protection
+  VAR_INPUT
+    request : DINT;
+    applied : DINT;           (* in the previous step *)
+    tripped, dry, hand, off : BOOL;
+    must_run, must_stop : BOOL; (* by its float switches *)
+    level_ok, has_floats : BOOL;
+    fallback : DINT;          (* the setting with neither a level nor floats *)
+    notch : DINT;             (* the distance between two settings that it can take *)
+    min_setting : DINT;
+    min_run_ms, min_rest_ms, start_spacing_ms : DINT;
+    held : BOOL;              (* by the recent start of a neighbour *)
+    elapsed_ms : DINT;
+    fresh : BOOL;             (* forget the past *)
+  END_VAR
+  VAR_OUTPUT
+    setting : DINT;
+    started : BOOL;
+  END_VAR
+  VAR
+    run_left_ms, wait_left_ms : DINT;
+  END_VAR
+
+  IF fresh THEN
+    run_left_ms := 0;
+    wait_left_ms := 0;
+  END_IF;
+  run_left_ms := MAX(run_left_ms - elapsed_ms, 0);
+  wait_left_ms := MAX(wait_left_ms - elapsed_ms, 0);
+
+  IF tripped OR dry OR off THEN
+    setting := 0;
+  ELSIF hand OR must_run THEN
+    setting := 1000;
+  ELSIF must_stop THEN
+    setting := 0;
+  ELSE
+    IF level_ok THEN
+      setting := request;
+    ELSIF NOT has_floats THEN
+      setting := fallback;
+    ELSIF applied > 0 THEN
+      setting := 1000;
+    ELSE
+      setting := 0;
+    END_IF;
+    IF setting <> applied OR NOT level_ok THEN
+      setting := (setting + notch / 2) / notch * notch;
+      IF setting > 0 THEN
+        setting := MAX(setting, min_setting);
+      END_IF;
+    END_IF;
+    IF applied = 0 AND (wait_left_ms > 0 OR held) THEN
+      setting := 0;
+    ELSIF setting = 0 AND run_left_ms > 0 THEN
+      setting := applied;
+    END_IF;
+  END_IF;
+
+  started := applied = 0 AND setting > 0;
+  IF started THEN
+    run_left_ms := min_run_ms;
+    wait_left_ms := start_spacing_ms;
+  ELSIF applied > 0 AND setting = 0 THEN
+    wait_left_ms := MAX(wait_left_ms, min_rest_ms);
+  END_IF;
+END_FUNCTION_BLOCK
+
+PROGRAM pump_station
+  VAR CONSTANT
+    (* pump1 is pump *)
+    pump1_start_m : LREAL := 25.0;
+    pump1_stop_m : LREAL := 10.0;
+    (* tank1 is tank *)
+    tank1_low_limit_m : LREAL := 6.0;
+    tank1_high_limit_m : LREAL := 25.0;
+    tank1_margin_m : LREAL := 0.95;
+    (* How long an agent may be silent *)
+    watchdog_ms : DINT := 3000;
+  END_VAR
+  VAR
+    tank1_mm AT %MW0 : UINT;
+    sequence AT %MW1 : UINT;
+    elapsed AT %MW2 : UINT;
+    reset AT %MW3 : UINT;
+    ballot_only AT %MW4 : UINT;
+    clock AT %MW5 : UINT;
+    clock_ms AT %MW6 : UINT;
+    pump1_applied AT %MW7 : UINT;
+    pump1_setpoint AT %MW8 : UINT;
+    heartbeat AT %MW9 : UINT;
+    enable AT %MW10 : UINT;
+    clock_valid AT %MW11 : UINT;
+    flags1 AT %MW12 : WORD;
+    pump1_setting AT %QW0 : UINT;
+    acknowledge AT %QW1 : UINT;
+    count AT %QW2 : UINT;
+    marker AT %QW3 : UINT;
+    layout AT %QW4 : UINT;
+    following AT %QW5 : UINT;
+    alarm AT %QW6 : UINT;
+    pump1_ballot AT %QW7 : UINT;
+  END_VAR
+  VAR
+    pump1_tripped : BOOL;
+    pump1_hand : BOOL;
+    pump1_off : BOOL;
+    tank1_level_m : LREAL;
+    tank1_ok, tank1_barred, tank1_follows : BOOL;
+    pump1 : Protection;
+    pump1_call, pump1_request : DINT;
+    pump1_available : BOOL;
+    last_heartbeat : UINT;
+    silent_ms, elapsed_ms : DINT;
+    agent_ok, begun, fresh : BOOL;
+  END_VAR
+
+  layout := 22278;
+  marker := 21321;
+
+  (* Lock-step: run once for each new sequence number, and acknowledge it last *)
+  IF sequence <> 0 AND (acknowledge = 0 OR UINT_TO_INT(sequence - acknowledge) > 0) THEN
+    IF reset <> 0 OR NOT begun THEN
+      begun := TRUE;
+      fresh := TRUE;
+      last_heartbeat := heartbeat;
+      silent_ms := watchdog_ms;
+      pump1_call := 0;
+      pump1_setting := 0;
+      tank1_barred := FALSE;
+    END_IF;
+    IF reset = 0 THEN
+      (* Readings *)
+      pump1_tripped := (flags1 AND 16#0001) <> 16#0000;
+      pump1_hand := (flags1 AND 16#0002) <> 16#0000;
+      pump1_off := (flags1 AND 16#0004) <> 16#0000;
+      tank1_ok := tank1_mm <= 30000;
+      tank1_level_m := UINT_TO_LREAL(tank1_mm) / 1000.0;
+      alarm := 0;
+      IF NOT tank1_ok THEN alarm := 1; END_IF;
+      pump1_available := NOT (pump1_tripped OR pump1_hand OR pump1_off);
+
+      (* Level switch of pump, which empties tank: between its levels it holds *)
+      IF tank1_ok AND tank1_level_m > pump1_start_m THEN
+        pump1_call := 1000;
+      ELSIF tank1_ok AND tank1_level_m < pump1_stop_m THEN
+        pump1_call := 0;
+      END_IF;
+      pump1_request := pump1_call;
+
+      (* A vote first asks for the ballots alone, and then sends its result as the setpoints *)
+      pump1_ballot := DINT_TO_UINT(pump1_request);
+      IF ballot_only = 0 THEN
+        elapsed_ms := UINT_TO_DINT(elapsed);
+
+        (* An agent is alive while its heartbeat keeps changing. It writes 0 when it leaves. *)
+        IF heartbeat <> last_heartbeat THEN
+          silent_ms := 0;
+        ELSE
+          silent_ms := MIN(silent_ms + elapsed_ms, watchdog_ms);
+        END_IF;
+        last_heartbeat := heartbeat;
+        agent_ok := heartbeat <> 0 AND silent_ms < watchdog_ms AND enable <> 0;
+        following := BOOL_TO_UINT(agent_ok);
+
+        (* Hard limits of tank *)
+        IF NOT tank1_ok OR tank1_level_m < tank1_low_limit_m OR tank1_level_m > tank1_high_limit_m THEN
+          tank1_barred := TRUE;
+        ELSIF tank1_level_m >= tank1_low_limit_m + tank1_margin_m AND tank1_level_m <= tank1_high_limit_m - tank1_margin_m THEN
+          tank1_barred := FALSE;
+        END_IF;
+        tank1_follows := agent_ok AND NOT tank1_barred;
+        tank1_follows := tank1_follows AND pump1_setpoint <= 1000;
+        IF tank1_follows THEN
+          pump1_request := UINT_TO_DINT(pump1_setpoint);
+        ELSE
+          following := 0;
+        END_IF;
+
+        (* Protection has the last word *)
+        pump1(
+          request := pump1_request, applied := UINT_TO_DINT(pump1_setting),
+          tripped := pump1_tripped, dry := FALSE, hand := pump1_hand, off := pump1_off,
+          must_run := FALSE, must_stop := FALSE,
+          level_ok := tank1_ok, has_floats := FALSE, fallback := 1000,
+          notch := 1, min_setting := 0,
+          min_run_ms := 0, min_rest_ms := 0, start_spacing_ms := 0,
+          held := FALSE, elapsed_ms := elapsed_ms, fresh := fresh);
+        pump1_setting := DINT_TO_UINT(pump1.setting);
+
+        (* While the agent is followed, the calls track the settings, so that the return makes no bump *)
+        IF tank1_follows THEN pump1_call := pump1.setting; END_IF;
+        fresh := FALSE;
+      END_IF;
+    END_IF;
+    count := count + 1;
+    acknowledge := sequence;
+  END_IF;
+END_PROGRAM
+
+CONFIGURATION Config0
+  RESOURCE Res0 ON PLC
+    TASK task0(INTERVAL := T#1ms, PRIORITY := 0);
+    PROGRAM instance0 WITH task0 : pump_station;
+  END_RESOURCE
+END_CONFIGURATION
