@@ -56,10 +56,8 @@ def parse_location(text: str) -> Location:
             f"{text:.40} is not a location that Modbus reaches. "
             "Use %IX0.0, %QX0.0, %IW0, %QW0, %MW0, %MD0 or %ML0, or name the program's variable."
         )
-    if match[1]:
-        location = Location(match[1], 8 * int(match[2]) + int(match[3]))
-    else:
-        location = Location(match[4], int(match[5]))
+    bit_area, byte, bit, word_area, word = match.groups()
+    location = Location(bit_area, 8 * int(byte) + int(bit)) if bit_area else Location(word_area, int(word))
     size = AREAS[location.area].size
     if location.offset >= size:
         raise ValueError(f"{text} lies beyond the last such location, {Location(location.area, size - 1)}.")
