@@ -13,10 +13,11 @@ import polars as pl
 from controllers.switches import LevelSwitches
 from pumptwin.choosing import PathLike
 from twin.calibration.blind_spots import Cause, runs
-from twin.calibration.columns import station_columns
+from twin.calibration.capacities import fit_capacities
+from twin.calibration.columns import split_shared_meters, station_columns
 from twin.calibration.evidence import integral_to
-from twin.calibration.fitting import Fit, fit, fit_capacities
-from twin.calibration.switching import RUNNING
+from twin.calibration.fitting import Fit, fit, mean_m3s
+from twin.calibration.switching import RUNNING, Duty
 from twin.clock import local_time
 from twin.conditions import Conditions
 from twin.errors import InputError
@@ -98,6 +99,7 @@ def calibrate(
     columns = station_columns(plant, log_columns(log), _headers(column), bool(options.unit), level_unit)
     read = read_log(log, columns, options, plant.timezone)
     metered = {name for name in plant.actuators if name in columns and columns[name].quantity == "flow"}
+    metered |= split_shared_meters(plant, read)
     report(0.1)
     whole = fit(plant, read, metered)
     report(0.5)
@@ -141,12 +143,11 @@ def _pump_summary(filed: Plant, found: Fit, name: str, metered: bool) -> dict[st
 
 def _flow_summary(flow: Series, metered: bool) -> dict[str, Any]:
     duration_s = int(np.diff(flow.spans()).sum()) / 1000
-    volume_m3 = flow.integral()
     return {
         "metered": metered,
-        "volume_m3": volume_m3,
+        "volume_m3": flow.integral(),
         "duration_s": duration_s,
-        "mean_m3s": volume_m3 / duration_s,
+        "mean_m3s": mean_m3s(flow),
     }
 
 
@@ -191,7 +192,7 @@ def _held_out(filed: Plant, log: Log, metered: set[str], whole: Fit) -> dict[str
     start_ms = int(np.quantile(usable_ms, 1 - HELD_OUT, method="lower"))
     end_ms = min(int(tank.times_ms[-1]) for tank in tanks.values())
     early = fit(filed, log, metered, until_s=start_ms / 1000)
-    late, late_errors, _ = fit_capacities(filed, log, set(metered), (start_ms / 1000, np.inf))
+    late, late_errors, _ = fit_capacities(filed, log, metered, (start_ms / 1000, np.inf))
     conditions = Conditions(start_ms, end_ms, logged=early.flows)
     if end_ms <= start_ms or not len(spans := conditions.spans):
         raise InputError("The tanks' logs do not overlap in their last quarter. Choose a period with --to.")
@@ -211,7 +212,7 @@ def _held_out(filed: Plant, log: Log, metered: set[str], whole: Fit) -> dict[str
     pumps: dict[str, Any] = {}
     for name in (name for name in filed.pumps if name in log.samples):
         duty = whole.evidence.duties[name]
-        running = type(duty)(duty.times_s, (duty.settings > RUNNING).astype(float))
+        running = Duty(duty.times_s, (duty.settings > RUNNING).astype(float))
         starts = duty.switches()[duty.settings[duty.switches()] <= RUNNING] + 1
         logged = {
             "starts": int(covered((duty.times_s[starts] * 1000).astype(np.int64)).sum()),

@@ -12,20 +12,25 @@ this is linear with a banded covariance: generalised least squares, in time prop
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import astuple, dataclass, replace
+from itertools import repeat
 
 import numpy as np
 from numpy.typing import NDArray
 from scipy import sparse
-from scipy.linalg import cho_solve_banded, cholesky_banded, solve_banded
+from scipy.linalg import cho_solve_banded, cholesky_banded
+from scipy.linalg.lapack import dtbtrs
+from scipy.ndimage import uniform_filter1d
 from scipy.optimize import minimize
 
 from twin.series import Floats
 
 MIN_READINGS = 20
 _NOISE_M = (2e-4, 0.3)
-_TUNING_READINGS = 12_000
+_TUNING_READINGS = 7200
 _RATING_DOUBT = 0.5  # the rated capacity counts as one more measurement, with this relative error
+_STORM_S = 7200
+_ROUGHEST = 1e4
 _OUTLIER = 3.0  # standard deviations
 
 
@@ -42,6 +47,7 @@ class Balance:
     gains: Floats  # 1 for a pump that fills this tank and -1 for one that empties it; less at a higher lift
     metered_m3s: Floats  # the net flow into the tank that is known
     usable: NDArray[np.bool_]  # false where the balance does not hold, as in a gap or a spill
+    roughness: Floats | None = None  # between each two intervals, a factor on the unmetered flow's variance
 
     def part(self, first: int, last: int) -> "Balance":
         """From reading `first` to reading `last`."""
@@ -50,6 +56,7 @@ class Balance:
             *(self.times_s[at], self.volumes_m3[at], self.areas_m2[at], self.pumps),
             *(self.settings[within], self.timing_doubt[within], self.gains[within]),
             *(self.metered_m3s[within], self.usable[within]),
+            None if self.roughness is None else self.roughness[first : last - 1],
         )
 
 
@@ -94,8 +101,9 @@ class _Changes:
         of_levels = self.change @ self.per_metre
         self._level_bands = _bands(of_levels @ of_levels.T)
         self._doubt_bands = _bands(self.change @ sparse.diags(doubt) @ self.change.T)
-        self._wander_bands = _bands(of_trends @ sparse.diags(waits_s) @ of_trends.T)
-        self._swerves_s = (waits_s[1:] + waits_s[:-1]) / 2
+        wanders_s = waits_s if balance.roughness is None else waits_s * balance.roughness
+        self._wander_bands = _bands(of_trends @ sparse.diags(wanders_s) @ of_trends.T)
+        self._swerves_s = (wanders_s[1:] + wanders_s[:-1]) / 2
 
     def factor(self, noise: Noise) -> Floats:
         bands = noise.level_m**2 * self._level_bands + self._doubt_bands
@@ -113,10 +121,10 @@ def _bands(matrix: sparse.csr_matrix) -> Floats:
 
 
 def _whitened(factor: Floats, changes: Floats) -> Floats:
-    return np.asarray(solve_banded((3, 0), factor, changes, check_finite=False))
+    return np.asarray(dtbtrs(factor, changes, uplo="L")[0])
 
 
-def fit_noise(balance: Balance, flows_m3s: Floats) -> Noise:
+def fit_noise(balance: Balance, flows_m3s: Floats, near: Noise | None = None) -> Noise:
     """The most likely noise of the sensor and wander of the flow, from stretches all over the log."""
     intervals = len(balance.usable)
     count = 1 if intervals <= _TUNING_READINGS else 6
@@ -139,12 +147,12 @@ def fit_noise(balance: Balance, flows_m3s: Floats) -> Noise:
     wander = np.log(0.01 * area_m2 / step_s**1.5)  # as large as 1 cm of noise, over one step
     swerve = wander - np.log(step_s)
     bounds = [np.log(_NOISE_M), (wander - 13, wander + 6), (swerve - 14, swerve + 5)]
-    start = min(
-        ([np.log(0.01), wander + 2 * shift, swerve + 3 * shift] for shift in range(-4, 2)),
-        key=lambda x: surprise(np.array(x)),
-    )
-    simplex = np.array(start) + np.vstack([np.zeros(3), -np.eye(3)])
-    options = {"initial_simplex": simplex, "xatol": 0.05, "fatol": 1.0}
+    guesses = [np.array([np.log(0.01), wander + 2 * shift, swerve + 3 * shift]) for shift in range(-4, 2)]
+    if near:
+        guesses.append(np.clip(np.log(astuple(near)), *np.array(bounds).T))
+    start = min(guesses, key=surprise)
+    simplex = start + np.vstack([np.zeros(3), -np.eye(3)])
+    options = {"initial_simplex": simplex, "xatol": 0.3, "fatol": 1.0}
     return Noise(
         *np.exp(minimize(surprise, start, method="Nelder-Mead", bounds=bounds, options=options).x).tolist()
     )
@@ -152,20 +160,32 @@ def fit_noise(balance: Balance, flows_m3s: Floats) -> Noise:
 
 def estimate_capacities(balances: Sequence[Balance], rated_m3s: Floats) -> Capacities:
     """Each pump's flow at full speed, from all the tanks that it fills or empties."""
-    flows, errors, noise = rated_m3s, _RATING_DOUBT * rated_m3s, []
-    for _ in range(3):  # the noise depends on the capacities, and they on the noise
-        noise = [fit_noise(balance, flows) for balance in balances]
-        problems = []
-        for balance, each in zip(balances, noise, strict=True):
-            changes = _Changes(balance, flows)
-            table = np.column_stack([changes.slopes, balance.gains * balance.settings])
-            table = _whitened(changes.factor(each), changes.change @ table)
-            problems.append((balance.pumps, table[:, 1:], table[:, 0]))
-        before = flows
-        flows, errors = _robust_fit(problems, rated_m3s)
-        if np.allclose(flows, before, rtol=0.02):
-            break
-    return Capacities(flows, errors, noise)
+    noise = [fit_noise(balance, rated_m3s) for balance in balances]
+    flows, _ = _robust_fit(list(map(_regression, balances, repeat(rated_m3s), noise)), rated_m3s)
+    # The noise depends on the capacities, and they on the noise.
+    noise = list(map(fit_noise, balances, repeat(flows), noise))
+    flows, _ = _robust_fit(list(map(_regression, balances, repeat(flows), noise)), rated_m3s)
+    rough = list(map(_with_roughness, balances, repeat(flows), noise))
+    problems = map(_regression, rough, repeat(flows), map(fit_noise, rough, repeat(flows), noise))
+    return Capacities(*_robust_fit(list(problems), rated_m3s), noise)
+
+
+def _with_roughness(balance: Balance, flows_m3s: Floats, noise: Noise) -> Balance:
+    """A flow moves far more in a storm than on a dry night, and a switch then tells less."""
+    seen = balance.usable[1:] & balance.usable[:-1]
+    moves = np.diff(smooth(balance, flows_m3s, noise).unmetered_m3s) ** 2 * seen
+    window = max(round(_STORM_S / np.median(np.diff(balance.times_s))), 5)
+    nearby = uniform_filter1d(moves, window).clip(0)
+    usual = np.median(nearby[seen]) if seen.any() else 0
+    return replace(balance, roughness=0.5 + np.minimum(nearby / (usual or np.inf), _ROUGHEST))
+
+
+def _regression(balance: Balance, flows_m3s: Floats, noise: Noise) -> tuple[list[int], Floats, Floats]:
+    """The pumps, their settings and the level's slopes, with errors made independent and of size one."""
+    changes = _Changes(balance, flows_m3s)
+    table = np.column_stack([changes.slopes, balance.gains * balance.settings])
+    table = _whitened(changes.factor(noise), changes.change @ table)
+    return balance.pumps, table[:, 1:], table[:, 0]
 
 
 def _robust_fit(problems: list[tuple[list[int], Floats, Floats]], rated: Floats) -> tuple[Floats, Floats]:

@@ -3,33 +3,28 @@
 import re
 from collections.abc import Mapping
 
+import numpy as np
+
+from twin.calibration.switching import RUNNING
 from twin.errors import InputError
-from twin.logs import Column
+from twin.logs import Column, Log
 from twin.logs.records import Quantity
-from twin.logs.units import plain
+from twin.logs.units import plain, split_header
+from twin.nameplates import rated_flow_m3s
 from twin.plant import Plant
 from twin.schema import suggest
+from twin.series import Floats, Series
+
+Offered = Mapping[str, Quantity | None]
 
 _LEVEL = {"level", "lvl", "lev", "depth", "lt", "lit", "niveau", "nivel", "füllstand", "pegel"}
-_FLOW = {"flow", "q", "ft", "fit", "discharge", "outflow", "durchfluss"}
+_FLOW = {"flow", "inflow", "outflow", "discharge", "q", "ft", "fit", "durchfluss"}
 _STATE = {"run", "running", "state", "status", "on", "open", "applied", "setting", "betrieb"}
 _SPEED = {"speed", "position"}
-_UNRELATED = {
-    *("min", "max", "high", "low", "alarm", "fault", "trip", "tripped", "auto", "hand", "setpoint", "sp"),
-    *(
-        "start",
-        "starts",
-        "stop",
-        "hours",
-        "time",
-        "runtime",
-        "total",
-        "current",
-        "power",
-        "requested",
-        "quality",
-    ),
-}
+_UNRELATED = re.compile(
+    r"min|max|high|low|alarm|fault|trip(ped)?|auto|hand|setpoint|sp|starts?|stop|hours|(run)?time|total|current"
+    r"|power|requested|quality"
+)
 
 
 def _words(text: str) -> list[str]:
@@ -42,40 +37,34 @@ def _mentions(header: str, name: str) -> bool:
     return f" {' '.join(_words(name))} " in f" {' '.join(_words(header))} "
 
 
-def _fitness(plant: Plant, name: str, header: str, quantity: Quantity | None, unit_given: bool) -> int:
+def _fitness(plant: Plant, name: str, header: str, quantity: Quantity | None) -> int:
     """How well a header suits a part: 0 for not at all."""
-    others = set(_words(re.sub(r"[(\[].*", "", header))) - set(_words(name))
-    flow = quantity == "flow" or (quantity is None and unit_given and bool(others & _FLOW))
-    if others & _UNRELATED and not flow:
+    words = {word for word in _words(split_header(header)[0]) if not word.isdigit()} - set(_words(name))
+    if any(map(_UNRELATED.fullmatch, words)):
         return 0
     if name in plant.tanks:
-        says_level = 2 * bool(others & _LEVEL or not others) + (quantity == "level")
+        says_level = 2 * bool(words & _LEVEL or not words) + (quantity == "level")
         return says_level if quantity in ("level", None) else 0
-    if flow or name in plant.flows:
-        return 4 * flow
-    if quantity not in ("state", None) or others & _LEVEL:
+    if name in plant.flows:
+        return quantity == "flow" and not any(_mentions(header, link) for link in plant.links)
+    if quantity in ("level", "price") or words & _LEVEL:
         return 0
-    return (
-        3
-        if others & _SPEED and quantity
-        else 2
-        if others & _STATE or not others
-        else int(bool(others & _FLOW))
-    )
+    # From the least to the most that it tells of a pump.
+    tells = [words & _FLOW, words & _STATE or not words, words & _SPEED and quantity, quantity == "flow"]
+    return max((rank for rank, holds in enumerate(tells, 1) if holds), default=0)
 
 
-def _find(plant: Plant, name: str, offered: Mapping[str, Quantity | None], unit_given: bool) -> str | None:
+def _find(plant: Plant, name: str, offered: Offered) -> str | None:
     names = [*plant.tanks, *plant.actuators, *plant.flows]
     longer = [other for other in names if _mentions(other, name) and not _mentions(name, other)]
     headers = [h for h in offered if _mentions(h, name) and not any(_mentions(h, other) for other in longer)]
-    fitness = {header: _fitness(plant, name, header, offered[header], unit_given) for header in headers}
-    if not any(fitness.values()) and [name] in (list(plant.tanks), list(plant.actuators)):
-        # The only one of its kind need not be named; but a flow without a name may be any flow.
-        kind = "level" if name in plant.tanks else "pump"
-        headers = [h for h in offered if kind == "level" or offered[h] != "flow" or _mentions(h, kind)]
-        fitness = {
-            h: _fitness(plant, name if kind == "level" else kind, h, offered[h], unit_given) for h in headers
-        }
+    fitness = {header: _fitness(plant, name, header, offered[header]) for header in headers}
+    # The only one of its kind need not be named; but a flow without a name may be any flow.
+    if not any(fitness.values()) and list(plant.tanks) == [name]:
+        fitness = {header: _fitness(plant, name, header, offered[header]) for header in offered}
+    elif not any(fitness.values()) and list(plant.actuators) == [name]:
+        headers = [h for h in offered if _mentions(h, "pump") or _STATE & set(_words(h))]
+        fitness = {header: _fitness(plant, "pump", header, offered[header]) for header in headers}
     best = [header for header, score in fitness.items() if score and score == max(fitness.values())]
     if len(best) > 1:
         raise InputError(
@@ -85,47 +74,90 @@ def _find(plant: Plant, name: str, offered: Mapping[str, Quantity | None], unit_
     return best[0] if best else None
 
 
+def _sharing(plant: Plant, name: str) -> list[str]:
+    """The pumps of a meter that is given as p1+p2."""
+    return [] if name in plant.actuators or "+" not in name else [pump.strip() for pump in name.split("+")]
+
+
 def station_columns(
-    plant: Plant,
-    offered: Mapping[str, Quantity | None],
-    given: Mapping[str, str],
-    unit_given: bool,
-    level_unit: str,
+    plant: Plant, offered: Offered, given: Mapping[str, str], unit_given: bool, level_unit: str
 ) -> dict[str, Column]:
     """Columns by the names of the plant's parts. A name given with an empty header has no column."""
     names = [*plant.tanks, *plant.actuators, *plant.flows]
     if twice := set(plant.tanks) & {*plant.actuators, *plant.flows}:
         raise InputError(f"A tank and another part are both called {min(twice)}. Rename one to calibrate.")
-    for name in given:
-        if name not in names:
+    shared = [pump for name in given if name not in names for pump in _sharing(plant, name)]
+    for name in [*shared, *(name for name in given if name not in names and not _sharing(plant, name))]:
+        if name not in plant.actuators:
             raise InputError(
                 f"--column: {plant.name} has no tank, pump or flow {name}. {suggest(name, names)}"
             )
-    headers = {
-        name: given[name] if name in given else _find(plant, name, offered, unit_given) for name in names
-    }
-    tanks = [name for name in plant.tanks if headers[name]]
-    needed = [name for name, part in plant.actuators.items() if {part.source, part.to} & set(tanks)]
-    for name in needed if tanks else plant.tanks:
-        if headers[name] is None or not tanks:
-            what = "level" if name in plant.tanks else "state or flow"
-            remedy = "" if name in plant.tanks else f", or --column {name}= if it never ran"
-            raise InputError(
-                f"Found no column for the {what} of {name}. Pass --column {name}=HEADER{remedy}. "
-                f"The log has {', '.join(map(repr, list(offered)[:20]))}."
-            )
+    unitless_flows = [h for h in offered if unit_given and offered[h] is None and _FLOW & set(_words(h))]
+    offered = {**offered, **dict.fromkeys(unitless_flows, "flow")}
+    headers = {name: _find(plant, name, offered) for name in names if name not in {*given, *shared}} | dict(
+        given
+    )
+    tanks = {name for name in plant.tanks if headers[name]}
+    pumps = [name for name, part in plant.actuators.items() if {part.source, part.to} & tanks]
+    for name in [name for name in pumps if headers.get(name, "") is None] if tanks else plant.tanks:
+        what, remedy = ("state or flow", f", or --column {name}= if it never ran") if tanks else ("level", "")
+        raise InputError(
+            f"Found no column for the {what} of {name}. Pass --column {name}=HEADER{remedy}. "
+            f"The log has {', '.join(map(repr, list(offered)[:20]))}."
+        )
 
     def column(name: str, header: str) -> Column:
         if name in plant.tanks:
             return Column(header, "level", level_unit)
-        stated = offered.get(header) or {offered[h] for h in offered if plain(h).startswith(plain(header))}
-        words = set(_words(header))
-        unlabelled = stated in ({None}, set()) and not words & _STATE and (unit_given or bool(words & _FLOW))
-        if name in given:
-            return Column(
-                header,
-                "flow" if name in plant.flows or stated in ("flow", {"flow"}) or unlabelled else "state",
-            )
-        return Column(header, "flow" if stated == "flow" or (unlabelled and words & _FLOW) else "state")
+        spelled = [each for each in offered if plain(header) in (plain(each), plain(split_header(each)[0]))]
+        stated, words = offered[spelled[0]] if spelled else None, set(_words(header))
+        # --unit must be meant for some column.
+        implied = not words & _STATE and (bool(words & _FLOW) or (unit_given and not unitless_flows))
+        flow = name not in plant.actuators or stated == "flow" or (stated is None and implied)
+        return Column(header, "flow" if flow else "state")
 
     return {name: column(name, header) for name, header in headers.items() if header}
+
+
+def split_shared_meters(plant: Plant, log: Log) -> set[str]:
+    """Add each pump's part of a meter on several to the log, and return their names.
+
+    The flow's steps show how many run, and they are taken to start in the order in which they were named.
+    """
+    split: set[str] = set()
+    for name in [name for name in log.series if name not in {*plant.tanks, *plant.flows}]:
+        if not (pumps := _sharing(plant, name)):
+            continue
+        rated_m3s = np.array([rated_flow_m3s(plant, plant.actuators[pump]) for pump in pumps])
+        (times_ms, flows_m3s), series = log.samples[name], log.series[name]
+        steps_m3s = _steps_m3s(flows_m3s, rated_m3s)
+        # On a shared main the steps shrink because each pump slows the others, not because the later are weak.
+        sizes = (
+            rated_m3s
+            if any(getattr(plant.actuators[pump], "main", None) for pump in pumps)
+            else np.diff(steps_m3s)
+        )
+        for place, pump in enumerate(pumps):
+            shares = np.append(np.zeros(place + 1), sizes[place] / np.cumsum(sizes)[place:])
+            log.samples[pump] = times_ms, flows_m3s * shares[_running(flows_m3s, steps_m3s)]
+            log.series[pump] = Series(
+                series.edges_ms, series.values * shares[_running(series.values, steps_m3s)]
+            )
+        split.update(pumps)
+    return split
+
+
+def _running(flows_m3s: Floats, steps_m3s: Floats) -> np.typing.NDArray[np.intp]:
+    return np.searchsorted((steps_m3s[1:] + steps_m3s[:-1]) / 2, flows_m3s)
+
+
+def _steps_m3s(flows_m3s: Floats, rated_m3s: Floats) -> Floats:
+    """The usual flow with none, one, two... of the pumps running."""
+    steps_m3s = np.append(0, np.cumsum(rated_m3s))
+    if len(flowing := flows_m3s[flows_m3s > 3 * RUNNING * rated_m3s[0]]):
+        steps_m3s *= np.quantile(flowing, 0.1) / rated_m3s[0]
+    for _ in range(5):
+        counts = _running(flows_m3s, steps_m3s)
+        for count in np.unique(counts[counts > 0]):
+            steps_m3s[count] = np.median(flows_m3s[counts == count])
+    return steps_m3s

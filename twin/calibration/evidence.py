@@ -9,14 +9,18 @@ from twin.calibration.balance import MIN_READINGS, Balance
 from twin.calibration.blind_spots import Cause, Flags, blind_intervals, spikes
 from twin.calibration.switching import RUNNING, Duty
 from twin.errors import InputError
+from twin.flows import Demand
 from twin.logs import Log
 from twin.logs.holding import logged_on_change
-from twin.nameplates import rated_flow_m3s
-from twin.parts import Actuator, Pump, Tank
+from twin.logs.units import parse_unit
+from twin.nameplates import notches, rated_flow_m3s
+from twin.parts import Link, Pump, Tank
 from twin.plant import Plant
 from twin.series import Floats, Series, Times
 
-_SHORTEST_STEP_MS = 5000  # closer readings add only rounding error
+# Levels are thinned to a step in this range, the longer the log the more. States keep all their samples.
+_STEP_MS = (5000, 60_000)
+_ENOUGH_READINGS = 500_000
 
 
 @dataclass(frozen=True, eq=False)
@@ -83,7 +87,21 @@ def _duty(plant: Plant, log: Log, name: str, rated_m3s: float | None) -> Duty:
         return Duty(np.array([0.0, 1.0]), np.zeros(2))
     (times_ms, settings), series = log.samples[name], log.series[name]
     if rated_m3s:
+        unit = parse_unit(log.notes[name].unit) if name in log.notes else None
+        if (
+            unit
+            and settings.any()
+            and np.isin(settings, (0, unit.factor)).all()
+            and not 0.5 < unit.factor / rated_m3s < 2
+        ):
+            raise InputError(f"The column of {name} holds only 0 and 1, like a state. Drop --unit.")
         return Duty(times_ms / 1000, np.where(settings > RUNNING / 2 * rated_m3s, settings / rated_m3s, 0))
+    part = plant.actuators[name]
+    if notches(part) == 1 and 0 < settings.max() < 0.95:
+        raise InputError(
+            f"The column of {name} reaches only {settings.max():.3g}, so it is no on/off state. If it is a flow, "
+            "pass --unit; if a speed, set variable_speed in the plant file."
+        )
     polled = any(
         np.array_equal(times_ms, log.samples[tank][0]) for tank in plant.tanks if tank in log.samples
     )
@@ -126,7 +144,8 @@ def _columns(arrays: list[Floats], length: int) -> Floats:
 def _readings(name: str, tank: Tank, log: Log, pumping_m3s: float) -> tuple[Times, Floats, int]:
     """The levels to use, and how many spikes were left out."""
     times_ms, levels_m = log.samples[name]
-    spaced = np.unique(times_ms // _SHORTEST_STEP_MS, return_index=True)[1]
+    step_ms = np.clip(np.diff(log.series[name].spans()).sum() // _ENOUGH_READINGS, *_STEP_MS)
+    spaced = np.flatnonzero(np.diff(times_ms // step_ms, prepend=np.nan))
     times_ms, levels_m = times_ms[spaced], levels_m[spaced]
     if len(times_ms) < 5 * MIN_READINGS:
         raise InputError(f"The log has {len(times_ms)} levels of {name}. Export at least {5 * MIN_READINGS}.")
@@ -141,9 +160,8 @@ def _readings(name: str, tank: Tank, log: Log, pumping_m3s: float) -> tuple[Time
     return times_ms[~wild], levels_m[~wild], int(wild.sum())
 
 
-def _unlogged(log: Log, name: str, duty: Duty | None, times_ms: Times, delay_s: float = 0) -> Flags:
+def _unlogged(log: Log, name: str, duty: Duty | None, times_ms: Times) -> Flags:
     """The intervals in which a column has a gap, or waits so long that a pump may have cycled unseen."""
-    times_ms = times_ms - round(delay_s * 1000)
     unknown = np.diff(integral_to(log.series[name], times_ms)[1]) < np.diff(times_ms) / 1000 - 0.01
     if duty is not None and len(duty.times_s) == len(log.samples[name][0]) > 1:
         waits_s = np.diff(duty.times_s)
@@ -153,55 +171,62 @@ def _unlogged(log: Log, name: str, duty: Duty | None, times_ms: Times, delay_s: 
     return unknown
 
 
+def _link_gains(
+    plant: Plant, log: Log, name: str, times_s: Floats, duties: dict[str, Duty], metered: set[str]
+) -> dict[str, Floats]:
+    """The flow into a tank through each link, in each interval: of a pump or valve, for a setting of 1."""
+    links = {key: link for key, link in plant.links.items() if name in (link.source, link.to)}
+    gains = {}
+    for delay_s in {_delay_s(link, name) for link in links.values()}:
+        left_s = times_s - delay_s
+        settings = {key: _while_running(duty, left_s, key in metered) for key, duty in duties.items()}
+        arriving = [key for key, link in links.items() if _delay_s(link, name) == delay_s]
+        flows_m3s = _expected_m3s(plant, log, arriving, (left_s[1:] + left_s[:-1]) / 2, settings)
+        for key in arriving:
+            gains[key] = (
+                (1 if links[key].to == name else -1) * flows_m3s[key] / np.maximum(settings.get(key, 1), 1e-9)
+            )
+    return gains
+
+
+def _delay_s(link: Link, tank: str) -> float:
+    return link.travel_time_s if link.to == tank else 0.0
+
+
+def _while_running(duty: Duty, times_s: Floats, metered: bool) -> Floats:
+    """The setting in each interval in which a pump runs at all."""
+    ends = duty.at(times_s)
+    fastest = np.maximum(np.maximum(ends[1:], ends[:-1]), duty.means(times_s)[0])
+    return np.ceil(fastest.round(6)) if np.isin(duty.settings, (0, 1)).all() else _speed(fastest, metered)
+
+
+def _known_flows_m3s(plant: Plant, log: Log, name: str, times_ms: Times, levels_m: Floats) -> Floats:
+    """The net flow into a tank from its metered inflows and demands, and from those that gravity sets."""
+    total_m3s = np.zeros(len(times_ms) - 1)
+    for key, flow in plant.flows.items():
+        if flow.tank == name and key in log.series:
+            volumes_m3 = np.diff(integral_to(log.series[key], times_ms)[0])
+            total_m3s += (1000 if key in plant.inflows else -1000) * volumes_m3 / np.diff(times_ms)
+        elif flow.tank == name and isinstance(flow, Demand) and flow.drains_freely:
+            head_m = ((levels_m[1:] + levels_m[:-1]) / 2).clip(0)
+            total_m3s -= ((flow.gravity_coefficient or 0) * np.sqrt(head_m)).clip(0, flow.max_flow_m3s)
+    return total_m3s
+
+
 def _tank(
     plant: Plant, log: Log, name: str, duties: dict[str, Duty], rated: dict[str, float], metered: set[str]
 ) -> TankEvidence:
     tank = plant.tanks[name]
-    links = {key: link for key, link in plant.links.items() if name in (link.source, link.to)}
-    delays_s = {key: link.travel_time_s if link.to == name else 0.0 for key, link in links.items()}
-    signs = {key: 1.0 if link.to == name else -1.0 for key, link in links.items()}
-    own = {
-        key: duties[key].delayed(delays_s[key]) for key, link in links.items() if isinstance(link, Actuator)
-    }
+    parts = {key: part for key, part in plant.actuators.items() if name in (part.source, part.to)}
+    own = {key: duties[key].delayed(_delay_s(part, name)) for key, part in parts.items()}
     times_ms, levels_m, spike_count = _readings(name, tank, log, sum(rated[key] for key in own) or math.inf)
     times_s = times_ms / 1000
+
     gap = _unlogged(log, name, None, times_ms)
-
-    expected, speeds = {}, {}
-    for delay_s in set(delays_s.values()):
-        # The flow of a pump while it runs, in intervals in which it runs at all.
-        left_s = times_s - delay_s
-        settings = {}
-        for key, duty in duties.items():
-            ends = duty.at(left_s)
-            fastest = np.maximum(np.maximum(ends[1:], ends[:-1]), duty.means(left_s)[0])
-            settings[key] = (
-                np.ceil(fastest.round(6)).clip(0, 1) if _is_on_off(duty) else _speed(fastest, key in metered)
-            )
-        arriving = [key for key in links if delays_s[key] == delay_s]
-        flows = _expected_m3s(plant, log, arriving, (left_s[1:] + left_s[:-1]) / 2, settings)
-        expected |= {key: flows[key] for key in arriving}
-        speeds |= {key: settings[key] for key in arriving if key in own}
-
-    gains, metered_m3s = [], np.zeros(len(gap))
-    for key in links:
-        if key not in own:
-            metered_m3s += signs[key] * expected[key]
-            continue
-        share = expected[key] / (rated[key] * np.maximum(speeds[key], 1e-9))
-        gains.append(signs[key] * (np.ones(len(gap)) if key in metered else share))
-        if key in log.series:
-            gap |= _unlogged(log, key, duties[key], times_ms, delays_s[key])
-    for key, flow in plant.flows.items():
-        if flow.tank == name and key in log.series:
-            volumes_m3 = np.diff(integral_to(log.series[key], times_ms)[0])
-            metered_m3s += (1 if key in plant.inflows else -1) * volumes_m3 / np.diff(times_s)
-            gap |= _unlogged(log, key, None, times_ms)
-    for key, demand in plant.demands.items():
-        if demand.tank == name and demand.drains_freely and key not in log.series:
-            head_m = ((levels_m[1:] + levels_m[:-1]) / 2).clip(0)
-            metered_m3s -= ((demand.gravity_coefficient or 0) * np.sqrt(head_m)).clip(0, demand.max_flow_m3s)
-
+    for key in parts.keys() & log.series:
+        gap |= _unlogged(log, key, duties[key], times_ms - round(1000 * _delay_s(parts[key], name)))
+    for key in (key for key, flow in plant.flows.items() if flow.tank == name and key in log.series):
+        gap |= _unlogged(log, key, None, times_ms)
     switches_s = np.sort(np.concatenate([[], *(duty.times_s[duty.switches()] for duty in own.values())]))
     crest_m = min((weir.crest_m for weir in plant.weirs.values() if weir.source == name), default=math.inf)
     hidden = blind_intervals(times_s, levels_m, switches_s, tank.height_m, crest_m)
@@ -210,6 +235,10 @@ def _tank(
     if usable.sum() < MIN_READINGS:
         cause = max(blind, key=lambda cause: blind[cause].sum())
         raise InputError(f"Too few levels of {name} can be used ({cause}). Check the columns and the period.")
+
+    links_m3s = _link_gains(plant, log, name, times_s, duties, metered)
+    gains = {key: links_m3s.pop(key) / rated[key] for key in own}
+    gains |= {key: np.full(len(gap), 1.0 if parts[key].to == name else -1.0) for key in metered & set(own)}
     table_m, table_m3 = volume_table(tank)
     means = [duty.means(times_s) for duty in own.values()]
     balance = Balance(
@@ -219,12 +248,8 @@ def _tank(
         pumps=[list(rated).index(key) for key in own],
         settings=_columns([mean for mean, _ in means], len(gap)),
         timing_doubt=_columns([doubt for _, doubt in means], len(gap)),
-        gains=_columns(gains, len(gap)),
-        metered_m3s=metered_m3s,
+        gains=_columns(list(gains.values()), len(gap)),
+        metered_m3s=sum(links_m3s.values(), _known_flows_m3s(plant, log, name, times_ms, levels_m)),
         usable=usable,
     )
     return TankEvidence(times_ms, levels_m, balance, own, blind, spike_count)
-
-
-def _is_on_off(duty: Duty) -> bool:
-    return bool(np.isin(duty.settings, (0, 1)).all())

@@ -6,8 +6,8 @@ from twin.kernel.compiled import compiled, record
 from twin.kernel.geometry import set_level
 from twin.kernel.hydraulics import link_of, tank_of
 from twin.kernel.panel import drive_of
+from twin.kernel.plan import plan_links
 from twin.kernel.records import NETWORK, PANEL
-from twin.kernel.water import _plan_links
 from twin.network import Network
 from twin.plant import Plant
 from twin.series import Floats
@@ -23,7 +23,7 @@ def _link_flows(network_at: int, levels_m: Floats, settings: Floats, step_ms: in
             set_level(tank_of(net, index), levels_m[moment, index])
         for index in range(settings.shape[1]):
             drive_of(panel, index).applied = settings[moment, index]
-        _plan_links(net, panel, step_ms, step_ms / 1000)
+        plan_links(net, panel, step_ms / 1000)
         for index in range(net.link_count):
             flows_m3s[moment, index] = link_of(net, index).moved_m3 * 1000 / step_ms
     return flows_m3s

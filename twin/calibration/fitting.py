@@ -1,32 +1,21 @@
 """From a station's log to a plant file that matches it, and the flows that nobody metered."""
 
-from dataclasses import dataclass, replace
+from collections.abc import Iterator
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 from scipy.optimize import isotonic_regression
 
-from twin.calibration.balance import (
-    MIN_READINGS,
-    Balance,
-    Noise,
-    Smoothed,
-    estimate_capacities,
-    fit_noise,
-    smooth,
-)
+from twin.calibration.balance import Noise, Smoothed, fit_noise, smooth
 from twin.calibration.blind_spots import runs
-from twin.calibration.evidence import Evidence, TankEvidence, gather, volume_table
-from twin.calibration.levels import SwitchLevel, Switching, levels_in_use, levels_to_write, unlisted_rotations
-from twin.calibration.switching import RUNNING, find_switches
-from twin.errors import InputError
+from twin.calibration.capacities import DISAGREEMENT, fit_capacities, with_keys
+from twin.calibration.evidence import Evidence, gather, volume_table
+from twin.calibration.levels import Switching, SwitchLevel, levels_in_use, levels_to_write, unlisted_rotations
+from twin.calibration.switching import find_switches
 from twin.logs import Log
-from twin.nameplates import rated_flow_m3s
-from twin.parts import Actuator
 from twin.plant import Plant
 from twin.series import Floats, Series
-
-_DOUBTFUL = 0.05  # a relative standard error or disagreement that the user must hear of
 
 
 @dataclass(frozen=True, eq=False)
@@ -40,207 +29,113 @@ class Fit:
     notes: list[str]
 
 
-def _within(balance: Balance, period_s: tuple[float, float]) -> Balance | None:
-    first, end = np.searchsorted(balance.times_s, period_s)
-    return (
-        balance.part(first, end - 1)
-        if balance.usable[first : max(end - 1, 0)].sum() >= MIN_READINGS
-        else None
-    )
-
-
-def _scaled(part: Actuator, factor: float) -> dict[str, Any]:
-    """The keys that make it deliver `factor` times the flow at every lift."""
-
-    def times(flow_m3s: float) -> float:
-        return float(f"{flow_m3s * factor:.4g}") if factor != 1 else flow_m3s
-
-    keys = part.model_dump(exclude_none=True)
-    scaled = {"flow_m3s": times(keys["flow_m3s"])} if "flow_m3s" in keys else {}
-    curves = {
-        key: [(flow * factor, y) for flow, y in keys[key]]
-        for key in ("head_curve", "efficiency_curve")
-        if key in keys
-    }
-    if "level_flow_curve" in keys:
-        curves["level_flow_curve"] = [(level_m, times(flow)) for level_m, flow in keys["level_flow_curve"]]
-    return scaled | {key: [(float(f"{x:.6g}"), y) for x, y in curve] for key, curve in curves.items()}
-
-
-def _changed(plant: Plant, keys: dict[str, dict[str, Any]]) -> Plant:
-    tables = ("tanks", "pumps", "valves", "inflows", "demands")
-    return plant.changed(
-        **{t: {name: keys[name] for name in getattr(plant, t) if name in keys} for t in tables}
-    )
-
-
-def fit_capacities(
-    plant: Plant, log: Log, metered: set[str], period_s: tuple[float, float]
-) -> tuple[Plant, dict[str, float | None], list[str]]:
-    """The plant with the capacities that a period shows, their relative errors, and remarks."""
-    # Pumps on one main change each other's lift, so their curves are scaled in rounds.
-    for _ in range(3 if plant.mains else 1):
-        evidence = gather(plant, log, metered)
-        balances = [part for tank in evidence.tanks.values() if (part := _within(tank.balance, period_s))]
-        found = estimate_capacities(balances, evidence.rated_m3s)
-        told = {
-            balance.pumps[column]
-            for balance in balances
-            for column in np.flatnonzero(balance.timing_doubt[balance.usable].any(axis=0))
-        }
-        keys, notes = {}, []
-        errors: dict[str, float | None] = {}
-        for index, (name, part) in enumerate(plant.actuators.items()):
-            factor, error = (
-                each[index] / evidence.rated_m3s[index] for each in (found.flows_m3s, found.errors_m3s)
-            )
-            if factor < -3 * error:
-                raise InputError(
-                    f"The level moves the wrong way when {name} runs. Check its column, and its from and to."
-                )
-            if name in evidence.metered_shares:
-                if abs(factor - 1) > max(_DOUBTFUL, 3 * error):
-                    notes.append(
-                        f"The level shows {factor:.0%} of the flow that the meter of {name} shows. The meter was "
-                        "believed: check it and the tank's area."
-                    )
-                factor, errors[name] = evidence.metered_shares[name], 0.0
-            elif index in told:
-                factor = max(factor, 0.01)
-                errors[name] = float(error / factor)
-            else:
-                factor, errors[name] = 1, None
-            keys[name] = _scaled(part, float(factor))
-        plant = _changed(plant, keys)
-    return plant, errors, notes
+def mean_m3s(flow: Series) -> float:
+    return flow.integral() / (int(np.diff(flow.spans()).sum()) / 1000)
 
 
 def fit(filed: Plant, log: Log, metered: set[str], until_s: float = np.inf) -> Fit:
     """Capacities and switch levels from the log up to `until_s`, and with them the flows of all of it."""
     plant, errors, notes = fit_capacities(filed, log, metered, (-np.inf, until_s))
     evidence = gather(plant, log, metered)
-    noise, flows, switchings, seen_m = {}, {}, {}, {}
+    noise, seen_m = {}, {}
+    flows = {name: log.series[name] for name in plant.flows if name in log.series}
+    switchings: dict[str, Switching] = {}
     keys: dict[str, dict[str, Any]] = {}
     for name, tank in evidence.tanks.items():
         noise[name] = fit_noise(tank.balance, evidence.rated_m3s)
         smoothed = smooth(tank.balance, evidence.rated_m3s, noise[name])
-        flows |= _flows(plant, name, tank, smoothed, log, notes)
-        table_m, table_m3 = volume_table(plant.tanks[name])
-        found = find_switches(tank.balance, smoothed, evidence.rated_m3s, list(tank.duties.values()))
-        for pump, each in zip(tank.duties, found, strict=True):
-            if plant.actuators[pump].tank == name:
-                early, delay_s = (
-                    each.times_s < until_s,
-                    tank.duties[pump].times_s[0] - evidence.duties[pump].times_s[0],
-                )
-                levels_m = np.interp(
-                    each.volumes_m3 if not delay_s else _earlier(tank, smoothed, each.times_s - delay_s),
-                    table_m3,
-                    table_m,
-                )
-                switchings[pump] = Switching(each.times_s[early], each.starts[early], levels_m[early])
-        levels_m = np.interp(smoothed.volumes_m3, table_m3, table_m)
-        logged = ~(tank.blind["gap"] | tank.blind["frozen"] | tank.blind["empty"]) & (
-            tank.balance.times_s[1:] < until_s
-        )
-        seen_m[name] = (
-            float(levels_m[1:][logged].min(initial=np.inf)),
-            float(levels_m[1:][logged].max(initial=0)),
-        )
-        keys[name] = {"initial_level_m": round(float(levels_m[0]), 3)}
+        flows |= _unmetered_flows(plant, name, evidence, smoothed, set(flows), notes)
+        switchings |= _switchings(plant, name, evidence, smoothed, until_s)
+        levels_m = _levels_m(plant, name, smoothed.volumes_m3)
+        early_m = levels_m[1:][tank.balance.usable & (tank.balance.times_s[1:] < until_s)]
+        seen_m[name] = float(early_m.min(initial=np.inf)), float(early_m.max(initial=0))
+        keys[name] = {"initial_level_m": min(round(float(levels_m[0]), 3), plant.tanks[name].height_m)}
+    notes += [
+        f"The log has no level of {name}, so it stays as it is." for name in plant.tanks if name not in noise
+    ]
 
     for name, team in unlisted_rotations(plant, switchings, evidence.duties).items():
         plant = plant.changed(duty={f"{name}_rotation": {"pumps": team}})
-        notes.append(
-            f"{', '.join(team)} take turns, so a duty group was added. Its levels go by role: duty, assist."
-        )
+        notes.append(f"{', '.join(team)} take turns, so a duty group was added, with levels by role.")
     levels = levels_in_use(plant, switchings, evidence.duties)
     for name, pair in levels.items():
         keys[name], remark = levels_to_write(plant, name, pair, seen_m[plant.actuators[name].tank])
         notes += [remark] if remark else []
+    # Once one flow names its column, a replay leaves the others as the plant file describes them.
+    named = len(flows) < len(plant.flows) or any(flow.column for flow in plant.flows.values())
     for name, flow in plant.flows.items():
-        # Once one flow names its column, a replay leaves the others as the plant file describes them.
-        keys[name] = {
-            "column": name if name in flows and (flow.column or len(flows) < len(plant.flows)) else None
-        }
+        keys[name] = {"column": name if named and name in flows else None}
         if name in flows and not (flow.peaks or flow.regime_means_m3s):
-            mean_m3s = flows[name].integral() / (np.diff(flows[name].spans()).sum() / 1000)
-            keys[name]["flow_m3s"] = float(f"{mean_m3s:.4g}")
-    notes += _capacity_notes(plant, evidence, errors)
-    return Fit(_changed(plant, keys), evidence, errors, levels, flows, noise, notes)
+            keys[name]["flow_m3s"] = float(f"{mean_m3s(flows[name]):.4g}")
+    return Fit(with_keys(plant, keys), evidence, errors, levels, flows, noise, notes)
 
 
-def _earlier(tank: TankEvidence, smoothed: Smoothed, times_s: Floats) -> Floats:
-    """The volumes when a pump switched whose water arrives only later, so that no slope changes then."""
-    return np.interp(times_s, tank.balance.times_s, smoothed.volumes_m3, left=np.nan, right=np.nan)
+def _levels_m(plant: Plant, name: str, volumes_m3: Floats) -> Floats:
+    table_m, table_m3 = volume_table(plant.tanks[name])
+    return np.interp(volumes_m3, table_m3, table_m)
 
 
-def _flows(
-    plant: Plant, name: str, tank: TankEvidence, smoothed: Smoothed, log: Log, notes: list[str]
+def _switchings(
+    plant: Plant, name: str, evidence: Evidence, smoothed: Smoothed, until_s: float
+) -> Iterator[tuple[str, Switching]]:
+    """The switches of the pumps that a tank's level works."""
+    tank = evidence.tanks[name]
+    found = find_switches(tank.balance, smoothed, evidence.rated_m3s, list(tank.duties.values()))
+    for pump, switches in zip(tank.duties, found, strict=True):
+        part, volumes_m3 = plant.actuators[pump], switches.volumes_m3
+        if part.tank != name:
+            continue
+        if part.fills and part.travel_time_s:  # it switched before its water changed the level's slope
+            then_m3 = np.interp(
+                switches.times_s - part.travel_time_s, tank.balance.times_s, smoothed.volumes_m3
+            )
+            volumes_m3 = np.where(np.isnan(volumes_m3), np.nan, then_m3)
+        early = switches.times_s < until_s
+        yield (
+            pump,
+            Switching(
+                switches.times_s[early], switches.starts[early], _levels_m(plant, name, volumes_m3[early])
+            ),
+        )
+
+
+def _unmetered_flows(
+    plant: Plant, name: str, evidence: Evidence, smoothed: Smoothed, known: set[str], notes: list[str]
 ) -> dict[str, Series]:
     """Share a tank's unmetered flow among the inflows and demands that the plant file gives it."""
-    own = {key: flow for key, flow in plant.flows.items() if flow.tank == name}
-    flows = {key: log.series[key] for key in own if key in log.series}
+    tank = evidence.tanks[name]
+    balance, seconds = tank.balance, np.diff(tank.balance.times_s)
     signs = {
         key: 1 if key in plant.inflows else -1
-        for key, flow in own.items()
-        if key not in flows and not getattr(flow, "drains_freely", False)
+        for key, flow in plant.flows.items()
+        if flow.tank == name and key not in known and not getattr(flow, "drains_freely", False)
     }
-    seconds, usable = np.diff(tank.balance.times_s), tank.balance.usable
-    net_m3s = np.average(smoothed.unmetered_m3s[usable], weights=seconds[usable])
+    net_m3s = np.average(smoothed.unmetered_m3s, weights=seconds * balance.usable)
     if not signs:
-        pumped = np.abs(tank.balance.settings * tank.balance.gains)[usable].mean(axis=0)
-        through_m3s = sum(
-            rated_flow_m3s(plant, plant.actuators[key]) * share
-            for key, share in zip(tank.duties, pumped, strict=True)
-        )
-        if abs(net_m3s) > _DOUBTFUL * (through_m3s + np.abs(tank.balance.metered_m3s[usable]).mean()):
-            notes.append(f"{net_m3s:+.3g} m3/s into {name} is unexplained. Give it an inflow or a demand.")
-        return flows
+        pumped_m3s = np.abs(balance.settings * balance.gains) @ evidence.rated_m3s[balance.pumps]
+        if abs(net_m3s) > DISAGREEMENT * (pumped_m3s + np.abs(balance.metered_m3s))[balance.usable].mean():
+            notes.append(
+                f"{net_m3s:+.3g} m3/s into {name} is unexplained. Check its meters, inflows and demands."
+            )
+        return {}
     sign = (1 if net_m3s > 0 else -1) if len(set(signs.values())) > 1 else next(iter(signs.values()))
-    sharing = [key for key in signs if signs[key] == sign]
-    steady = {key: own[key].mean_m3s for key in signs if key not in sharing}
+    shares = {key: plant.flows[key].mean_m3s + 1e-12 for key in signs if signs[key] == sign}
+    steady_m3s = {key: plant.flows[key].mean_m3s for key in signs if key not in shares}
     if len(signs) > 1:
-        held = f", with {', '.join(steady)} held at the plant file's mean" if steady else ""
+        held = f", with {', '.join(steady_m3s)} held steady" if steady_m3s else ""
         notes.append(
-            f"The level of {name} shows only the sum of {', '.join(signs)}. It was shared by the plant file's "
-            f"means{held}. Give a metered one with --column."
+            f"The level of {name} shows only the sum of {', '.join(signs)}. It was shared by the plant "
+            f"file's means{held}. If one is metered, name it with --column."
         )
     # While a well spills, what the pumps take is still a lower bound of its inflow.
-    told = usable | tank.blind["weir"] | (tank.blind["full"] & (sign > 0))
+    told = balance.usable | tank.blind["weir"] | (tank.blind["full"] & (sign > 0))
+    told &= ~(tank.blind["empty"] | tank.blind["frozen"])
+    volumes_m3 = (sign * smoothed.unmetered_m3s + sum(steady_m3s.values())) * seconds
     total_m3s = np.full(len(told), np.nan)
     for first, end in runs(told):
-        # The nearest flow that is never negative and has the same volume; clipping would add water.
-        volumes = np.cumsum(
-            (sign * smoothed.unmetered_m3s[first:end] + sum(steady.values())) * seconds[first:end]
-        )
-        total_m3s[first:end] = np.diff(isotonic_regression(np.append(0, volumes)).x) / seconds[first:end]
-    total = Series(tank.times_ms, total_m3s)
-    weights = np.array([own[key].mean_m3s for key in sharing]) + 1e-12
-    flows |= {key: total.scaled(share) for key, share in zip(sharing, weights / weights.sum(), strict=True)}
-    return flows | {key: replace(total, values=total_m3s * 0 + mean_m3s) for key, mean_m3s in steady.items()}
-
-
-def _capacity_notes(plant: Plant, evidence: Evidence, errors: dict[str, float | None]) -> list[str]:
-    notes = [
-        f"The log has no level of {name}, so it was left as it is."
-        for name in plant.tanks
-        if name not in evidence.tanks
-    ]
-    for name, duty in evidence.duties.items():
-        if (error := errors[name]) is None:
-            rests = " The flows rest on it." if (duty.settings > RUNNING).any() else ""
-            notes.append(
-                f"{name} never switched where the level could show it, so its capacity stands.{rests}"
-            )
-        elif error > _DOUBTFUL:
-            notes.append(
-                f"The capacity of {name} is good only to {2 * error:.0%}: it switched too seldom, or always "
-                "together with another."
-            )
-        if len(phases := np.diff(duty.switches())) and np.mean(phases == 1) > 0.25:
-            notes.append(
-                f"{name} often runs or rests for one sample only, so whole cycles may be missing from the log. "
-                "Export it at a shorter step before trusting these figures."
-            )
-    return notes
+        # The nearest flow that is never negative; clipping would add water.
+        rising_m3 = isotonic_regression(np.append(0, np.cumsum(volumes_m3[first:end]))).x
+        total_m3s[first:end] = np.diff(rising_m3) / seconds[first:end]
+    values = {key: total_m3s * share / sum(shares.values()) for key, share in shares.items()}
+    values |= {key: np.where(told, flow_m3s, np.nan) for key, flow_m3s in steady_m3s.items()}
+    return {key: Series(tank.times_ms, values[key]) for key in signs}
