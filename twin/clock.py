@@ -2,7 +2,7 @@
 
 import re
 from bisect import bisect_left
-from datetime import date, datetime, time
+from datetime import UTC, date, datetime, time, timedelta
 from typing import Annotated
 from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 
@@ -15,6 +15,7 @@ from twin.series import Series, Times
 HOUR_MS = 3_600_000
 DAY_MS = 24 * HOUR_MS
 WEEK_MS = 7 * DAY_MS
+_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 
 
 def _checked_zone(name: str) -> str:
@@ -53,15 +54,15 @@ def instant_ms(when: str | date, zone: str) -> int:
 
 
 def local_time(time_ms: int, zone: str) -> datetime:
-    return datetime.fromtimestamp(time_ms / 1000, ZoneInfo(zone))
+    # On Windows, fromtimestamp refuses the years before 1970, where long rainfall records begin.
+    return (_EPOCH + timedelta(milliseconds=int(time_ms))).astimezone(ZoneInfo(zone))
 
 
 def utc_offsets(zone: str, start_ms: int, end_ms: int) -> Series:
     """The zone's offset in ms, with an edge wherever the clocks change."""
-    rules = ZoneInfo(zone)
 
     def offset_ms(second: int) -> float:
-        offset = datetime.fromtimestamp(second, rules).utcoffset()
+        offset = local_time(1000 * second, zone).utcoffset()
         return offset.total_seconds() * 1000 if offset else 0.0
 
     week_s = WEEK_MS // 1000

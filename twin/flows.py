@@ -20,7 +20,7 @@ class Peak(Table):
 class Spikes(Table):
     per_day: Annotated[Positive, Field(le=1000)]
     flow_m3s: NotNegative
-    duration_s: Positive
+    duration_s: Annotated[Positive, Field(le=604_800)]
 
 
 class Flow(Table):

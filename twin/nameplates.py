@@ -6,7 +6,7 @@ import numpy as np
 
 from twin.kernel.compiled import Record, Rows, address
 from twin.kernel.records import FRUSTUM, PRISM, TABULATED
-from twin.parts import Actuator, Pump, Tank, Valve
+from twin.parts import Actuator, Main, Pump, Tank, Valve
 from twin.plant import Plant
 
 
@@ -44,7 +44,7 @@ def rated_flow_m3s(plant: Plant, part: Actuator) -> float:
         return float(np.interp(plant.tanks[part.source].height_m / 2, *np.transpose(part.level_flow_curve)))
     if isinstance(part, Valve) or not part.head_curve:
         return part.flow_m3s or 0.0
-    losses = [part, plant.mains[part.main]] if part.main else [part]
+    losses: list[Pump | Main] = [part, plant.mains[part.main]] if part.main else [part]
     resistance = sum(pipe.friction_m / (pipe.flow_m3s or 1) ** 2 for pipe in losses)
     flows_m3s = np.linspace(part.head_curve[-1][0], 0, 400)
     spare_m = np.interp(flows_m3s, *np.transpose(part.head_curve)) - resistance * flows_m3s**2

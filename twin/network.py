@@ -6,8 +6,8 @@ import numpy as np
 
 from twin.kernel import records
 from twin.kernel.compiled import Record, Rows, address
+from twin.kernel.plan import KWH_PER_M3_M
 from twin.kernel.records import NEVER, OUTSIDE
-from twin.kernel.water import KWH_PER_M3_M
 from twin.nameplates import describe_shape
 from twin.observation import Observation
 from twin.parts import Actuator, Opening, Orifice, Pump, Valve, Weir
@@ -41,6 +41,7 @@ class Network:
         self._describe_flows()
         self._describe_links()
         self.probes = self._describe_probes()
+        self.busy, self.downstream = np.zeros(len(self.links), np.int64), self._downstream_order()
 
         self.header = np.zeros(1, records.NETWORK)
         self.at = address(self.header)
@@ -54,13 +55,22 @@ class Network:
             "links",
             "mains",
             "probes",
+            "busy",
+            "downstream",
             "flow_feeds",
             "noise_feeds",
             "price_feed",
             "offset_feed",
         ):
             self.state[f"{name}_at"] = address(getattr(self, name))
-        self.state["dry_run_count"] = max(np.flatnonzero(self.links["dry_run_m"] >= 0) + 1, default=0)
+        has_float = np.isfinite(self.tanks["high_float_m"]) | (self.tanks["low_float_m"] >= 0)
+        for name, fitted in (("dry_run", self.links["dry_run_m"] >= 0), ("float", has_float)):
+            self.state[f"{name}_count"] = max(np.flatnonzero(fitted) + 1, default=0)
+        kinds = self.links["kind"]
+        fixed = (kinds == records.FIXED_PUMP) | ((kinds == records.VALVE) & (self.links["coefficient"] == 0))
+        self.state["steady"] = fixed.all() and not (
+            self.in_transit or self.flows["gravity_coefficient"].any()
+        )
 
     def changing(self) -> list[Rows]:
         """Every table that a step changes, but for the feeds."""
@@ -163,6 +173,21 @@ class Network:
                 )
         if opening.to:  # water cannot come back from below the other tank's floor
             entry["sill_m"] = max(entry["sill_m"], self.plant.tanks[opening.to].floor_m)
+
+    def _downstream_order(self) -> Rows:
+        """Each tank before those that it feeds, as far as loops allow."""
+        feeders: list[list[int]] = [[] for _ in self.tanks]
+        for source, target in self.links[["source", "target"]].tolist():
+            if OUTSIDE not in (source, target):
+                feeders[target].append(source)
+        order: dict[int, None] = {}
+        path = list(reversed(range(len(feeders))))
+        while path:
+            if feeders[path[-1]]:
+                path.append(feeders[path[-1]].pop())
+            else:
+                order.setdefault(path.pop())
+        return np.array(list(order), np.int64)
 
     def _describe_probes(self) -> Rows:
         links, flows = (

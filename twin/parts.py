@@ -4,14 +4,21 @@ import math
 from itertools import pairwise
 from typing import Annotated, Literal, Self
 
-from pydantic import Field, model_validator
+from pydantic import AfterValidator, Field, model_validator
 
 from twin.schema import Table
 
 LARGEST = 1e12  # keeps every product of two numbers finite
+SMALLEST = 1e-9  # and every quotient
+
+
+def _not_vanishing(number: float) -> float:
+    require(number >= SMALLEST, f"{number:g} is too small. The least is {SMALLEST:g}.")
+    return number
+
 
 Number = Annotated[float, Field(strict=True, ge=-LARGEST, le=LARGEST)]
-Positive = Annotated[Number, Field(gt=0)]
+Positive = Annotated[Number, Field(gt=0), AfterValidator(_not_vanishing)]
 NotNegative = Annotated[float, Field(strict=True, ge=0, le=LARGEST)]
 Fraction = Annotated[float, Field(strict=True, ge=0, le=1)]
 Curve = Annotated[list[tuple[NotNegative, NotNegative]], Field(min_length=2, max_length=1000)]
@@ -23,7 +30,7 @@ def require(holds: object, remedy: str) -> None:
 
 
 def _rises(curve: list[tuple[float, float]], column: int) -> bool:
-    return all(low[column] < high[column] for low, high in pairwise(curve))
+    return all(high[column] - low[column] >= SMALLEST for low, high in pairwise(curve))
 
 
 class Tank(Table):
@@ -204,6 +211,7 @@ class Orifice(Opening):
     @model_validator(mode="after")
     def _check(self) -> Self:
         require((self.diameter_m is None) != (self.sides_m is None), "give one of diameter_m and sides_m.")
+        require(self.to is None or self.outlet_m is None, "give to or outlet_m, not both.")
         return self
 
 
@@ -231,9 +239,7 @@ class Duty(Table):
 class GuardAssumptions(Table):
     """What the guard takes for granted about the flows that it cannot control."""
 
-    surge: NotNegative = (
-        0.5  # the most that a flow can exceed its estimate, as a share of the pumps' capacity
-    )
+    surge: NotNegative = 2 / 3  # the most by which a flow can exceed its estimate, over the pumps' capacity
     doubling_s: Positive = 3600.0  # the least time in which a storm can double the inflow
     margin_m: NotNegative = 0.02  # the error of a level reading
 

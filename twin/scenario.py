@@ -4,7 +4,7 @@ import os
 from datetime import date, datetime
 from typing import Annotated, Literal, Self
 
-from pydantic import Field, model_validator
+from pydantic import BeforeValidator, Field, model_validator
 
 from twin.clock import instant_ms
 from twin.durations import seconds
@@ -18,11 +18,17 @@ _SIZES = {"capacity": "capacity", "noise": "sigma_m", "drift": "drift_m_per_h"}
 SENSOR_FAULTS = ("noise", "stuck", "drift", "dead")
 
 
+def _checked_moment(given: object) -> object:
+    # Left to itself, pydantic would read a bare number as seconds since 1970.
+    require(isinstance(given, str | date), 'give the time from the start, as "36h", or a date and time.')
+    return given
+
+
 class Fault(Table):
     kind: Literal["trip", "hand", "off", "capacity", "noise", "stuck", "drift", "dead"]
     pump: str | None = None
     tank: str | None = None
-    at: str | datetime | date = "0s"  # after the start of the run, or a local date and time
+    at: Annotated[str | datetime | date, BeforeValidator(_checked_moment)] = "0s"
     duration: str | None = None
     capacity: Fraction | None = None
     sigma_m: Positive | None = None
@@ -65,7 +71,7 @@ class Scenario(Table):
     faults: list[Fault] = Field([], max_length=100_000)
 
     def check_names(self, plant: Plant) -> None:
-        parts = {"tank": plant.tanks, "pump": plant.actuators}
+        parts = {"tank": dict.fromkeys(plant.tanks), "pump": dict.fromkeys(plant.actuators)}
         for number, fault in enumerate(self.faults):
             key = "tank" if fault.tank else "pump"
             if (name := getattr(fault, key)) not in parts[key]:

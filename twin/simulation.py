@@ -48,7 +48,7 @@ class Twin:
         self.plant, self.conditions = plant, conditions
         self.network = Network(plant)
         self.observation, self._state = self.network.observation, self.network.state
-        self.routine = attach(controller or Inbox(plant), plant, conditions.seed)
+        self.routine = attach(Inbox(plant) if controller is None else controller, plant, conditions.seed)
         self._outside = [part for part in self.routine.family() if isinstance(part, Inbox)]
         self._advance_at = advance.at
         self._trace = Trace(self.network, conditions, None if trace is True else trace) if trace else None

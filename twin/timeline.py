@@ -38,6 +38,7 @@ class Timeline:
         )
         for feed, (name, flow) in zip(network.flow_feeds, plant.flows.items(), strict=True):
             self._start_feed(feed, flow_blocks(plant, name, flow, conditions, offsets))
+        network.noise_feeds["until_ms"] = NEVER  # an earlier timeline's blocks are gone
         faults = defaultdict(list)
         for fault in conditions.scenario.faults:
             faults[fault.pump, fault.tank].append(fault)
@@ -99,7 +100,7 @@ class Timeline:
 
     def _start_noise(self, tank: str) -> None:
         plant, draws = self.network.plant, stream(self.conditions.seed, tank, "sensor")
-        blocks = in_blocks(self.conditions, plant.step_ms, lambda times: draws.standard_normal(len(times)))
+        blocks = in_blocks(plant, self.conditions, plant.step_ms, lambda at: draws.standard_normal(len(at)))
         self._start_feed(self.network.noise_feeds[list(plant.tanks).index(tank)], blocks)
 
     def _faults(self, faults: list[Fault]) -> Events:

@@ -26,7 +26,9 @@ class Trace:
         steps = -(-np.diff(conditions.spans).ravel() // self.plant.step_ms)
         tanks, links = len(network.tanks), len(network.links)
         row_bytes = TRACE_ROW.itemsize + tanks * TRACE_TANK.itemsize + links * TRACE_LINK.itemsize
-        wanted = row_s / self.plant.step_s if row_s else steps.sum() * row_bytes / DEFAULT_BYTES
+        wanted = (
+            round(row_s * 1000) / self.plant.step_ms if row_s else steps.sum() * row_bytes / DEFAULT_BYTES
+        )
         stride = max(math.ceil(wanted), 1)
         count = int((-(-steps // stride)).sum())
         if count * row_bytes > MAX_BYTES:

@@ -15,6 +15,7 @@ from twin.scenario import Storms
 from twin.series import Floats, Series, Times
 
 BLOCK = 16_384
+ALL_BLOCKS = 2_000_000  # values held at once, however many flows there are
 SMOOTH_STEP_MS = 300_000  # for flows that are not drawn anew on each step
 REGIME_SPELL_MS = 2 * WEEK_MS  # of storms, under shifting rain
 STORM_RATES = {"low": 0.4, "normal": 1.0, "high": 2.0}
@@ -27,9 +28,11 @@ def stream(seed: int, *names: str) -> np.random.Generator:
     return np.random.default_rng([seed, *(zlib.crc32(name.encode()) for name in names)])
 
 
-def in_blocks(conditions: Conditions, grid_ms: int, values: Part) -> Iterator[Series]:
-    for start_ms in range(conditions.start_ms, conditions.end_ms, BLOCK * grid_ms):
-        edges = np.arange(start_ms, min(start_ms + BLOCK * grid_ms, conditions.end_ms) + grid_ms, grid_ms)
+def in_blocks(plant: Plant, conditions: Conditions, grid_ms: int, values: Part) -> Iterator[Series]:
+    size = min(BLOCK, ALL_BLOCKS // (len(plant.inflows) + len(plant.demands) + 1))
+    block_ms = size * grid_ms
+    for start_ms in range(conditions.start_ms, conditions.end_ms, block_ms):
+        edges = np.arange(start_ms, min(start_ms + block_ms, conditions.end_ms) + grid_ms, grid_ms)
         yield Series(edges, values(edges[:-1]))
 
 
@@ -116,7 +119,7 @@ def _events(events: Iterator[Event]) -> Part:
         flow = np.zeros(len(times))
         for start_ms, length_ms, shape in active:
             first, last = np.searchsorted(times, np.ceil([start_ms, start_ms + length_ms]).astype(np.int64))
-            flow[first:last] += shape(times[first:last] - start_ms)
+            flow[first:last] += shape(times[first:last].astype(np.float64) - start_ms)
         active = [event for event in active if event[0] + event[1] > times[-1]]
         return flow
 
@@ -181,6 +184,5 @@ def flow_blocks(
             total += extra(times)
         return np.maximum(total, 0) * scale
 
-    if each_step:
-        return in_blocks(conditions, plant.step_ms, values)
-    return in_blocks(conditions, SMOOTH_STEP_MS if daily else conditions.end_ms - conditions.start_ms, values)
+    smooth_ms = SMOOTH_STEP_MS if daily else conditions.end_ms - conditions.start_ms
+    return in_blocks(plant, conditions, plant.step_ms if each_step else smooth_ms, values)

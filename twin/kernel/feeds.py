@@ -10,7 +10,7 @@ from twin.kernel.records import NEVER
 def value_at(feed: Record, time_ms: int) -> float:
     while time_ms >= feed.until_ms:
         feed.value = pointer(feed.values_at, np.float64)[feed.cursor]
-        feed.cursor += 1
+        feed.cursor, feed.since_ms = feed.cursor + 1, feed.until_ms
         feed.until_ms = pointer(feed.edges_at, np.int64)[feed.cursor] if feed.cursor < feed.count else NEVER
     return feed.value
 

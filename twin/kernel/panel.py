@@ -90,6 +90,7 @@ def _note_change(panel: Record, drive: Record, setting: float) -> None:
     elif setting == 0:
         drive.may_start_ms = max(drive.may_start_ms, now_ms + drive.min_rest_ms)
     drive.applied = setting
+    panel.changes += 1
 
 
 @inlined

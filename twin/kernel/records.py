@@ -45,6 +45,7 @@ PANEL = layout(
     drive_count=int,
     meters_at=int,
     meter_count=int,
+    changes=int,  # counts the changes of applied settings
     staggers_at=int,  # for each duty group, the running_ms from which a pump may start
 )
 
@@ -92,8 +93,9 @@ METER = layout(flow_m3s=float)
 ROUTINE_FIELDS = {"entry_at": int, "settings_at": int, "every_step": bool, "unsure": bool, "status": int}
 ROUTINE = layout(**ROUTINE_FIELDS)
 
-FEED = layout(value=float, until_ms=int, cursor=int, count=int, edges_at=int, values_at=int)
+FEED = layout(value=float, since_ms=int, until_ms=int, cursor=int, count=int, edges_at=int, values_at=int)
 
+# In the large records, the fields that every step reads come first, to share lines of the cache.
 TANK = layout(
     level_m=float,
     volume_m3=float,
@@ -101,33 +103,36 @@ TANK = layout(
     per_area=float,
     floor_m=float,
     reserve_m=float,
-    high_float_m=float,
-    low_float_m=float,
     # This step
     gain_m3=float,
     draw_m3=float,
     spilled_m3=float,
-    share=float,  # of the draw that the water in the tank can meet
-    # Totals
+    # The level so far
     initial_level_m=float,
     level_sum=float,  # of the distance from the initial level, times seconds
     level_square_sum=float,
     min_level_m=float,
     max_level_m=float,
+    # The level sensor
+    faulty=bool,
+    dead=bool,
+    stuck=bool,
+    **_SHAPE,
+    drift_m_per_ms=float,
+    drift_since_ms=int,
+    sigma_m=float,
+    dead_ms=int,
+    high_float_m=float,
+    low_float_m=float,
+    # When it runs short
+    share=float,  # of the draw that the water in the tank can meet
+    first_draw=int,  # the links that draw on it, in a chain
+    # Totals
     below_reserve_ms=int,
     overflow_m3=float,
     overflow_carry=float,
     spills=int,
     spill_block_end_ms=int,
-    # The level sensor
-    faulty=bool,
-    dead=bool,
-    stuck=bool,
-    drift_m_per_ms=float,
-    drift_since_ms=int,
-    sigma_m=float,
-    dead_ms=int,
-    **_SHAPE,
 )
 
 FLOW = layout(
@@ -149,19 +154,22 @@ LINK = layout(
     target=int,
     source_m=float,
     outlet_m=float,
-    flow_m3s=float,
-    capacity=float,  # the share of its flow that a fault leaves
-    friction_m=float,
     kwh_per_m3_m=float,
     moved_m3=float,  # this step; negative against its direction
+    working=bool,  # a pump runs, or a valve is open
+    loss_m=float,  # to friction
     head_m=float,
     total_m3=float,
     total_carry=float,
     energy_kwh=float,
     cost=float,
     run_ms=int,
-    dry_run_m=float,
     transit_count=int,
+    flow_m3s=float,
+    capacity=float,  # the share of its flow that a fault leaves
+    friction_m=float,
+    dry_run_m=float,
+    next_draw=int,
     transit_cursor=int,
     transit_at=int,
     main=int,
@@ -190,6 +198,7 @@ NETWORK = layout(
     pause=int,
     sensed=bool,
     estimating=bool,
+    steady=bool,  # no flow depends on a level, or takes time to arrive
     panel_at=int,
     routine_at=int,
     tanks_at=int,
@@ -205,7 +214,11 @@ NETWORK = layout(
     noise_feeds_at=int,
     price_feed_at=int,
     offset_feed_at=int,
-    dry_run_count=int,
+    busy_at=int,
+    busy_count=int,
+    downstream_at=int,  # the tanks' rows, each before those that it feeds
+    dry_run_count=int,  # no later link has a cut-out
+    float_count=int,  # no later tank has a float
     steps=int,
     overflow_steps=int,
     below_reserve_ms=int,

@@ -17,14 +17,30 @@ from twin.kernel.panel import (
     thousandths,
     tick,
 )
-from twin.kernel.records import FEED, INFLOW, METER, OUTSIDE, PANEL, PROBE, TRACE_LINK, TRACE_ROW, TRACE_TANK
-from twin.kernel.water import flow_of, move_water
+from twin.kernel.plan import flow_of, plan_step
+from twin.kernel.records import (
+    DRIVE,
+    FEED,
+    GAUGE,
+    INFLOW,
+    METER,
+    NEVER,
+    OUTSIDE,
+    PANEL,
+    PROBE,
+    TANK,
+    TRACE_LINK,
+    TRACE_ROW,
+    TRACE_TANK,
+)
+from twin.kernel.water import move_water
 
 
 @inlined
 def _read_faulty_sensor(net: Record, index: int, gauge: Record) -> None:
     tank = tank_of(net, index)
     if tank.dead:
+        tank.dead_ms += min(record(net.panel_at, PANEL).step_ms, net.span_end_ms - net.time_ms)
         if not gauge.good:
             gauge.age_s += net.last_step_ms / 1000.0
         gauge.level_m, gauge.good = np.nan, False
@@ -37,24 +53,30 @@ def _read_faulty_sensor(net: Record, index: int, gauge: Record) -> None:
 
 
 @inlined
-def _sense(net: Record, panel: Record) -> None:
+def _sense(net: Record, panel: Record) -> bool:
+    """Whether all is calm: every sensor sound, and no float reached."""
     panel.time_ms, panel.elapsed_ms = net.time_ms, net.last_step_ms
     panel.local_ms = net.time_ms + int(value_at(record(net.offset_feed_at, FEED), net.time_ms))
     panel.price_per_kwh = value_at(record(net.price_feed_at, FEED), net.time_ms)
     tick(panel)
+    calm, tanks_at, gauges_at = True, net.tanks_at, panel.gauges_at
     for index in range(net.tank_count):
-        tank, gauge = tank_of(net, index), gauge_of(panel, index)
+        tank, gauge = row(tanks_at, index, TANK), row(gauges_at, index, GAUGE)
         if tank.faulty:
             _read_faulty_sensor(net, index, gauge)
-            if tank.dead:
-                tank.dead_ms += min(panel.step_ms, net.span_end_ms - net.time_ms)
+            calm = False
         else:
             gauge.level_m = thousandths(tank.level_m)
+        tank.spilled_m3 = 0.0
+    for index in range(net.float_count):
+        tank, gauge = row(tanks_at, index, TANK), row(gauges_at, index, GAUGE)
         gauge.high_float = tank.level_m >= tank.high_float_m
         gauge.low_float = tank.level_m <= tank.low_float_m
-        tank.spilled_m3 = 0.0
-        if net.estimating:
-            estimate_inflow(gauge, net.last_step_ms / 1000.0)
+        calm &= not (gauge.high_float or gauge.low_float)
+    if net.estimating:
+        elapsed_s = net.last_step_ms / 1000.0
+        for index in range(net.tank_count):
+            estimate_inflow(row(gauges_at, index, GAUGE), elapsed_s)
     for index in range(net.dry_run_count):
         link, drive = link_of(net, index), drive_of(panel, index)
         if link.source != OUTSIDE:
@@ -67,6 +89,19 @@ def _sense(net: Record, panel: Record) -> None:
         )
         flow_m3s = moved_m3 * 1000 / max(net.last_step_ms, 1)
         row(panel.meters_at, index, METER).flow_m3s = np.floor(flow_m3s * 10_000 + 0.5) / 10_000
+    return calm
+
+
+@inlined
+def _nothing_new(panel: Record, settings: Record) -> bool:
+    """Whether every drive is available and already does what it is asked, as on most steps."""
+    drives_at = panel.drives_at
+    for index in range(panel.drive_count):
+        drive = row(drives_at, index, DRIVE)
+        if settings[index] != drive.applied or not drive.available:
+            return False
+        drive.requested = drive.applied
+    return True
 
 
 @inlined
@@ -120,24 +155,35 @@ def advance(net_at: int, steps: int) -> int:
     """
     net = record(net_at, records.NETWORK)
     panel = record(net.panel_at, PANEL)
+    # Whoever calls may have changed anything, so a plan never outlives a call.
+    plan_until_ms, plan_changes = -NEVER, 0
+    whole_step_s = panel.step_ms / 1000.0
     while True:
+        calm = False
         if not net.sensed:
             if net.time_ms >= net.until_ms:
                 return records.FINISHED
-            _sense(net, panel)
+            calm = _sense(net, panel)
             if net.pause == records.PAUSE_EACH_STEP or (net.pause == records.PAUSE_WHEN_DUE and panel.due):
                 net.sensed = True
                 return records.PAUSED
         net.sensed = False
         if consult(net.routine_at, net.panel_at) != 0:
             return records.FAULTED
-        if not protect(panel, settings_of(net.routine_at)):
+        settings = settings_of(net.routine_at)
+        if not (calm and _nothing_new(panel, settings)) and not protect(panel, settings):
             return records.NOT_A_NUMBER
-        step_ms = min(panel.step_ms, net.span_end_ms - net.time_ms)
+        step_ms, step_s = panel.step_ms, whole_step_s
+        if step_ms > net.span_end_ms - net.time_ms:
+            step_ms = net.span_end_ms - net.time_ms
+            step_s, plan_until_ms = step_ms / 1000.0, -NEVER
         price_per_kwh = mean_over(record(net.price_feed_at, FEED), net.time_ms, net.time_ms + step_ms)
         if net.trace_stride > 0 and net.trace_steps_left == 0:
             _open_trace_row(net, panel)
-        move_water(net, panel, step_ms, price_per_kwh)
+        if net.time_ms + step_ms > plan_until_ms or panel.changes != plan_changes:
+            plan_until_ms, plan_changes = plan_step(net, panel, step_ms, step_s), panel.changes
+        if not move_water(net, step_ms, step_s, price_per_kwh):
+            plan_until_ms = -NEVER
         if net.trace_stride > 0:
             _trace_step(net, panel, step_ms, price_per_kwh)
         net.time_ms += step_ms
