@@ -1,0 +1,95 @@
+"""report and study."""
+
+import json
+import sys
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+from typer import Argument, Option
+
+from pumptwin.cli import app
+from pumptwin.cli import options as o
+from pumptwin.cli.output import check_out, print_table, progress
+from pumptwin.wording import amount, counted
+
+if TYPE_CHECKING:
+    from pumptwin.fleet.results import StudyResult
+
+MOST_PRINTED = 30
+
+
+@app.command()
+def report(
+    path: Annotated[
+        Path, Argument(metavar="PATH", help="The folder of a run or a study, or a shadow journal.")
+    ],
+    out: Annotated[
+        Path | None, Option("--out", help="The page to write. Default: report.html, in PATH.")
+    ] = None,
+    force: o.Force = False,
+) -> None:
+    """Write the report of stored results, or of a shadow trial so far."""
+    from pumptwin.report.stored import rebuild_report
+
+    print(f"Report: {rebuild_report(path, out, force)}")
+
+
+def _print_ranking(result: "StudyResult") -> None:
+    from pumptwin.fleet.pages import saving_words
+
+    title = f"{result.name}: {counted(len(result.table), 'case')}"
+    title += f", {result.reused:,} of them from an earlier run" if result.reused else ""
+    if not result.ranking:
+        print(f"{title}. No controller to compare with plc.")
+        return
+    rows = [
+        [
+            *(row[key] for key in ("plant", "controller", "faults")),
+            *saving_words(row),
+            amount(row["saved_per_year"]),
+            f"{row['harmful_cases']} of {row['cases']}",
+        ]
+        for row in sorted(result.ranking, key=lambda row: row["harmful_cases"] > 0)[:MOST_PRINTED]
+    ]
+    headers = ["Station", "Controller", "Faults", "Saving", "95% interval", "Saved a year", "Worse cases"]
+    print_table(title, headers, rows, left=3)
+    if rest := result.ranking[MOST_PRINTED:]:
+        print(f"The report has {len(rest):,} more.")
+
+
+@app.command()
+def study(
+    file: Annotated[
+        Path, Argument(metavar="STUDY.toml", help="Plants, controllers, inflows, faults and seeds.")
+    ],
+    out: Annotated[
+        Path | None, Option("--out", help="The folder for results. Default: STUDY-results.")
+    ] = None,
+    scheduler: Annotated[
+        str | None, Option("--scheduler", metavar="ADDRESS", help="A Dask scheduler, as tcp://HOST:8786.")
+    ] = None,
+    jobs: Annotated[
+        int | None, Option("--jobs", min=1, help="How many local cores to use. Default: all.")
+    ] = None,
+    as_json: o.Json = False,
+    force: o.Force = False,
+) -> None:
+    """Train and compare controllers across a fleet. Run it again to resume."""
+    from pumptwin.fleet import studying
+    from twin.errors import RunError
+
+    out = out or Path(f"{file.stem}-results")
+    check_out(out, force=True)  # the study itself knows whose results a folder holds
+    with progress("Studying") as report:
+        result = studying.study(file, out, scheduler=scheduler, jobs=jobs, overwrite=force, progress=report)
+    if as_json:
+        print(json.dumps(result.to_dict(), indent=1))
+    else:
+        _print_ranking(result)
+    print(f"Report: {out / 'report.html'}", file=sys.stderr)
+    if failed := result.failed:
+        first = failed[0]
+        raise RunError(
+            f"{len(failed):,} of {len(result.table):,} cases failed, and the rest are saved. The first was "
+            f"{first['controller']} at {first['plant']}: {first['error']}"
+        )

@@ -1,0 +1,113 @@
+"""The table of cases, and each station's saving with its interval."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from pumptwin.fleet.design import BASELINE
+from pumptwin.fleet.work import Row
+from pumptwin.report.findings import HARMS, YEAR_S, does_harm
+from twin.series import Floats
+
+SAME_WATER = ["plant", "inflow", "faults", "seed"]
+COUNTS = ["spills", "starts", "guard_overrides"]
+AMOUNTS = [
+    *("duration_s", "gap_s", "cost", "energy_kwh", "inflow_m3", "demand_m3", "pumped_m3", *HARMS),
+    *("overflow_rate", "run_h", "stored_change_m3", "balance_error_m3"),
+]
+SCHEMA: dict[str, Any] = {
+    **dict.fromkeys(["plant", "controller", "inflow", "faults"], pl.String),
+    "seed": pl.Int64,
+    **dict.fromkeys(AMOUNTS, pl.Float64),
+    **dict.fromkeys(COUNTS, pl.Int64),
+    "period_costs": pl.List(pl.Float64),
+    **dict.fromkeys(["alarms", "policies"], pl.List(pl.String)),
+    **dict.fromkeys(["remark", "error", "key"], pl.String),
+}
+
+
+def case_table(rows: Sequence[Row]) -> pl.DataFrame:
+    """A row for each case. One that failed has an `error` and no numbers."""
+    cost = pl.col("cost")
+    base, best = (
+        cost.filter(pl.col("controller") == name).max().over(SAME_WATER) for name in (BASELINE, "optimum")
+    )
+    return pl.DataFrame(rows, SCHEMA).with_columns(
+        saving=pl.when(base > 0).then((base - cost) / base),
+        share_of_possible=pl.when(base > best).then((base - cost) / (base - best)),
+    )
+
+
+def _half_width(groups: Sequence[int], residuals: Floats) -> float | None:
+    """Of the 95% interval of a sum, where the groups are independent and their members need not be."""
+    from scipy.special import stdtrit
+
+    sums = np.bincount(np.unique(groups, return_inverse=True)[1], residuals)
+    if (count := len(sums)) < 2:
+        return None
+    return float(stdtrit(count - 1, 0.975)) * math.sqrt(sums @ sums * count / (count - 1))
+
+
+def saving_interval(pairs: Sequence[tuple[Row, Row]]) -> tuple[float, float | None, float | None]:
+    """The saving of each first over its second, pooled, with its 95% interval.
+
+    Weather varies between periods, and training between seeds. The interval is the wider of the two.
+    """
+    cells = [
+        (case["seed"], period, ours, theirs)
+        for case, base in pairs
+        for period, (ours, theirs) in enumerate(zip(case["period_costs"], base["period_costs"], strict=True))
+        if ours or theirs
+    ]
+    seeds, periods, costs, base_costs = map(np.array, zip(*cells, strict=True))
+    ratio = float(costs.sum() / base_costs.sum())
+    residuals = (costs - ratio * base_costs) / base_costs.sum()
+    widths = [width for groups in (seeds, periods) if (width := _half_width(groups, residuals)) is not None]
+    return (
+        (1 - ratio, 1 - ratio - max(widths), 1 - ratio + max(widths)) if widths else (1 - ratio, None, None)
+    )
+
+
+def _pooled(pairs: Sequence[tuple[Row, Row]]) -> Row:
+    years = sum(case["duration_s"] for case, _ in pairs) / YEAR_S
+    sides = zip(*pairs, strict=True)
+    ours, theirs = (
+        {key: sum(case[key] for case in side) / years for key in ("cost", *HARMS, "spills", "starts")}
+        for side in sides
+    )
+    saving, low, high = saving_interval(pairs) if theirs["cost"] > 0 else (None, None, None)
+    return {
+        "saving": saving,
+        "saving_low": low,
+        "saving_high": high,
+        "saved_per_year": theirs["cost"] - ours["cost"],
+        "harmful_cases": sum(does_harm(case, base) for case, base in pairs),
+        "per_year": ours,
+        "baseline_per_year": theirs,
+        "cases": len(pairs),
+        "years": years,
+    }
+
+
+def rank(table: pl.DataFrame, by: Sequence[str] = ("faults", "plant", "controller")) -> list[Row]:
+    """Each controller against the baseline, over the cases that both finished. The largest saving comes first."""
+    cases = table.filter(pl.col("error").is_null()).to_dicts()
+    bases = {tuple(map(case.get, SAME_WATER)): case for case in cases if case["controller"] == BASELINE}
+    groups: dict[tuple[Any, ...], list[tuple[Row, Row]]] = {}
+    for case in cases:
+        if (base := bases.get(tuple(map(case.get, SAME_WATER)))) and base is not case:
+            groups.setdefault(tuple(map(case.get, by)), []).append((case, base))
+    rows = [dict(zip(by, labels, strict=True)) | _pooled(pairs) for labels, pairs in groups.items()]
+    return sorted(rows, key=lambda row: math.inf if row["saving"] is None else -row["saving"])
+
+
+def best_of_each(ranking: Sequence[Row]) -> list[Row]:
+    """For each station, the controller that saves most with no harm; failing that, the one that saves most."""
+    deployable = [row for row in ranking if row["controller"] != "optimum"] or ranking
+    best: dict[str, Row] = {}
+    for row in sorted(deployable, key=lambda row: ((row["saving"] or 0) <= 0, row["harmful_cases"] > 0)):
+        best.setdefault(row["plant"], row)
+    return [row for row in ranking if best.get(row["plant"]) is row]

@@ -1,0 +1,49 @@
+"""A finished study, as data and as files."""
+
+import json
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import polars as pl
+
+from pumptwin.fleet.pages import write_study_report
+from pumptwin.fleet.ranking import rank
+from pumptwin.fleet.work import Row
+from twin.files import atomic_folder
+
+TABLE = "results.parquet"
+
+
+@dataclass(frozen=True, eq=False)
+class StudyResult:
+    name: str
+    table: pl.DataFrame  # a row for each case
+    reused: int = 0  # cases that an earlier run had finished
+
+    @cached_property
+    def ranking(self) -> list[Row]:
+        """Each controller at each station under each set of faults, the largest saving first."""
+        return rank(self.table)
+
+    @property
+    def failed(self) -> list[Row]:
+        labels = ["plant", "controller", "inflow", "faults", "seed", "error"]
+        return self.table.drop_nulls("error").select(labels).to_dicts()
+
+    def to_dict(self) -> dict[str, Any]:
+        """What summary.json holds."""
+        return {
+            "format": 1,
+            "study": self.name,
+            "cases": len(self.table),
+            "ranking": self.ranking,
+            "failed": self.failed,
+        }
+
+    def save(self, out: Path, overwrite: bool = False) -> None:
+        with atomic_folder(out, overwrite) as folder:
+            self.table.write_parquet(folder / TABLE, metadata={"format": "1"})
+            (folder / "summary.json").write_text(json.dumps(self.to_dict(), indent=1), encoding="utf-8")
+            write_study_report(self.to_dict(), self.table, folder / "report.html")
