@@ -1,0 +1,1 @@
+"""Turn a SWMM model into a plant and an inflow log."""

@@ -1,0 +1,102 @@
+"""Pumps: their curves, and the rising mains that they deliver through."""
+
+from collections import defaultdict
+from itertools import accumulate, takewhile
+from typing import Any
+
+import numpy as np
+
+from twin.parts import Tank
+from twin.swmm.model import Model, Part
+from twin.swmm.sewers import Pipe, Route, Sewers
+
+RAMP_M = 0.001  # a step in a curve becomes a ramp of this height
+Points = list[tuple[float, float]]
+
+
+def _head_curve(model: Model, name: str, points: Points, most_lift_m: float) -> Points:
+    points = sorted((head * model.m, flow * model.m3s) for head, flow in points)
+    points = points[: next((place + 1 for place, (_, flow) in enumerate(points) if flow == 0), None)]
+    heads_m, flows_m3s = zip(*points[::-1], strict=True)
+    nudge_m3s = max(flows_m3s) * 1e-4  # the twin needs one head for each flow
+    curve = list(
+        zip(accumulate(flows_m3s, lambda low, high: max(high, low + nudge_m3s)), heads_m, strict=True)
+    )
+    if curve[0][0] > nudge_m3s and most_lift_m > curve[0][1]:
+        model.assume("its lift can pass the top of its curve, where its least flow holds, as in SWMM.", name)
+        curve.insert(0, (curve[0][0] - nudge_m3s, 2 * most_lift_m))
+    return curve
+
+
+def _stepped(levels_m: list[float], flows_m3s: list[float]) -> Points:
+    """Each flow holds up to its level."""
+    curve = [(0.0, flows_m3s[0])]
+    for level_m, below, above in zip(levels_m, flows_m3s, flows_m3s[1:], strict=False):
+        level_m = max(level_m, curve[-1][0] + RAMP_M)
+        curve += [(level_m - RAMP_M / 2, below), (level_m + RAMP_M / 2, above)]
+    return curve
+
+
+def delivery(model: Model, pump: Part, well: Tank, most_lift_m: float) -> dict[str, Any]:
+    """The keys that say how much it moves. Every pump gets a flow_m3s, to which friction refers."""
+    points, kind = model.curve(pump.curve_name, pump.name), model.curves[pump.curve_name].kind
+    firsts, flows_m3s = [x for x, _ in points], [flow * model.m3s for _, flow in points]
+    keys: dict[str, Any] = {"flow_m3s": max(flows_m3s), "variable_speed": kind == "PUMP5"}
+    if not kind.startswith("PUMP") or keys["flow_m3s"] <= 0:
+        raise ValueError(f"{model.spelt(pump.curve_name)} is not a pump curve with a flow")
+    if min(flows_m3s) == max(flows_m3s):
+        return keys
+    if kind in ("PUMP3", "PUMP5"):
+        curve = _head_curve(model, pump.name, points, most_lift_m)
+        return keys | {"head_curve": curve, "flow_m3s": (min(flows_m3s) + max(flows_m3s)) / 2}
+    levels_m = [depth * model.m for depth in firsts]
+    if kind == "PUMP1":
+        grid_m = np.linspace(0, well.height_m, 200)
+        volumes = [well.volume_m3(level_m) / model.m**3 for level_m in grid_m]
+        levels_m = np.interp(firsts, volumes, grid_m).tolist()
+    curve = list(zip(levels_m, flows_m3s, strict=True)) if kind == "PUMP4" else _stepped(levels_m, flows_m3s)
+    return keys | {"level_flow_curve": curve}
+
+
+def rising_main(route: Route) -> tuple[Pipe, ...]:
+    """The pipes that run full: all as far as the last of the first pressurised stretch."""
+    lead = len(
+        list(takewhile(lambda pipe: pipe.upper_m == pipe.lower_m and not pipe.pressurised, route.pipes))
+    )
+    forced = len(list(takewhile(lambda pipe: pipe.pressurised, route.pipes[lead:])))
+    return route.pipes[: lead + forced] if forced else ()
+
+
+def outlet_m(sewers: Sewers, pump: Part, route: Route) -> float:
+    """The elevation that its water has to reach, before any level in a tank."""
+    main = rising_main(route)
+    node = main[-1].to if main else pump.to_node
+    # A free outlet is taken to run half full.
+    return max([sewers.stage_m(node), *(pipe.lower_m + pipe.diameter_m / 2 for pipe in main)])
+
+
+def add_friction(model: Model, pumps: dict[str, dict[str, Any]], routes: dict[str, Route]) -> dict[str, Any]:
+    """Give each pump the loss in its own pipes. Returns the mains that pumps share."""
+    groups: dict[str, dict[str, tuple[Pipe, ...]]] = defaultdict(dict)
+    for name in pumps:
+        if pipes := rising_main(routes[name]):
+            groups[pipes[-1].name][name] = pipes
+    mains = {}
+    for last, members in groups.items():
+        shared = set.intersection(*map(set, members.values())) if len(members) > 1 else set()
+        if shared:
+            flow_m3s = 0.75 * sum(pumps[name]["flow_m3s"] for name in members)
+            friction_m = sum(sorted(pipe.friction_m(flow_m3s) for pipe in shared))
+            mains[model.spelt(last)] = {"flow_m3s": flow_m3s, "friction_m": friction_m}
+        for name, pipes in members.items():
+            pump = pumps[name]
+            pump["friction_m"] = sum(
+                pipe.friction_m(pump["flow_m3s"]) for pipe in pipes if pipe not in shared
+            )
+            pump["main"] = model.spelt(last) if shared else None
+            model.assume(
+                "its rising main is always full, and loses head with the square of the flow. Only pipes that "
+                "all the pumps on a main use count as shared.",
+                name,
+            )
+    return mains
