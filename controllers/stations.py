@@ -17,6 +17,7 @@ class Station:
     low_m: float  # the limits of the level
     high_m: float
     last_stop_m: float  # where the level switches stop the first of the pumps when all are running
+    neighbours: frozenset[str]  # the other tanks that its pumps fill or draw on
 
 
 def _limits_m(plant: Plant, name: str, dry_run_m: float, crest_m: float) -> tuple[float, float]:
@@ -42,6 +43,7 @@ def stations(plant: Plant) -> list[Station]:
     for (tank, fills), own in members.items():
         drives, names = zip(*own, strict=True)
         stops_m = [levels[1] for name in names if (levels := plant.switch_levels(actuators[name]))]
+        ends = [end for name in names for end in (actuators[name].source, actuators[name].to)]
         found.append(
             Station(
                 tank,
@@ -52,6 +54,19 @@ def stations(plant: Plant) -> list[Station]:
                 sum(rated_flow_m3s(plant, actuators[name]) for name in names),
                 *_limits_m(plant, tank, dry_run_m[tank], crest_m[tank]),
                 min(stops_m) if fills else max(stops_m),
+                frozenset(end for end in ends if end and end != tank),
             )
         )
     return found
+
+
+def in_order_of_influence(found: list[Station]) -> list[list[int]]:
+    """Stations in layers. Each comes after those whose pumps fill or draw on its tank."""
+    layers: list[list[int]] = []
+    waiting = list(range(len(found)))
+    while waiting:
+        disturbed = {tank for number in waiting for tank in found[number].neighbours}
+        # In a loop, nobody can go first.
+        layers.append([number for number in waiting if found[number].tank not in disturbed] or waiting)
+        waiting = [number for number in waiting if number not in layers[-1]]
+    return layers

@@ -8,6 +8,8 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from pumptwin.wording import amount, period
+
 if TYPE_CHECKING:
     from pumptwin.summary import Summary
 
@@ -65,15 +67,6 @@ def print_table(title: str, headers: Sequence[str], rows: Iterable[Sequence[str]
     for row in rows:
         table.add_row(*row)
     console.print(title, table, sep="\n")
-
-
-def amount(value: float) -> str:
-    return f"{value:,.0f}" if abs(value) >= 100 or value == 0 else f"{value:.3g}"
-
-
-def period(duration_s: float) -> str:
-    unit, size = next((pair for pair in (("d", 86_400), ("h", 3600)) if duration_s >= 2 * pair[1]), ("s", 1))
-    return f"{round(duration_s / size, 1):,g} {unit}"
 
 
 def print_summary(summary: dict[str, Any]) -> None:

@@ -162,3 +162,5 @@ def train(
         )
     policy.save(out, force)
     print(f"Saved the {policy.agent} policy for {policy.plant.name} as {out}.")
+    if remark := policy.training.get("remark"):
+        print(remark)
