@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 from gateway.link import Reading
 from gateway.lockstep import ACKNOWLEDGE, COUNT, SEQUENCE
 from plc_programs.errors import ProgramError
-from plc_programs.tags import Tag, TagMap
+from plc_programs.tags import DataType, Tag, TagMap
 from twin.clock import DAY_MS, WEEK_MS
 from twin.errors import RunError
 from twin.kernel.records import AUTO, HAND, OFF
@@ -175,9 +175,9 @@ class Signals:
             )
 
 
-def dead_raw(tag: Tag) -> int:
+def dead_raw(tag: Tag, kind: DataType | None = None) -> int:
     """How a dead sensor reads: outside the tag's valid range if it has one, and otherwise as a broken loop."""
-    kind, (low, high) = tag.data_type, tag.valid_si
+    kind, (low, high) = kind or tag.data_type, tag.valid_si
     candidates = (0, int(min(kind.high, 2**31 - 1)) if kind else BEATS, -1 if not kind or kind.low else 0)
     return next((raw for raw in candidates if not low <= tag.decode(raw) <= high), 0)
 

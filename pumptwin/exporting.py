@@ -20,7 +20,6 @@ from twin.plant import Plant, PlantLike, load_plant
 
 if TYPE_CHECKING:
     from gateway.in_process import ProgramController
-
     from plc_programs.compiler import Program
     from plc_programs.rendering import Requests
 
@@ -129,7 +128,6 @@ def program_controller(
 ) -> "ProgramController":
     """A Structured Text file as a controller that runs inside the twin, one scan a step."""
     from gateway.in_process import ProgramController
-
     from plc_programs.compiler import load_program
 
     program = load_program(path)

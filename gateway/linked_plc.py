@@ -1,0 +1,219 @@
+"""A PLC at the end of a link as the twin's controller, alone or following an agent's setpoints.
+
+with connect(url, tags) as link:      # or listen(url, tags)
+    simulate(plant, conditions, LinkedPlc(plant, link))
+"""
+
+import math
+import time
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from gateway.link import OUT_OF_RANGE, Client, Link, LinkError, Listener, Reader, Reading
+from gateway.lockstep import STEP_TIMEOUT_S, LockStep, has_handshake
+from gateway.signals import (
+    BALLOT_ONLY,
+    BEATS,
+    FOLLOWING,
+    HEARTBEAT,
+    LAYOUT,
+    MARKER,
+    RESET,
+    SIGNALS,
+    STAMP,
+    Signals,
+    bad_setting,
+    next_beat,
+    setpoints,
+    setting_bounds,
+)
+from plc_programs import wiring
+from twin.errors import InputError, RunError
+from twin.observation import Observation
+from twin.outside import Inbox
+from twin.plant import Plant
+from twin.routine import Routine
+
+LONGEST_SETTLE_S = 1.0  # Without a handshake, the program has half a step to answer, up to this.
+
+
+def check_program(signals: Signals, link: Reader, needs_marker: bool) -> None:
+    """Before the first write: is this the map's program, and is it meant for simulated levels?"""
+    read = link.read(signals.names(MARKER, LAYOUT))
+    if needs_marker and not (MARKER in read and read[MARKER].value == wiring.MARKER):
+        fault = read[MARKER].fault if MARKER in read and math.isnan(read[MARKER].value) else ""
+        raise InputError(
+            f"The program at {link.url} shows no simulation marker, so it may be running a real station. "
+            f"Nothing was written. Load a simulation build, or pass --allow-writes if it is safe. {fault}".strip()
+        )
+    if LAYOUT in read:
+        signals.check_layout(read[LAYOUT], f"The program at {link.url}")
+
+
+class Ballot(Inbox):
+    """The program's own wish, as a voter in an agent that the same program then follows."""
+
+    needs_estimate = False
+
+    def __init__(self, plant: Plant) -> None:
+        super().__init__(plant, every_step=True)
+        self.ask: Callable[[], list[float]] = list
+
+    def poll(self, observation: Observation) -> None:
+        self.put(self.ask())
+
+    def reason(self, observation: Observation) -> str:
+        return "The PLC's program cast this ballot."
+
+
+class LinkedPlc(Inbox):
+    """Lock-step if the map has the handshake, and otherwise real time.
+
+    `speed` paces the twin at that multiple of real time. `watch` is called after each step.
+    """
+
+    needs_estimate = False
+
+    def __init__(
+        self,
+        plant: Plant,
+        link: Link,
+        agent: Routine | None = None,
+        speed: float | None = None,
+        watch: Callable[["LinkedPlc", Observation], None] | None = None,
+    ) -> None:
+        super().__init__(plant, every_step=True)
+        self.link, self.agent, self._watch = link, agent, watch
+        self.parts += [agent] if agent else []
+        self.signals = signals = Signals(plant, link.tags)
+        check_fit(signals, agent)
+        self.steps = self.late_steps = self.unfollowed_steps = 0
+        self.inputs: dict[str, float] = {}  # of the step under way
+        self.fault = ""  # why the last step in real time got no answer
+
+        measured = signals.measured()
+        self._sample = signals.sampler(word for word in measured if not SIGNALS[word].steady)
+        self._sample_steady = signals.sampler(word for word in measured if SIGNALS[word].steady)
+        self._steady: dict[str, float] = {}
+        self._orders = dict.fromkeys(signals.names(RESET, BALLOT_ONLY), 0.0)
+        self._stamps = [name for name in link.tags.tags if STAMP.fullmatch(name)]
+        self._beat = self._stamp = 0
+        self._outputs = signals.names("setting", "run")
+        self._bounds = {
+            name: setting_bounds(link.tags[name]) for name in (*self._outputs, *signals.names("ballot"))
+        }
+        self._factors = [
+            [signals.found[word][row] for word in ("setting", "run") if row in signals.found[word]]
+            for row in range(len(self.settings))
+        ]
+        ballots = _ballots(agent)
+        for ballot in ballots:
+            ballot.ask = self._ask_for_ballots
+        self._answers = self._outputs + signals.names(*[FOLLOWING] * bool(agent), *["ballot"] * bool(ballots))
+        self._lockstep = LockStep(link, self._answers) if has_handshake(link.tags) else None
+        self._held = dict.fromkeys(self._answers, 0.0)
+        self._speed = speed or (None if self._lockstep else 1.0)
+        self._due_at = self._heard_at = 0.0
+        self._requests = 0
+
+    def poll(self, observation: Observation) -> None:
+        if self._speed and self.steps:
+            self._due_at += observation.elapsed_s / self._speed
+            time.sleep(max(self._due_at - time.monotonic(), 0))
+        self.inputs = self._sample(observation) | self._orders
+        if (steady := self._sample_steady(observation)) != self._steady:
+            self.inputs |= {name: value for name, value in steady.items() if self._steady.get(name) != value}
+            self._steady = steady
+        if not self.steps:
+            self._begin()
+        if self.agent:
+            self.inputs |= setpoints(self.signals, self.agent.decide(observation), observation)
+            if HEARTBEAT in self.link.tags:
+                self.inputs[HEARTBEAT] = self._beat = next_beat(self.link.tags, self._beat)
+        answers = self._exchange(self.inputs)
+        self.put([math.prod([answers[name] for name in names]) if names else 0.0 for names in self._factors])
+        self.steps += 1
+        self.unfollowed_steps += answers.get(FOLLOWING) == 0
+        if self._speed:
+            overrun_s = time.monotonic() - self._due_at - self.plant.step_s / self._speed
+            self.late_steps += overrun_s > 0 or bool(self.fault)
+            self._due_at += max(overrun_s, 0)  # Lost time is not made up, which would starve the program.
+        if self._watch:
+            self._watch(self, observation)
+
+    def _begin(self) -> None:
+        if self._lockstep and isinstance(self.link, Listener):
+            self._lockstep.timeout_s = math.inf  # The PLC may be started long after the twin.
+        if self._lockstep and RESET in self.link.tags:
+            silence = dict.fromkeys(self.signals.names(HEARTBEAT) if self.agent else (), 0.0)
+            self._exchange(self.inputs | silence | {RESET: 1})
+        self._due_at = self._heard_at = time.monotonic()
+
+    def _ask_for_ballots(self) -> list[float]:
+        answers = self._exchange(self.inputs | {BALLOT_ONLY: 1})
+        return [answers[self.signals.found["ballot"][row]] for row in range(len(self.settings))]
+
+    def _exchange(self, inputs: dict[str, float]) -> dict[str, float]:
+        if self._stamps:
+            self._stamp = self._stamp % BEATS + 1
+            inputs = inputs | dict.fromkeys(self._stamps, self._stamp)
+        if not self._lockstep:
+            return self._exchange_in_real_time(inputs)
+        readings = self._lockstep.step(inputs)
+        self._lockstep.timeout_s = STEP_TIMEOUT_S
+        return self._checked(readings)
+
+    def _checked(self, readings: Mapping[str, Reading]) -> dict[str, float]:
+        answers = {name: reading.value for name, reading in readings.items()}
+        for name, value in answers.items():
+            if (bounds := self._bounds.get(name)) and not bounds[0] <= value <= bounds[1]:
+                raise RunError(bad_setting(name, value))
+        return answers
+
+    def _exchange_in_real_time(self, inputs: dict[str, float]) -> dict[str, float]:
+        """Through a short outage the outputs hold, and each such step counts as late."""
+        assert self._speed
+        try:
+            self.link.write(self._steady | inputs)
+            self.fault = ""
+        except LinkError as error:
+            self.fault = str(error)
+        time.sleep(min(self.plant.step_s / self._speed / 2, LONGEST_SETTLE_S))
+        readings = self.link.read(self._answers)
+        if isinstance(self.link, Client):
+            lost = {
+                name: each for name, each in readings.items() if not each.good and each.fault != OUT_OF_RANGE
+            }
+            self.fault = self.fault or next((f"{name}: {each.fault}" for name, each in lost.items()), "")
+        else:  # A master may write only on change, so its last word stands for as long as it polls.
+            lost = {name: each for name, each in readings.items() if math.isinf(each.age_s)}
+            self.fault = "" if self.link.requests > self._requests else "It has stopped polling."
+            self._requests = self.link.requests
+        self._held |= self._checked({name: each for name, each in readings.items() if name not in lost})
+        if not self.fault:
+            self._heard_at = time.monotonic()
+        elif time.monotonic() - self._heard_at > STEP_TIMEOUT_S:
+            raise RunError(
+                f"The PLC at {self.link.url} gave no answer for {STEP_TIMEOUT_S:g} s. {self.fault}"
+            )
+        return self._held
+
+    def reason(self, observation: Observation) -> str:
+        return self.agent.reason(observation) if self.agent else "The PLC's program decides alone."
+
+    def notes(self) -> dict[str, Any]:
+        return super().notes() | self.signals.remarks()
+
+
+def _ballots(agent: Routine | None) -> list[Ballot]:
+    return [part for part in agent.family() if isinstance(part, Ballot)] if agent else []
+
+
+def check_fit(signals: Signals, agent: Routine | None) -> None:
+    """Whether the map has what this way of running needs."""
+    signals.require_outputs()
+    if agent:
+        signals.require("setpoint", "A controller in the loop")
+    if _ballots(agent):
+        for signal in ("sequence", BALLOT_ONLY, "ballot"):
+            signals.require(signal, "A vote with the live program")

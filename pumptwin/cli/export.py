@@ -1,0 +1,59 @@
+"""export."""
+
+import sys
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+from pumptwin.cli import app
+from pumptwin.cli import options as o
+from pumptwin.cli.output import check_out
+
+_PURPOSES = {
+    "program.st": "the program",
+    "program.tags.toml": "its tag map",
+    "serve.st": "the same logic for a PLC that polls pumptwin serve",
+    "serve.tags.toml": "the registers that serve offers",
+    "mbconfig.cfg": "OpenPLC's slave-device configuration for serve",
+}
+
+
+@app.command()
+def export(
+    source: Annotated[str, Argument(metavar="PLANT|POLICY", help="A plant file or name, or a policy file.")],
+    controller: Annotated[
+        str | None, Option("--controller", metavar="C", help="plc (the default) or a policy file.")
+    ] = None,
+    field: Annotated[
+        bool,
+        Option("--field", help="For a real station: %I inputs, the PLC's own time, supervision, no marker."),
+    ] = False,
+    supervisor: Annotated[
+        bool,
+        Option("--supervisor", help="Add the field build's enable and hard limits to a simulation build."),
+    ] = False,
+    serve_at: Annotated[
+        str, Option("--serve-at", metavar="HOST:PORT", help="Where OpenPLC will find pumptwin serve.")
+    ] = "127.0.0.1:5021",
+    out: Annotated[
+        Path | None,
+        Option("--out", help="A folder for the program and its tag map. Default: print the program."),
+    ] = None,
+    force: o.Force = False,
+) -> None:
+    """Write a Structured Text program for OpenPLC, with its tag map."""
+    from pumptwin import exporting
+
+    check_out(out, force)
+    files = exporting.export(
+        source, controller, field=field, supervisor=supervisor, serve_at=serve_at, out=out, overwrite=force
+    )
+    if out is None:
+        print(files["program.st"], end="")
+        print("Add --out DIR to save this program with its tag map.", file=sys.stderr)
+        return
+    for name in filter(files.__contains__, _PURPOSES):
+        print(f"{out / name}: {_PURPOSES[name]}")
+    if not field and "serve.st" not in files:
+        print("There is no build for serve: the plant needs more registers than OpenPLC can poll.")

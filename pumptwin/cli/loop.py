@@ -1,0 +1,202 @@
+"""hil, serve and drive."""
+
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+from typer import Option
+
+from pumptwin.cli import app
+from pumptwin.cli import options as o
+from pumptwin.cli.output import check_out, finish, progress
+
+if TYPE_CHECKING:
+    from pumptwin.live import LivePage
+    from pumptwin.summary import Summary
+
+Speed = Annotated[
+    float | None,
+    Option(
+        "--speed", help="Pace the twin at this multiple of real time. Default: as fast as lock-step goes."
+    ),
+]
+Page = Annotated[bool, Option("--page", help="Show a live page on this machine.")]
+PagePort = Annotated[int | None, Option("--page-port", help="The live page's port. Default: a free one.")]
+
+
+@contextmanager
+def _page(plant: str, title: str, wanted: bool, port: int | None) -> Iterator["LivePage | None"]:
+    if not wanted and port is None:
+        yield None
+        return
+    from pumptwin.live import LivePage
+    from twin.plant import load_plant
+
+    with LivePage(load_plant(plant), title, port or 0) as page:
+        print(f"Live page: {page.url}", file=sys.stderr, flush=True)
+        yield page
+
+
+def _finish(summary: "Summary", out: Path | None, as_json: bool, force: bool) -> None:
+    finish(summary, out, as_json, force)
+    if not as_json:
+        facts = summary.extra
+        clauses = [f"{facts['steps']:,} steps in {facts['timing']} with the PLC at {facts['plc_url']}"]
+        if facts["late_steps"] or facts["timing"] == "real time":
+            clauses.append(f"{facts['late_steps']:,} were late")
+        if facts["unfollowed_steps"]:
+            clauses.append(f"in {facts['unfollowed_steps']:,} it did not follow the setpoints")
+        print(f"{'; '.join(clauses)}.")
+
+
+@app.command()
+def hil(
+    plant: o.Plant,
+    plc: Annotated[
+        str | None, Option("--plc", metavar="URL", help="A running PLC. Default: the soft-PLC.")
+    ] = None,
+    program: Annotated[
+        Path | None,
+        Option(
+            "--program", metavar="FILE.st", help="The soft-PLC's program. Default: the plant's exported one."
+        ),
+    ] = None,
+    protocol: Annotated[str | None, Option("--protocol", help="The soft-PLC's: modbus or opcua.")] = None,
+    controller: o.Controllers = None,
+    tags: o.Tags = None,
+    allow_writes: Annotated[
+        bool,
+        Option("--allow-writes", help="Write simulated levels to a PLC that shows no simulation marker."),
+    ] = False,
+    speed: Speed = None,
+    duration: o.Duration = None,
+    regime: o.Regime = None,
+    storms: o.Storms = False,
+    log: o.Log = None,
+    column: o.Columns = None,
+    unit: o.Unit = None,
+    timezone: o.Timezone = None,
+    start: o.From = None,
+    end: o.To = None,
+    date_order: o.DateOrder = None,
+    max_gap: o.MaxGap = None,
+    decimal: o.Decimal = None,
+    scenario: o.Faults = None,
+    seed: o.Seed = 0,
+    no_guard: o.NoGuard = False,
+    page: Page = False,
+    page_port: PagePort = None,
+    out: o.Out = None,
+    trace_step: o.TraceStep = None,
+    as_json: o.Json = False,
+    force: o.Force = False,
+) -> None:
+    """Run the twin against a PLC, alone or following a controller's setpoints."""
+    from pumptwin import in_the_loop
+
+    check_out(out, force)
+    with _page(plant, "Hardware in the loop", page, page_port) as live, progress("In the loop") as report:
+        summary = in_the_loop.hil(
+            plant,
+            controller,
+            plc=plc,
+            program=program,
+            protocol=protocol,
+            tags=tags,
+            allow_writes=allow_writes,
+            speed=speed,
+            duration=duration,
+            regime=regime,
+            storms=storms,
+            log=log,
+            column=column,
+            scenario=scenario,
+            seed=seed,
+            guard=not no_guard,
+            trace=bool(out) and (trace_step or True),
+            progress=report,
+            page=live,
+            unit=unit,
+            timezone=timezone,
+            start=start,
+            end=end,
+            date_order=date_order,
+            max_gap=max_gap,
+            decimal=decimal,
+        )
+    _finish(summary, out, as_json, force)
+
+
+@app.command()
+def serve(
+    plant: o.Plant,
+    modbus: Annotated[
+        str | None,
+        Option(metavar="HOST:PORT", help="Serve Modbus TCP here. With neither option: 127.0.0.1:5021."),
+    ] = None,
+    opcua: Annotated[str | None, Option(metavar="HOST:PORT", help="Serve OPC UA here.")] = None,
+    controller: o.Controllers = None,
+    tags: Annotated[
+        Path | None, Option("--tags", help="A tag map. Default: the serve.tags.toml that export gives.")
+    ] = None,
+    speed: Speed = None,
+    duration: o.Duration = None,
+    regime: o.Regime = None,
+    storms: o.Storms = False,
+    log: o.Log = None,
+    column: o.Columns = None,
+    unit: o.Unit = None,
+    timezone: o.Timezone = None,
+    start: o.From = None,
+    end: o.To = None,
+    date_order: o.DateOrder = None,
+    max_gap: o.MaxGap = None,
+    decimal: o.Decimal = None,
+    scenario: o.Faults = None,
+    seed: o.Seed = 0,
+    no_guard: o.NoGuard = False,
+    page: Page = False,
+    page_port: PagePort = None,
+    out: o.Out = None,
+    trace_step: o.TraceStep = None,
+    as_json: o.Json = False,
+    force: o.Force = False,
+) -> None:
+    """Offer the twin as remote I/O, and run it when a PLC polls it."""
+    from pumptwin import in_the_loop
+
+    def announce(urls: list[str]) -> None:
+        print(f"Waiting for a PLC to poll {' or '.join(urls)}", file=sys.stderr, flush=True)
+
+    check_out(out, force)
+    with _page(plant, "Remote I/O", page, page_port) as live, progress("Serving") as report:
+        summary = in_the_loop.serve(
+            plant,
+            controller,
+            modbus=modbus,
+            opcua=opcua,
+            tags=tags,
+            on_ready=announce,
+            speed=speed,
+            duration=duration,
+            regime=regime,
+            storms=storms,
+            log=log,
+            column=column,
+            scenario=scenario,
+            seed=seed,
+            guard=not no_guard,
+            trace=bool(out) and (trace_step or True),
+            progress=report,
+            page=live,
+            unit=unit,
+            timezone=timezone,
+            start=start,
+            end=end,
+            date_order=date_order,
+            max_gap=max_gap,
+            decimal=decimal,
+        )
+    _finish(summary, out, as_json, force)
