@@ -15,6 +15,7 @@ from controllers.switches import LevelSwitches
 from twin.kernel.compiled import Entry, Record, Rows, inlined, layout, pointer, record, row
 from twin.kernel.panel import attainable, consult, drive_of, gauge_of, settings_of, start_wait_ms, thousandths
 from twin.kernel.records import PANEL, ROUTINE
+from twin.nameplates import notches
 from twin.observation import Observation
 from twin.outside import PythonRoutine, attach
 from twin.plant import Plant
@@ -32,6 +33,9 @@ CAUSES = {
     DEAD_SENSOR: ("dead_sensor", "hands {tank} to its floats or fallback settings, since its sensor is dead"),
 }
 
+BAND_S = 300  # of pumping flat out, or else this share of the tank:
+BAND_SHARE = 0.25
+
 WATCH = layout(
     tank=int,
     first=int,  # into the list of drives
@@ -43,6 +47,7 @@ WATCH = layout(
     least_m3=float,
     storm_m3=float,  # the most load when the inflow reaches the capacity
     growth_s=float,  # the least time in which a storm grows by a factor of e
+    band_m3=float,
     cause=int,
 )
 TALLY = layout(overrides=int, steps=int)
@@ -73,16 +78,22 @@ def _committed_m3(panel: Record, drive: Record, setting: float) -> float:
 
 
 @inlined
-def _press_on(panel: Record, drives: Record, count: int, settings: Record, excess_m3: float) -> bool:
-    """Raise settings until `excess_m3` more is moved. Running pumps go first, to spare a start."""
+def _press_on(
+    panel: Record, drives: Record, count: int, settings: Record, excess_m3: float, band_m3: float
+) -> bool:
+    """Raise settings until `excess_m3` more is moved. Running pumps go first, and stay on for `band_m3` more."""
     changed = False
     for stopped in range(2):
         for place in range(count):
             drive, setting = drive_of(panel, drives[place]), settings[drives[place]]
-            if excess_m3 > 0 and setting < 1 and (drive.applied == 0) == stopped:
+            if (
+                excess_m3 + (0.0 if stopped else band_m3) > 0
+                and setting < 1
+                and (drive.applied == 0) == stopped
+            ):
                 if stopped and start_wait_ms(panel, drive) > 0:
                     continue
-                needed = setting + excess_m3 * 1000.0 / (drive.rated_m3s * panel.step_ms)
+                needed = setting + (excess_m3 + band_m3) * 1000.0 / (drive.rated_m3s * panel.step_ms)
                 raised = attainable(drive, min(np.ceil(needed * drive.notches) / drive.notches, 1.0))
                 excess_m3 -= _unmoved_m3(panel, drive, setting) - _unmoved_m3(panel, drive, raised)
                 settings[drives[place]], changed = raised, True
@@ -90,13 +101,19 @@ def _press_on(panel: Record, drives: Record, count: int, settings: Record, exces
 
 
 @inlined
-def _hold_back(panel: Record, drives: Record, count: int, settings: Record, excess_m3: float) -> bool:
-    """Stop pumps until `excess_m3` less is moved. Those about to start go first."""
+def _hold_back(
+    panel: Record, drives: Record, count: int, settings: Record, excess_m3: float, band_m3: float
+) -> bool:
+    """Stop pumps until `excess_m3` less is moved. Stopped pumps go first, and stay off for `band_m3` more."""
     changed = False
     for running in range(2):
         for place in range(count):
             drive, setting = drive_of(panel, drives[place]), settings[drives[place]]
-            if excess_m3 > 0 and setting > 0 and (drive.applied > 0) == running:
+            if (
+                excess_m3 + (0.0 if running else band_m3) > 0
+                and setting > 0
+                and (drive.applied > 0) == running
+            ):
                 excess_m3 -= _committed_m3(panel, drive, setting) - _committed_m3(panel, drive, 0.0)
                 settings[drives[place]], changed = 0.0, True
     return changed
@@ -141,10 +158,17 @@ def _keep_within_limits(panel: Record, watch: Record, drives: Record, settings: 
     storm_m3 = load_m3 + unmoved_m3 - storm_ceiling_m3(watch, load_m3s)
     overrun_m3 = watch.least_m3 - (load_m3 - committed_m3 + min(load_m3s, 0.0) * step_s)
     excess_m3 = max(near_m3, storm_m3)
+    # An override outlasts its cause by a band, or else it would start and stop a pump on every step.
+    pressing_m3 = watch.band_m3 if watch.cause == NEAR_LIMIT or watch.cause == STORM else 0.0
+    holding_m3 = watch.band_m3 if watch.cause == OVERRUN else 0.0
     # Where both limits are in reach, as in a very small tank, the nearer one counts.
-    if overrun_m3 > 0 and (excess_m3 <= 0 or load_m3 - watch.least_m3 < watch.most_m3 - load_m3):
-        return OVERRUN if _hold_back(panel, drives, watch.count, settings, overrun_m3) else FOLLOWED
-    if excess_m3 > 0 and _press_on(panel, drives, watch.count, settings, excess_m3):
+    if overrun_m3 + holding_m3 > 0 and (excess_m3 <= 0 or load_m3 - watch.least_m3 < watch.most_m3 - load_m3):
+        return (
+            OVERRUN if _hold_back(panel, drives, watch.count, settings, overrun_m3, holding_m3) else FOLLOWED
+        )
+    if excess_m3 + pressing_m3 > 0 and _press_on(
+        panel, drives, watch.count, settings, excess_m3, pressing_m3
+    ):
         return NEAR_LIMIT if near_m3 >= storm_m3 else STORM
     return FOLLOWED
 
@@ -198,6 +222,9 @@ def watches(plant: Plant, found: list[Station]) -> Rows:
         # Storms reach only tanks that are emptied. A demand is taken to stay within the pumps' capacity.
         storm_m3 = 1e30 if station.fills else tank.volume_m3(station.last_stop_m)
         capacity_m3s = station.capacity_m3s
+        # Pumps that can vary their speed settle at the limit, and need no band.
+        varies = all(notches(plant.actuators[name]) > 1 for name in station.pumps)
+        band_m3 = 0.0 if varies else min(capacity_m3s * BAND_S, BAND_SHARE * abs(limits_m3[1] - limits_m3[0]))
         head = (
             station.tank_index,
             first,
@@ -207,7 +234,15 @@ def watches(plant: Plant, found: list[Station]) -> Rows:
             assumed.surge * capacity_m3s,
         )
         rows.append(
-            (*head, max(limits_m3), min(limits_m3), storm_m3, assumed.doubling_s / math.log(2), FOLLOWED)
+            (
+                *head,
+                max(limits_m3),
+                min(limits_m3),
+                storm_m3,
+                assumed.doubling_s / math.log(2),
+                band_m3,
+                FOLLOWED,
+            )
         )
         first += len(station.drives)
     return np.array(rows, WATCH)

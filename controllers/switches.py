@@ -6,8 +6,8 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from twin.kernel.compiled import Entry, Record, inlined, layout, record, row
-from twin.kernel.panel import drive_of, gauge_of, settings_of
-from twin.kernel.records import PANEL
+from twin.kernel.panel import drive_of, settings_of
+from twin.kernel.records import GAUGE, PANEL
 from twin.observation import Observation
 from twin.plant import Plant
 from twin.routine import Routine, routine_layout
@@ -45,9 +45,10 @@ def _share_duty(own: Record, group: Record, panel: Record, settings: Record) -> 
 @Entry
 def _decide(routine_at: int, panel_at: int) -> int:
     own, panel, settings = record(routine_at, SWITCHES), record(panel_at, PANEL), settings_of(routine_at)
+    switches_at, gauges_at = own.switches_at, panel.gauges_at  # read once: a store might have changed them
     for index in range(panel.drive_count):
-        switch = row(own.switches_at, index, SWITCH)
-        level_m = switch.sign * gauge_of(panel, switch.tank).level_m
+        switch = row(switches_at, index, SWITCH)
+        level_m = switch.sign * row(gauges_at, switch.tank, GAUGE).level_m
         if level_m > switch.start_m:
             switch.on = 1.0
         elif level_m < switch.stop_m:
