@@ -6,11 +6,11 @@ from dataclasses import replace
 import numpy as np
 import polars as pl
 import pytest
+from scipy.signal import lfilter
 
 from pumptwin import InputError, Plant, load_plant, replay, run
 from pumptwin.calibrating import calibrate
-from tests.twin.calibration.swmm_station import Station, scada_log
-from twin.calibration.evidence import integral_to
+from tests.twin.calibration.swmm_station import Station, daily_errors, scada_log
 from twin.nameplates import rated_flow_m3s
 
 STATION = Station()
@@ -41,16 +41,7 @@ def causes(found, tank="well"):
 
 
 def assert_same_daily_volumes(series, times, flows_m3s):
-    days = (
-        pl.DataFrame({"time": times, "flow": flows_m3s})
-        .group_by_dynamic("time", every="1d")
-        .agg(pl.mean("flow"))
-    )
-    starts_ms = days["time"].dt.epoch("ms").to_numpy()
-    volumes_m3, seconds = np.subtract(
-        integral_to(series, starts_ms + 86_400_000), integral_to(series, starts_ms)
-    )
-    assert volumes_m3 / seconds == pytest.approx(days["flow"].to_numpy(), rel=0.03)
+    assert np.abs(daily_errors(series, times, flows_m3s)).max() < 0.03
 
 
 @pytest.mark.parametrize("step_s", [10, 60, 300])
@@ -117,6 +108,15 @@ def test_flow_meters_give_the_capacities_and_expose_a_wrong_area(fitted, truth):
     assert "80% of the flow that the meter of p1" in narrow.summary["notes"][0]
 
 
+@pytest.mark.parametrize("on_change", [False, True])
+def test_a_level_logged_in_coarse_steps(fitted, truth, on_change):
+    log = scada_log(truth, 10, noise_m=0).with_columns((pl.nth(1) * 50).round() / 50)
+    moved = pl.any_horizontal(pl.exclude("time").diff().ne_missing(0))
+    found = fitted(STATION.plant(), log.filter(moved) if on_change else log)
+    assert_recovers(found)
+    assert causes(found) == set()
+
+
 def test_one_meter_on_both_pumps(fitted, truth):
     total = (1000 * (truth["p1"] + truth["p2"]))[::6]
     log = scada_log(truth, 60)[:, :2].with_columns(
@@ -159,8 +159,18 @@ def test_gaps_spikes_and_a_frozen_or_dead_sensor_are_left_out(fitted, truth):
     assert np.isnan(found.flows["sewer"].at(log["time"].dt.epoch("ms").to_numpy()[[400, 3200, 6300]])).all()
 
 
-def test_a_log_too_coarse_for_the_cycles_says_so(fitted, truth):
-    assert "shorter step" in " ".join(fitted(STATION.plant(), scada_log(truth, 1500)).summary["notes"])
+def test_a_damped_sensor_whose_noise_drifts(fitted, truth):
+    white = np.random.default_rng(0).normal(0, 0.0044, len(truth))
+    log = scada_log(truth, 10, noise_m=0).with_columns(pl.nth(1) + pl.Series(lfilter([1], [1, -0.9], white)))
+    found = fitted(STATION.plant(), log)
+    assert_recovers(found)
+    assert found.summary["notes"] == []
+
+
+def test_a_log_too_coarse_for_the_cycles_says_so_or_is_refused(fitted, truth):
+    with pytest.raises(InputError, match="misses whole cycles"):
+        fitted(STATION.plant(), scada_log(truth, 1800))
+    assert "shorter step" in " ".join(fitted(STATION.plant(), scada_log(truth, 1100)).summary["notes"])
 
 
 def twin_log(plant, duration="6d", every=6):

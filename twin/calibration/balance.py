@@ -8,7 +8,7 @@ The unmetered flow and its trend wander like random walks, while a pump changes 
 that tells them apart. The readings have noise, and a pump may have switched at any moment between two. All of
 this is linear with a banded covariance: generalised least squares, in time proportional to the log.
 
-`estimate_capacities` gives the capacities, and `smooth` the unmetered flow for any given capacities.
+`estimate_capacities` gives the capacities, and `fit_noise` with `smooth` the unmetered flow for any capacities.
 """
 
 from collections.abc import Sequence
@@ -29,6 +29,8 @@ MIN_READINGS = 20
 _NOISE_M = (2e-4, 0.3)
 _TUNING_READINGS = 7200
 _RATING_DOUBT = 0.5  # the rated capacity counts as one more measurement, with this relative error
+_PRECISE = 0.003  # a relative error that is not worth improving
+_LONGEST_DRIFT_S = 600
 _STORM_S = 7200
 _ROUGHEST = 1e4
 _OUTLIER = 3.0  # standard deviations
@@ -59,6 +61,25 @@ class Balance:
             None if self.roughness is None else self.roughness[first : last - 1],
         )
 
+    def thinned(self, stride: int) -> "Balance":
+        """With only every `stride`-th reading."""
+        seconds = np.diff(self.times_s)[:, None]
+        at = np.append(np.arange(0, len(seconds), stride), len(seconds))
+        longer_s = np.diff(self.times_s[at])[:, None]
+
+        def total(each: Floats) -> Floats:
+            return np.add.reduceat(each, at[:-1])
+
+        running_s = (self.settings + 1e-12) * seconds
+        return Balance(
+            *(self.times_s[at], self.volumes_m3[at], self.areas_m2[at], self.pumps),
+            settings=total(self.settings * seconds) / longer_s,
+            timing_doubt=np.sqrt(total((self.timing_doubt * seconds) ** 2)) / longer_s,
+            gains=total(self.gains * running_s) / total(running_s),
+            metered_m3s=total(self.metered_m3s * seconds[:, 0]) / longer_s[:, 0],
+            usable=np.logical_and.reduceat(self.usable, at[:-1]),
+        )
+
 
 @dataclass(frozen=True)
 class Noise:
@@ -71,7 +92,6 @@ class Noise:
 class Capacities:
     flows_m3s: Floats
     errors_m3s: Floats  # standard errors; near half the rating where the log tells nothing
-    noise: list[Noise]  # of each balance
 
 
 @dataclass(frozen=True, eq=False)
@@ -160,14 +180,34 @@ def fit_noise(balance: Balance, flows_m3s: Floats, near: Noise | None = None) ->
 
 def estimate_capacities(balances: Sequence[Balance], rated_m3s: Floats) -> Capacities:
     """Each pump's flow at full speed, from all the tanks that it fills or empties."""
-    noise = [fit_noise(balance, rated_m3s) for balance in balances]
+    chosen = [_most_telling(balance, rated_m3s) for balance in balances]
+    balances, noise = [balance for balance, _ in chosen], [each for _, each in chosen]
     flows, _ = _robust_fit(list(map(_regression, balances, repeat(rated_m3s), noise)), rated_m3s)
     # The noise depends on the capacities, and they on the noise.
     noise = list(map(fit_noise, balances, repeat(flows), noise))
     flows, _ = _robust_fit(list(map(_regression, balances, repeat(flows), noise)), rated_m3s)
     rough = list(map(_with_roughness, balances, repeat(flows), noise))
     problems = map(_regression, rough, repeat(flows), map(fit_noise, rough, repeat(flows), noise))
-    return Capacities(*_robust_fit(list(problems), rated_m3s), noise)
+    return Capacities(*_robust_fit(list(problems), rated_m3s))
+
+
+def _most_telling(balance: Balance, rated_m3s: Floats) -> tuple[Balance, Noise]:
+    """A damped sensor's noise drifts, and passes for flow unless its readings are taken further apart."""
+
+    def judged(each: Balance) -> tuple[Noise, float]:
+        noise = fit_noise(each, rated_m3s)
+        errors = _robust_fit([_regression(each, rated_m3s, noise)], rated_m3s)[1]
+        return noise, float((errors / rated_m3s)[each.pumps].min(initial=1))
+
+    noise, error = judged(balance)
+    while error > _PRECISE and (fewer := balance.thinned(3)).usable.sum() > 10 * MIN_READINGS:
+        if np.median(np.diff(fewer.times_s)) > _LONGEST_DRIFT_S:
+            break
+        fewer_noise, fewer_error = judged(fewer)
+        if fewer_error > 0.9 * error:
+            break
+        balance, noise, error = fewer, fewer_noise, fewer_error
+    return balance, noise
 
 
 def _with_roughness(balance: Balance, flows_m3s: Floats, noise: Noise) -> Balance:

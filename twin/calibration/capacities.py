@@ -16,6 +16,8 @@ from twin.plant import Plant
 DOUBTFUL = 0.03  # a relative standard error that the user must hear of
 DISAGREEMENT = 0.05  # and a relative difference
 _NUDGE = 1.05
+# Shares of runs and rests that last one sample. Beyond the second, missed cycles ruin every estimate.
+_FEW_BRIEF, _MOSTLY_BRIEF = 0.25, 0.55
 
 
 def with_keys(plant: Plant, keys: dict[str, dict[str, Any]]) -> Plant:
@@ -93,6 +95,11 @@ def fit_capacities(
     """
     for _ in range(2 if plant.mains else 1):
         evidence = gather(plant, log, metered)
+        for name in (name for name, duty in evidence.duties.items() if duty.brief_share() > _MOSTLY_BRIEF):
+            raise InputError(
+                f"{name} mostly runs or rests for one sample only, so the log misses whole cycles. "
+                "Export it at a shorter step, or with a row at each change of state."
+            )
         if plant.mains:
             evidence = _against_mains(plant, log, metered, evidence)
         balances = [part for tank in evidence.tanks.values() for part in _within(tank.balance, period_s)]
@@ -137,9 +144,9 @@ def _remarks(name: str, evidence: Evidence, error: float | None) -> list[str]:
             f"The capacity of {name} may be {2 * error:.0%} out: it switched too seldom, only in storms, "
             "or always together with another."
         )
-    if len(samples := np.diff(duty.switches())) and np.mean(samples == 1) > 0.25:
+    if duty.brief_share() > _FEW_BRIEF:
         notes.append(
             f"{name} often runs or rests for one sample only, so whole cycles may be missing from the log. "
-            "Export it at a shorter step before trusting these figures."
+            "A shorter step would be safer."
         )
     return notes

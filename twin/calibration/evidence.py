@@ -157,7 +157,19 @@ def _readings(name: str, tank: Tank, log: Log, pumping_m3s: float) -> tuple[Time
         )
     area_m2 = tank.volume_m3(tank.height_m) / tank.height_m
     wild = spikes(times_ms / 1000, levels_m, pumping_m3s / area_m2)
-    return times_ms[~wild], levels_m[~wild], int(wild.sum())
+    keep = ~wild & _tread_middles(levels_m)
+    return times_ms[keep], levels_m[keep], int(wild.sum())
+
+
+def _tread_middles(levels_m: Floats) -> Flags:
+    """A coarse reading climbs in stairs, which would pass for a jerky flow: keep the middle of each tread."""
+    firsts = np.flatnonzero(np.diff(levels_m, prepend=np.nan))
+    lengths = np.diff(firsts, append=len(levels_m))
+    if not 5 * MIN_READINGS < len(firsts) < 0.6 * len(levels_m):
+        return np.ones(len(levels_m), bool)
+    keep = np.repeat(lengths > 10 * np.quantile(lengths, 0.75), lengths)  # a spill, or a frozen sensor
+    keep[firsts + lengths // 2] = keep[[0, -1]] = True
+    return keep
 
 
 def _unlogged(log: Log, name: str, duty: Duty | None, times_ms: Times) -> Flags:
@@ -165,7 +177,9 @@ def _unlogged(log: Log, name: str, duty: Duty | None, times_ms: Times) -> Flags:
     unknown = np.diff(integral_to(log.series[name], times_ms)[1]) < np.diff(times_ms) / 1000 - 0.01
     if duty is not None and len(duty.times_s) == len(log.samples[name][0]) > 1:
         waits_s = np.diff(duty.times_s)
-        if np.mean(waits_s > 3 * np.median(waits_s)) < 0.05:  # else it is logged only when it moves
+        if (
+            np.mean(np.abs(waits_s / np.median(waits_s) - 1) < 0.2) > 0.8
+        ):  # else it is logged only when it moves
             silent_s = np.append(0, np.cumsum(np.where(waits_s > 3 * np.median(waits_s), waits_s, 0)))
             unknown |= np.diff(np.interp(times_ms / 1000, duty.times_s, silent_s)) > 0
     return unknown

@@ -48,6 +48,11 @@ class Duty:
         """The samples after which the pump started or stopped."""
         return np.flatnonzero(np.diff(self.settings > RUNNING))
 
+    def brief_share(self) -> float:
+        """The share of its runs and rests that last for one sample, if it has enough to judge by."""
+        samples = np.diff(self.switches())
+        return float(np.mean(samples == 1)) if len(samples) >= 20 else 0.0
+
 
 @dataclass(frozen=True, eq=False)
 class Switches:

@@ -7,6 +7,7 @@ import numpy as np
 import polars as pl
 from pyswmm import Links, Nodes, Simulation
 
+from twin.calibration.evidence import integral_to
 from twin.plant import Plant
 
 START = datetime(2024, 5, 6)
@@ -102,3 +103,17 @@ def scada_log(truth, step_s, noise_m=0.01, seed=0):
     levels = rows["level"] + np.random.default_rng(seed).normal(0, noise_m, len(rows))
     states = {f"{pump} running": (rows[pump] > 0).cast(pl.Int8) for pump in ("p1", "p2")}
     return pl.DataFrame({"time": rows["time"], "Well level (m)": levels.round(3), **states})
+
+
+def daily_errors(series, times, flows_m3s):
+    """The relative error of a series in each day's volume, against true flows at regular times."""
+    days = (
+        pl.DataFrame({"time": times, "flow": flows_m3s})
+        .group_by_dynamic("time", every="1d")
+        .agg(pl.mean("flow"))
+    )
+    starts_ms = days["time"].dt.epoch("ms").to_numpy()
+    volumes_m3, seconds = np.subtract(
+        integral_to(series, starts_ms + 86_400_000), integral_to(series, starts_ms)
+    )
+    return volumes_m3 / seconds / days["flow"].to_numpy() - 1

@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from twin.calibration.balance import Balance, estimate_capacities, smooth
+from twin.calibration.balance import Balance, estimate_capacities, fit_noise, smooth
 from twin.calibration.switching import Duty, find_switches
 
 AREA_M2 = 50.0
@@ -40,7 +40,7 @@ def test_any_filling_or_emptying_pump_is_recovered_from_a_rating_far_off(
     balance, duty, flows = tank_under_switches(capacity_m3s, direction, step_s, seed)
     found = estimate_capacities([balance], np.array([1.6 * capacity_m3s]))
     assert found.flows_m3s[0] == pytest.approx(capacity_m3s, rel=0.01)
-    smoothed = smooth(balance, found.flows_m3s, found.noise[0])
+    smoothed = smooth(balance, found.flows_m3s, fit_noise(balance, found.flows_m3s))
     assert np.abs(smoothed.unmetered_m3s + direction * flows).mean() < 0.02 * flows.mean()
     (switches,) = find_switches(balance, smoothed, found.flows_m3s, [duty])
     expected_m = 1.5 + np.where(switches.starts, -0.5, 0.5) * direction
