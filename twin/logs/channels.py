@@ -16,6 +16,7 @@ from twin.logs.units import Unit, parse_unit, plain, split_header
 
 MAX_ROWS = 100_000_000
 MAX_TAGS = 100_000
+_LIKE_A_FLOW = re.compile(r"flow|discharge|demand|^(q|fi?t)(?![a-z])", re.IGNORECASE)
 
 
 @dataclass(frozen=True, eq=False)
@@ -112,7 +113,7 @@ def _tags(table: Table, rows: pl.DataFrame) -> list[Channel]:
     return list(channels.values())
 
 
-def choose(channels: list[Channel], wanted: Column) -> Channel:
+def choose(channels: list[Channel], wanted: Column, unit_given: bool) -> Channel:
     if wanted.header is None:
         numeric = [channel for channel in channels if channel.column in channel.table.numeric]
         matches = [
@@ -120,6 +121,8 @@ def choose(channels: list[Channel], wanted: Column) -> Channel:
             for channel in numeric or channels
             if channel.unit is None or channel.unit.quantity == wanted.quantity
         ]
+        if not unit_given and any(channel.unit for channel in matches):
+            matches = [each for each in matches if each.unit or _LIKE_A_FLOW.search(each.name)]
         if not matches:
             raise InputError(f"no column holds a {wanted.quantity}. The log has {_listed(channels)}.")
     else:

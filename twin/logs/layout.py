@@ -89,7 +89,7 @@ def find_table(grid: Grid) -> Table | None:
     rows = [row + [""] * (width - len(row)) for row in grid.head]
     time_column, stamped = _stamped_rows(rows)
     stamped = [index for index in stamped if len(grid.head[index]) > 1]
-    if not stamped:
+    if not stamped or (grid.separator == " " and re.search("[;\t]|,\\d+,", " ".join(rows[stamped[-1]]))):
         return None
     later = stamped[len(stamped) // 2 :]  # clear of any preamble
     sample = [rows[index] for index in later[:: 1 + len(later) * width // _SAMPLE_CELLS]]
@@ -98,7 +98,7 @@ def find_table(grid: Grid) -> Table | None:
         for index in range(width)
         if index != time_column and any(_is_number(row[index]) for row in sample)
     ]
-    first_row = _first_row(rows, stamped, numeric)
+    first_row = _first_row(rows, stamped, time_column, numeric)
     width = max(len(grid.head[index]) for index in [*later, *_header_rows(rows, first_row)[-1:]])
     sample = [rows[index][:width] for index in stamped if index >= first_row]
     sample = sample[:: 1 + len(sample) * width // _SAMPLE_CELLS]
@@ -124,17 +124,31 @@ def _stamped_rows(rows: list[list[str]]) -> tuple[int, list[int]]:
     dates_in_preamble = 4 * found[0].total() < found[1].total() + found[2].total()
     for kind in (1, 2, 0) if dates_in_preamble else (0, 1, 2):
         (is_stamp, header), counts = kinds[kind], found[kind]
-        for column in sorted(index for index, count in counts.items() if 2 * count > max(counts.values())):
+        full = [index for index, count in counts.items() if 2 * count > max(counts.values())]
+        # A column of one date, such as the start of the query, comes last.
+        for column in sorted(full, key=lambda index: (_is_constant(probe, index, is_stamp), index)):
             stamped = [index for index, row in enumerate(rows) if is_stamp(row[column])]
             if header is None or any(header(plain(row[column])) for row in rows[: stamped[0]]):
                 return column, stamped
     return 0, []
 
 
-def _first_row(rows: list[list[str]], stamped: list[int], numeric: list[int]) -> int:
+def _is_constant(rows: list[list[str]], column: int, is_stamp: Callable[[str], object]) -> bool:
+    """Whether it never changes and no column of clock times goes with it."""
+    stamped = [row for row in rows if is_stamp(row[column])]
+    return len({row[column] for row in stamped}) == 1 and not any(map(CLOCK.fullmatch, stamped[-1]))
+
+
+def _first_row(rows: list[list[str]], stamped: list[int], time_column: int, numeric: list[int]) -> int:
     """A preamble may hold dates too, but not with a number beside them."""
     with_number = (index for index in stamped if any(_is_number(rows[index][column]) for column in numeric))
     first = next(with_number, stamped[len(stamped) // 2])
+    for index in range(first, stamped[:4][-1]):  # unless a header follows at once
+        row = rows[index]
+        names = [row[column] for column in numeric if row[column] and not _is_number(row[column])]
+        fresh = index not in stamped and set(row) not in map(set, rows[:first]) and not row[0].startswith("#")
+        if fresh and names and _TIME.search(plain(row[time_column])):
+            return next(later for later in stamped if later > index)
     for index in reversed(range(first)):
         if index in stamped:
             first = index
@@ -184,7 +198,9 @@ def _headings(
         name = " ".join(labels if name in repeated or not name else name.split())
         units = [split_header(name)[1], *(parse_unit(label) for label in labels[::-1] if label != name)]
         units += [split_header(rows[index][column])[1] for index in block if index > names_row]
-        headings.append(Heading(name or f"column {column + 1}", labels, next(filter(None, units), None)))
+        headings.append(
+            Heading(name[:300] or f"column {column + 1}", labels, next(filter(None, units), None))
+        )
     return headings
 
 

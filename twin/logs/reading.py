@@ -57,14 +57,17 @@ def _faults_of(where: object) -> Iterator[None]:
     except OSError as error:
         raise InputError(f"{where}: {error.strerror or error}.") from None
     except pl.exceptions.PolarsError as error:
-        raise InputError(f"{where}: the table is damaged: {str(error).splitlines()[0][:200]}") from None
+        raise InputError(
+            f"{where}: the table is damaged, as by a quote that never closes or a file cut short "
+            f"({str(error).splitlines()[0][:200]}). Export it again."
+        ) from None
 
 
 def _read_rows(
     path: Path, columns: Mapping[str, Column], options: LogOptions, zone: tzinfo, period: tuple[int, int]
 ) -> dict[str, tuple[Rows, str, tzinfo]]:
     channels, frames = offered(find_tables(path))
-    chosen = {name: choose(channels, wanted) for name, wanted in columns.items()}
+    chosen = {name: choose(channels, wanted, bool(options.unit)) for name, wanted in columns.items()}
     for table in {channel.table for channel in chosen.values()} - set(frames):
         wanted = [columns_of(table, channel.column) for channel in chosen.values() if channel.table is table]
         frames[table] = load(table, set().union(*wanted))

@@ -86,7 +86,7 @@ def _agreed_unit(stated: list[Unit], wanted: Column, options: LogOptions, values
     """The one unit on which the file and the user agree."""
     quantity = wanted.quantity
     flag = options.unit if quantity == "flow" else None
-    if flag:  # "Flow (A)" is a name, not a current
+    if flag or any(unit.quantity for unit in stated):  # "Flow (A)" is a name, not a current
         stated = [unit for unit in stated if unit.quantity or len(unit.text) > 1]
     text = flag or (stated[0].text if stated else wanted.unit)
     if text is None and quantity == "state":

@@ -33,10 +33,16 @@ _STAMP = (
     rf"(?:(?:T|,? +|[_:]| - ){_CLOCK})?(?: ?(?P<zone>{ZONE.pattern}))?"
 )
 _YEAR_LAST = r"[A-Z][a-z]{2} ([A-Z][a-z]{2}) +(\d\d?) (\d\d:\d\d:\d\d(?: [A-Z]{3,4})?) (\d{4})"  # C and Java
+_WEEKDAY = r"[A-Za-z][a-z]\.?,? "  # in two letters
+_ZONE_ID = r"\[[\w/+-]+\]"
+_UNTIL = r" ?[-\u2013] ?((?:[\d./-]{8,10}[ T])?\d\d?:\d\d(?::\d\d)?)"  # the end of an interval
 # These two find stamps among other cells, so they also take what _tidied mends.
-STAMP = re.compile(rf"{_STAMP}(?:[,:]\d+| ?[ap]\.m\.| [A-Z]{{2,5}})?|{_YEAR_LAST}", re.IGNORECASE)
+STAMP = re.compile(
+    rf"(?:{_WEEKDAY})?{_STAMP}(?:[,:]\d+| ?[ap]\.m\.| [A-Z]{{2,5}}|{_ZONE_ID}|{_UNTIL})?|{_YEAR_LAST}",
+    re.IGNORECASE,
+)
 CLOCK = re.compile(
-    r"(1899-12-3[01] )?\d\d?:\d\d(:\d\d([.,]\d+)?)?( ?[ap]\.?m\.?)?( ?(Z|[-+][\d:]+))?", re.IGNORECASE
+    r"(1899-12-3[01] )?\d\d?:\d\d(:\d\d([.,]\d+)?)?( ?[ap]\.?m\.?)?( ?(Z|[-+] ?[\d:]+))?", re.IGNORECASE
 )
 
 _CODES = {
@@ -79,6 +85,8 @@ def read_stamps(parts: Sequence[pl.Series], header: str, order: str | None) -> p
     example = [cell.strip() for cell in spread(cells, 50)]
     if 2 * sum(map(is_numeric_stamp, example)) > len(example):
         return _numeric_stamps(cells.str.strip_chars(), next(filter(is_numeric_stamp, example)))
+    if spread(cells, 200).str.extract(rf":\d\d{_UNTIL}$").n_unique() > 3:  # too many to be offsets from UTC
+        cells = cells.str.replace(rf"(:\d\d){_UNTIL}$", "${1}")
     stated = re.search(r"(dd?\W?mm?\W?yy|tt\W?mm\W?jj)|(mm?\W?dd?\W?yy)", header.lower())
     return _spelled_stamps(cells, order or (stated and ("dmy" if stated[1] else "mdy")) or None)
 
@@ -186,6 +194,7 @@ def _tidied(cells: pl.Series) -> pl.Series:
         cells.str.normalize("NFKC")
         .str.strip_chars(" \t\"'\0")
         .str.replace(r"(:\d\d:\d\d)[,:](\d+)", "${1}.${2}")
+        .str.replace_all(rf"^{_WEEKDAY}| Uhr$|{_ZONE_ID}$", "")
         .str.replace(r"(?i)([ap])\.m\.", "${1}m")
         .str.replace(r"([ T])24:00", "${1}00:00")
         .str.replace(_YEAR_LAST, "${2} ${1} ${4} ${3}")

@@ -42,6 +42,7 @@ _SHORT_FORMS = {
 _OTHER_UNITS = re.compile(
     r"°?[cf]|deg[cf]|[mk]?[av]|[mk]?wh?|m?bar|k?pa|psi|hz|rpm|ntu|ph|mg/l|(m|mm|ft)/[sh]"
 )
+_MODIFIER = re.compile(r"(?i)(?<![a-z\d])(x? ?10{2,6}|10\^\d|k|thousand|million|mio\.?|imp(erial)?\.?|uk)$")
 EXAMPLES: dict[Quantity, str] = {
     "flow": "m3/s, m3/h, m3/d, l/s, l/min, Ml/d, ft3/s, gpm or mgd, or m3 for a volume in each interval",
     "level": "m, cm, mm, ft or in",
@@ -98,6 +99,8 @@ def split_header(header: str) -> tuple[str, Unit | None]:
             return header[: brackets.start()] + header[brackets.end() :], unit
     name = re.sub(r"(?i)\s*\(.*\)$|[ _](avg|mean)$", "", header)
     for cut in re.finditer(r"^|[\s_,:/-]+", name):
+        if _MODIFIER.search(name[: cut.start()]):
+            break
         ending = name[cut.end() :]
         # Without brackets, these are more often a word or a pump's letter: "Flow in", "Pump A".
         if (

@@ -69,6 +69,8 @@ EXPORTS = {
     ),
     "date once a day": "Date,Time,Q (l/s)\n13/03/2024,23:00,1200.5\n14/03/2024,00:00,980.25\n,01:00,1010\n",
     "hour ending": "Date,Hour,Q (l/s)\n2024-03-13,23,1200.5\n2024-03-13,24,980.25\n2024-03-14,1,1010\n",
+    "a time and a number in the preamble": export("2024-04-01 12:00,3\ntime,flow (l/s)\n", f"{ISO},{{v}}"),
+    "other columns without units": export("time,flow (l/s),pH,code\n", f"{ISO},{{v}},7,4"),
     "Solinst": export("Serial_number:\n104\nDate,Time,ms,FLOW (l/s)\n", "%Y/%m/%d,%I:%M:%S %p,0,{v}"),
 }
 HISTORIANS = {
@@ -88,6 +90,10 @@ HISTORIANS = {
     ),
     "WinCC trend": export(
         "LT1 Time;LT1 ValueY;FT1 Time;FT1 ValueY\n", "%d.%m.%Y %H:30:00;2;%d.%m.%Y %H:%M:%S;{c}"
+    ),
+    "InfluxDB": export(
+        "#datatype,string\n,result,_start,_time,_value,_field\n",
+        ",,2024-01-01T00:00:00Z,%Y-%m-%dT%H:%M:%SZ,{v},FT1",
     ),
     "tags as numbers": export("tagid,floatvalue,t_stamp\n", f"7,{{v}},{ISO}\n8,2,{ISO}"),
     "tags under any header": export("when,what,how much\n", f"{ISO},FT1,{{v}}\n{ISO},LT1,2"),
@@ -123,6 +129,8 @@ def test_a_historians_tag_is_chosen_like_a_column(read, system):
         ("%b %d, %Y %I:%M:%S %p", 0),
         ("%a, %d %b %Y %H:%M:%S GMT", 0),
         ("%a %b %d %H:%M:%S CET %Y", -1),
+        ("Mi %d.%m.%Y %H:%M Uhr", 0),
+        ("%Y-%m-%dT%H:%M+01:00[Europe/Berlin]", -1),
         ("%Y%m%d%H%M", 0),
         ("%Y%m%dT%H%M%S", 0),
         ("%Y%m%d %H:%M", 0),

@@ -117,6 +117,15 @@ def test_a_zone_that_the_file_states_outranks_the_plants(read, above, cell):
     assert log.samples["q"][0][0] == 3_600_000
 
 
+@pytest.mark.parametrize("spelling", ["13.01.2024 {}:00 - 13.01.2024 {}:00", "13.01.2024 {:02}:00-{:02}:00"])
+def test_an_interval_counts_from_its_start_and_is_not_taken_for_an_offset(read, spelling):
+    log = read(
+        "MTU,Price (EUR/MWh)\n" + "".join(f"{spelling.format(h, h + 1)},50\n" for h in range(8)),
+        quantity="price",
+    )
+    assert (log.notes["q"].first, log.notes["q"].duration_s) == ("2024-01-13 00:00:00+00:00", 8 * 3600)
+
+
 def test_columns_named_like_units_are_still_columns(read):
     assert read(hourly("1,2,3", "1,2,3", header="A,L,m"), "A", unit="m3/s").series["q"].integral() == 7200
 
@@ -196,7 +205,17 @@ def test_flow_units(spelling, m3s):
 
 
 @pytest.mark.parametrize(
-    "header", ["Flow in", "Pump A", "Flow (kg/m3)", "Dose (ml/min)", "P1_cmd", "flow mg_l"]
+    "header",
+    [
+        "Flow in",
+        "Pump A",
+        "Flow (kg/m3)",
+        "Dose (ml/min)",
+        "P1_cmd",
+        "flow mg_l",
+        "Q 1000 m3/d",
+        "Q imperial gpm",
+    ],
 )
 def test_words_in_a_header_are_not_taken_for_a_unit_of_water(header):
     unit = split_header(header)[1]
