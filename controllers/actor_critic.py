@@ -37,8 +37,11 @@ SAMPLE = layout(level_m=float, slot=int, action=int, reward=float)
 NOTEBOOK = layout(samples_at=int, count=int)
 ACTOR = layout(
     first_at=int,
+    first_bias_at=int,
     inner_at=int,
+    inner_bias_at=int,
     last_at=int,
+    last_bias_at=int,
     layers=int,
     width=int,
     height_m=float,
@@ -62,10 +65,10 @@ def _note(notebook_at: int, trial_at: int) -> int:
 
 
 @inlined
-def _dense(given: Record, inputs: int, matrix_at: int, sums: Record, outputs: int) -> None:
+def _dense(given: Record, inputs: int, matrix_at: int, bias_at: int, sums: Record, outputs: int) -> None:
     matrix = pointer(matrix_at, np.float32)
     for unit in range(outputs):
-        sums[unit] = matrix[inputs * outputs + unit]
+        sums[unit] = pointer(bias_at, np.float32)[unit]
     for source in range(inputs):
         value = given[source]
         if value != 0:
@@ -80,14 +83,17 @@ def _score(actor_at: int, seat_at: int) -> int:
     width, given = actor.width, pointer(actor.times_at + 8 * INPUTS * seat.slot, np.float64)
     hidden, sums = pointer(actor.scratch_at, np.float64), pointer(actor.scratch_at + 8 * width, np.float64)
     given[0] = 2 * seat.level_m / actor.height_m - 1
-    _dense(given, INPUTS, actor.first_at, sums, width)
+    _dense(given, INPUTS, actor.first_at, actor.first_bias_at, sums, width)
     for unit in range(width):
         hidden[unit] = max(sums[unit], 0.0)
     for layer in range(actor.layers - 1):
-        _dense(hidden, width, actor.inner_at + 4 * layer * (width + 1) * width, sums, width)
+        skip = 4 * layer * width
+        _dense(hidden, width, actor.inner_at + skip * width, actor.inner_bias_at + skip, sums, width)
         for unit in range(width):
             hidden[unit] += max(sums[unit], 0.0)
-    _dense(hidden, width, actor.last_at, pointer(seat.scores_at, np.float64), seat.actions)
+    _dense(
+        hidden, width, actor.last_at, actor.last_bias_at, pointer(seat.scores_at, np.float64), seat.actions
+    )
     return 0
 
 
@@ -111,6 +117,12 @@ def _critic_values(critic: Weights, states: Rows, count: int) -> Rows:
     )
 
 
+def _rescale(weights: dict[str, Rows], factor: float, shift: float) -> None:
+    weights["last"] *= factor
+    weights["last_bias"] *= factor
+    weights["last_bias"] += shift
+
+
 def _train_pair(
     designs: tuple[Design, Design, Optimizer],
     states: Rows,
@@ -129,8 +141,7 @@ def _train_pair(
     critic = networks.fit(
         critic_design, optimizer, pairs, rewards, "mse_loss", draws, lambda s: progress(0.8 * s)
     )
-    critic["last"] *= spread
-    critic["last"][-1] += middle
+    _rescale(critic, spread, middle)
 
     states = draws.permutation(states)[: actor_design.samples]
     values = _critic_values(critic, states, count)
@@ -141,7 +152,7 @@ def _train_pair(
     actor = networks.fit(
         actor_design, optimizer, states, chances, "cross_entropy", draws, lambda s: progress(0.8 + 0.2 * s)
     )
-    actor["last"] *= softness  # so its scores are in units of reward, as a softmax at deployment expects
+    _rescale(actor, softness, 0.0)  # so its scores are in units of reward, as a softmax at deployment expects
     return {"critic": critic, "actor": actor}
 
 

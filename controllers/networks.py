@@ -12,6 +12,11 @@ from twin.kernel.compiled import Rows
 Optimizer = Literal["sgd", "adam"]
 Weights = Mapping[str, Any]  # of arrays or of tensors
 
+ADAM_RATE = 0.01
+_PLAIN = {"weight_decay": 0.0, "maximize": False, "fused": True}
+_SGD = _PLAIN | {"momentum": 0.0, "dampening": 0.0, "nesterov": False}
+_ADAM = _PLAIN | {"beta1": 0.9, "beta2": 0.99, "eps": 1e-8, "amsgrad": False}
+
 
 @dataclass(frozen=True)
 class Design:
@@ -24,21 +29,22 @@ class Design:
 
 
 def shapes(inputs: int, layers: int, width: int, outputs: int) -> dict[str, tuple[int, ...]]:
-    """The last row of each matrix is its bias."""
-    inner = {"inner": (layers - 1, width + 1, width)} if layers > 1 else {}
-    return {"first": (inputs + 1, width), **inner, "last": (width + 1, outputs)}
+    inner = {"inner": (layers - 1, width, width)} if layers > 1 else {}
+    matrices = {"first": (inputs, width), **inner, "last": (width, outputs)}
+    return matrices | {f"{name}_bias": (*shape[:-2], shape[-1]) for name, shape in matrices.items()}
 
 
-def forward(weights: Weights, inputs: Any) -> Any:
+def forward(
+    weights: Weights,
+    inputs: Any,
+    dense: Callable[..., Any] = lambda bias, values, matrix: values @ matrix + bias,
+    relu: Callable[..., Any] = lambda values: np.maximum(values, 0),
+) -> Any:
     """Hidden layers after the first have skip connections, without which a deep stack trains badly."""
-
-    def dense(values: Any, matrix: Any) -> Any:
-        return values @ matrix[:-1] + matrix[-1]
-
-    hidden = dense(inputs, weights["first"]).clip(min=0)
-    for matrix in weights.get("inner", ()):
-        hidden = hidden + dense(hidden, matrix).clip(min=0)
-    return dense(hidden, weights["last"])
+    hidden = relu(dense(weights["first_bias"], inputs, weights["first"]))
+    for bias, matrix in zip(weights.get("inner_bias", ()), weights.get("inner", ()), strict=True):
+        hidden = hidden + relu(dense(bias, hidden, matrix))
+    return dense(weights["last_bias"], hidden, weights["last"])
 
 
 @contextmanager
@@ -59,7 +65,7 @@ def _initial(design: Design, inputs: int, outputs: int, draws: np.random.Generat
     # Inputs lie in -1 to 1, so these biases put the first layer's kinks among them.
     spans = {"first": 1.0, "inner": (design.width * design.layers) ** -0.5, "last": 1 / design.width}
     return {
-        name: draws.uniform(-spans[name], spans[name], shape).astype(np.float32)
+        name: (spans[name.removesuffix("_bias")] * draws.uniform(-1, 1, shape)).astype(np.float32)
         for name, shape in shapes(inputs, design.layers, design.width, outputs).items()
     }
 
@@ -88,7 +94,8 @@ def fit(
         given, wanted = (torch.from_numpy(array.astype(np.float32)) for array in (inputs, targets))
         orders = (torch.from_numpy(draws.permutation(len(inputs))) for _ in range(design.epochs))
         for step, batch in enumerate(batch for order in orders for batch in order.split(design.batch)):
-            error = getattr(torch.nn.functional, loss)(forward(weights, given[batch]), wanted[batch])
+            outputs = forward(weights, given[batch], torch.addmm, torch.relu)
+            error = getattr(torch.nn.functional, loss)(outputs, wanted[batch])
             gradients, done = list(torch.autograd.grad(error, tensors)), (step + 0.5) / steps
             with torch.no_grad():
                 if optimizer == "sgd":
@@ -98,9 +105,3 @@ def fit(
                     adam(tensors, gradients, *moments, [], counts, lr=rate, **_ADAM)
             progress(done)
     return arrays
-
-
-ADAM_RATE = 0.01
-_PLAIN = {"weight_decay": 0.0, "maximize": False, "fused": True}
-_SGD = _PLAIN | {"momentum": 0.0, "dampening": 0.0, "nesterov": False}
-_ADAM = _PLAIN | {"beta1": 0.9, "beta2": 0.99, "eps": 1e-8, "amsgrad": False}

@@ -1,0 +1,26 @@
+"""`reproduce`: the experiments of the thesis and of the poster. As in both, no guard watches the agents."""
+
+from pumptwin.documents import Document
+from pumptwin.reproduction import poster, poster_page, thesis, thesis_page
+from twin.errors import InputError
+from twin.schema import suggest
+from twin.simulation import Progress
+
+_STUDIES = {
+    "thesis": ("The thesis: hold a tank half full", thesis.experiments, thesis_page.sections),
+    "poster": ("The poster: pump storm water cheaply", poster.experiments, poster_page.sections),
+}
+
+
+def reproduce(
+    study: str, *, seed: int = 0, quick: bool = False, progress: Progress | None = None
+) -> Document:
+    """Run "thesis" or "poster". `quick` trains and runs too little to judge either."""
+    if study not in _STUDIES:
+        raise InputError(f"There is no study called {study}. {suggest(study, list(_STUDIES))}")
+    if seed < 0:
+        raise InputError(f"The seed must not be negative: {seed}.")
+    title, experiments, sections = _STUDIES[study]
+    fields = {"study": study, "seed": seed, "quick": quick, **experiments(seed, quick, progress)}
+    size = "A quick run, too small to judge the study by" if quick else "A reconstruction"
+    return Document(title, f"{size}; seed {seed}", fields, sections(fields))

@@ -1,0 +1,116 @@
+"""The report of `reproduce poster`."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from pumptwin.report.page import COLOURS, Block, Bullets, Callout, Cell, Chart, Folded, Section, Table
+from pumptwin.reproduction.poster import CONTROLLERS, EPISODE_STEPS, FRONTIER_REGIMES
+
+Fields = Mapping[str, Any]
+
+FITTED = (
+    "The tank's height (30 m), the outlet (36 m), the price (0.114), k (0.108) and the inflows (1.5, 2.7 and 3.8 a "
+    "step, gamma of shape 16) are fitted to the poster's PLC costs and its Q-learning levels and costs. Agreement "
+    "with those figures checks the code, and is no independent confirmation of the poster."
+)
+CHOSEN = [
+    "Agents train in normal rain. Shifting rain moves to another regime with probability 0.02 each step.",
+    "Q-learning makes 3,000,000 updates with a discount of 0.1, and a learning rate that falls with each visit.",
+    "Both networks are 24 units wide, have skip connections and learn with Adam. The actor scores the 11 settings.",
+    "The ensemble takes the median setting, which is the majority whenever two agree.",
+]
+
+
+def _spread(spread: Fields, spec: str) -> str:
+    median, low, high = (f"{spread[key]:{spec}}" for key in ("median", "min", "max"))
+    return median if low == high else f"{median} ({low} to {high})"
+
+
+def _table_row(row: Fields) -> list[str]:
+    theirs = row["published"]
+    return [
+        row["regime"],
+        row["controller"],
+        f"{theirs['mean_level_m']:.1f} ± {theirs['std_level_m']:.1f}" if theirs else "",
+        f"{_spread(row['mean_level_m'], '.1f')} ± {row['std_level_m']['median']:.1f}",
+        f"{theirs['cost_per_step']:.1f}" if theirs else "",
+        _spread(row["cost_per_step"], ".2f"),
+        "" if row["controller"] == "plc" else f"{row['saving']['median']:.1%}",
+        f"{theirs['median_overflow_percent']:g}" if theirs else "",
+        f"{row['median_overflow_percent']['median']:.2g}",
+        _spread(row["overflow_percent"], ".3f"),
+    ]
+
+
+def _frontier(points: Sequence[Fields], regime: str) -> Chart:
+    data = []
+    for name, colour in zip(CONTROLLERS, COLOURS, strict=False):
+        own = [point for point in points if (point["controller"], point["regime"]) == (name, regime)]
+        own = own[:1] if name == "plc" else own
+        labels = ["" if name == "plc" else f"k = {point['k']:g}" for point in own]
+        data.append(
+            {
+                "name": name,
+                "x": [point["cost_per_step"] for point in own],
+                # The root spreads out small rates and, unlike a logarithm, keeps zero.
+                "y": [point["overflow_percent"] ** 0.5 for point in own],
+                "customdata": [point["overflow_percent"] for point in own],
+                "text": labels,
+                "textposition": "top right",
+                "mode": "lines+markers+text" if name == "ensemble" else "lines+markers",
+                "line": {"color": colour},
+                "marker": {"size": 12 if name == "plc" else 6},
+                "hovertemplate": "%{text}<br>cost %{x:.2f}, overflow %{customdata:.3f}%",
+            }
+        )
+    ticks = [0, 0.1, 0.5, 1, 2, 5, 10, 20, 50]
+    overflow = {"tickvals": [tick**0.5 for tick in ticks], "ticktext": [f"{tick}%" for tick in ticks]}
+    layout = {
+        "height": 380,
+        "xaxis": {"title": {"text": "Cost a step"}},
+        "yaxis": {"title": {"text": "Steps with overflow"}, **overflow},
+    }
+    return Chart(
+        {"data": data, "layout": layout}, f"In {regime} rain, for one training seed. Lower left is better."
+    )
+
+
+def sections(found: Fields) -> list[Section]:
+    held = sum(claim["holds"] for claim in found["claims"])
+    claims = Table(
+        ["Holds", "Claim", "Here"],
+        [
+            [Cell("yes", "good") if claim["holds"] else Cell("no", "bad"), claim["claim"], claim["evidence"]]
+            for claim in found["claims"]
+        ],
+        left=3,
+    )
+    table = Table(
+        [
+            *("Rain", "Controller", "Poster's level, m", "Ours", "Poster's cost", "Ours", "Saving"),
+            *("Poster's overflow, %", "Our median", "Our mean"),
+        ],
+        [_table_row(row) for row in found["table"]],
+        left=2,
+        caption=f"The median of {len(found['training_seeds'])} training seeds, with their range in brackets, over "
+        f"{found['steps']:,} steps of the same rain. ± is the level's deviation in time. The poster's overflow is a "
+        f"median over episodes; ours are {EPISODE_STEPS:,} steps long.",
+    )
+    frontier: list[Block] = [
+        "k weighs cost against risk in the reward. A larger k lets the level ride higher, where pumping is cheaper.",
+        *(_frontier(found["frontier"], regime) for regime in FRONTIER_REGIMES),
+    ]
+    method: list[Block] = [
+        "D. Welham, S. Sharifzadeh, C. Tizaoui and L. Butler, Multi-Objective Reinforcement Learning for the Control "
+        "of Storm-water Systems under Distributional Shift. It leaves some parameters out, so this is a reconstruction.",
+        Folded("Chosen here, not given in the poster", [Bullets(CHOSEN)]),
+    ]
+    summary = Callout(
+        f"{held} of the poster's {len(found['claims'])} claims hold on the reconstructed plant."
+    )
+    return [
+        Section("Claims", [summary, claims, Callout(FITTED, "warning")]),
+        Section("The poster's table, and shifting rain", [table]),
+        Section("Cost against overflow as k varies", frontier),
+        Section("Method", method),
+    ]
