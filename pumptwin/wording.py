@@ -6,7 +6,8 @@ def amount(value: float) -> str:
 
 
 def period(duration_s: float) -> str:
-    unit, size = next((pair for pair in (("d", 86_400), ("h", 3600)) if duration_s >= 2 * pair[1]), ("s", 1))
+    units = (("y", 365 * 86_400), ("d", 86_400), ("h", 3600), ("min", 60))
+    unit, size = next((pair for pair in units if duration_s >= 2 * pair[1]), ("s", 1))
     return f"{round(duration_s / size, 1):,g} {unit}"
 
 

@@ -126,7 +126,7 @@ def _headline(best: Sequence[Row]) -> list[Block]:
     text = f"At {len(safe)} of {counted(len(best), 'station')} a controller clearly saves money and does no harm."
     text = text if safe else "No controller clearly saves money without doing harm."
     if len(gains) > len(safe):
-        text += f" At {counted(len(gains) - len(safe), 'station')} the saving comes with more overflow or less in reserve."
+        text += f" At {counted(len(gains) - len(safe), 'station')} the saving comes with harm."
     if not safe:
         return [Callout(text, "warning")]
     saved, spent = (

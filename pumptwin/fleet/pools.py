@@ -8,7 +8,6 @@ from collections.abc import Iterable, Iterator
 from concurrent.futures import FIRST_COMPLETED, Executor, Future, ThreadPoolExecutor, wait
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, field
-from itertools import islice
 from typing import Any
 
 from pumptwin.fleet.child import Child
@@ -19,6 +18,7 @@ from twin.errors import InputError, RunError
 CONNECT_S = 5
 FIRST_WORKER_S = 30
 MAX_JOBS = 1024
+OTHER_VERSION = "A worker has another version of pumptwin. Install the same one on every machine."
 
 
 @dataclass
@@ -39,8 +39,8 @@ _crews_lock = threading.Lock()
 
 def perform(study: str, code: str, job: Job) -> Any:
     """What the job gives, or its Failure."""
-    if code != code_digest():
-        return Failure("A worker has another version of pumptwin. Install the same one on every machine.")
+    if code != code_digest():  # a worker may join at any time
+        return Failure(OTHER_VERSION)
     with _crews_lock:
         crew, thread = _crews[study], threading.get_ident()
         crew.check()
@@ -57,6 +57,18 @@ def dismiss(study: str) -> None:
         crew.children.popitem()[1].stop()
 
 
+def _collect(running: dict[Future[Any], str], leave: int) -> Iterator[tuple[str, Any]]:
+    """Take what has finished, and wait until no more than `leave` are running."""
+    timeout_s = 0.0
+    while not timeout_s or len(running) > leave:
+        for future in wait(running, timeout_s, FIRST_COMPLETED).done:
+            if future.cancelled():
+                raise RunError("The scheduler was lost. Run the study again to carry on from here.")
+            error = future.exception()
+            yield running.pop(future), Failure.of(error) if error else future.result()
+        timeout_s = 0.5  # Windows delivers no Ctrl-C during a wait without end
+
+
 @dataclass(frozen=True)
 class Pool:
     executor: Executor
@@ -65,24 +77,14 @@ class Pool:
 
     def outcomes(self, jobs: Iterable[tuple[str, Job | Failure]]) -> Iterator[tuple[str, Any]]:
         """Each job's key and outcome, as it finishes."""
-        coming, running = iter(jobs), dict[Future[Any], str]()
-        while True:
-            drawn = 0
-            for drawn, (key, job) in enumerate(islice(coming, self.window - len(running)), 1):  # noqa: B007
-                if isinstance(job, Failure):
-                    yield key, job
-                else:
-                    running[self.executor.submit(perform, self.study, code_digest(), job)] = key
-            if not running and not drawn:
-                return
-            # Windows delivers no Ctrl-C during a wait without end.
-            for future in wait(running, 0.5, FIRST_COMPLETED).done:
-                if future.cancelled():
-                    raise RunError("The scheduler was lost. Run the study again to carry on from here.")
-                yield (
-                    running.pop(future),
-                    Failure.of(error) if (error := future.exception()) else future.result(),
-                )
+        running: dict[Future[Any], str] = {}
+        for key, job in jobs:
+            if isinstance(job, Failure):
+                yield key, job
+            else:
+                running[self.executor.submit(perform, self.study, code_digest(), job)] = key
+            yield from _collect(running, leave=self.window - 1)
+        yield from _collect(running, leave=0)
 
 
 @contextmanager
@@ -123,7 +125,8 @@ def cluster_pool(address: str) -> Iterator[Pool]:
         except TimeoutError:
             raise RunError(f"{address} has no workers. Start one with `dask worker {address}`.") from None
         try:
-            client.run(dismiss, "")
+            if set(client.run(code_digest).values()) != {code_digest()}:
+                raise RunError(OTHER_VERSION)
         except ImportError as error:
             raise RunError(f"A worker cannot load pumptwin ({error}). Install it on every machine.") from None
         try:

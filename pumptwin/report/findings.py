@@ -22,7 +22,7 @@ def is_worse(result: Fields, base: Fields, field: str) -> bool:
 
 
 def does_harm(result: Fields, base: Fields) -> bool:
-    return any(is_worse(result, base, field) for field in HARMS)
+    return any(is_worse(result, base, field) for field in (*HARMS, "spills"))
 
 
 def _harm_words(result: Fields, field: str) -> str:
@@ -41,13 +41,13 @@ def _water_sentence(result: Fields, base: Fields) -> str:
     worse = [
         f"{_harm_words(result, field)}, against {_harm_words(base, field) if base[field] else 'none'}"
         for field in HARMS
-        if is_worse(result, base, field)
+        if is_worse(result, base, field) or (field == "overflow_m3" and is_worse(result, base, "spills"))
     ]
     if worse:
         return f"It had {'; and '.join(worse)}."
     if harms := _harms(result):
         return f"It had {harms}, which is no worse than {base['controller']}."
-    return "Nothing overflowed" + (" and all demand was met." if result["demand_m3"] else ".")
+    return "It had no overflow" + (" and met all demand." if result["demand_m3"] else ".")
 
 
 def _stored_water_warning(result: Fields, base: Fields) -> list[Block]:

@@ -19,7 +19,7 @@ from twin.series import Floats, Times
 if TYPE_CHECKING:
     import polars as pl
 
-PAGE_VALUES = 2_500_000  # under a byte each, once packed
+PAGE_VALUES = 4_000_000  # about a byte each, once packed
 FEWEST_ROWS = 200
 SHADES = 2000  # of a flow or a price, between nothing and its peak
 

@@ -233,8 +233,8 @@ async function showHistory(plot, history) {
     controls.append("Tank", choice);
   }
   button("Whole run", () => look(Infinity));
-  for (const [name, days] of [["Year", 365], ["Month", 30], ["Week", 7], ["Day", 1]]) {
-    if (days * DAY_MS < whole[1] - whole[0]) button(name, () => look(days * DAY_MS));
+  for (const [name, days] of [["Year", 365], ["Month", 30], ["Week", 7], ["Day", 1], ["Hour", 1 / 24], ["5 min", 1 / 288]]) {
+    if (10 * lengths[0] <= days * DAY_MS && days * DAY_MS < whole[1] - whole[0]) button(name, () => look(days * DAY_MS));
   }
   for (const [name, sign] of [["Earlier", -1], ["Later", 1]]) {
     button(name, () => look(range[1] - range[0], (range[0] + range[1]) / 2 + sign * (range[1] - range[0])));

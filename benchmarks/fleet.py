@@ -1,0 +1,53 @@
+"""A study of 200 station-years on two cores against one, and the time that a report takes to write."""
+
+import subprocess
+import sys
+import tempfile
+from collections.abc import Callable
+from itertools import count
+from pathlib import Path
+
+from benchmarks.figures import Figure, best_seconds
+from pumptwin.fleet.studying import study
+from pumptwin.report import write_report
+from pumptwin.running import run
+from twin.plant import load_plant
+
+STATIONS, SEEDS = 20, 10
+
+
+def _write_study(folder: Path) -> Path:
+    plant = load_plant("storm-station")
+    (folder / "stations").mkdir()
+    for number in range(STATIONS):
+        station = plant.changed(tanks={"well": {"area_m2": 1000 + 50 * number}})
+        (folder / "stations" / f"station-{number}.toml").write_text(station.to_toml())
+    file = folder / "study.toml"
+    file.write_text(
+        f'plants = ["stations/*.toml"]\nseeds = {SEEDS}\n[inflows.storms]\nduration = "1y"\nstorms = true\n'
+    )
+    return file
+
+
+def _speed_up(work: str, run_on: Callable[[int], object], repeats: int) -> Figure:
+    one_s, two_s = (best_seconds(lambda jobs=jobs: run_on(jobs), repeats) for jobs in (1, 2))
+    return Figure(work, one_s / two_s, "x", f"{two_s:.2f} s on two cores, {one_s:.2f} s on one", at_least=1.7)
+
+
+def measure() -> list[Figure]:
+    with tempfile.TemporaryDirectory() as scratch:
+        folder = Path(scratch)
+        file, outs = _write_study(folder), (folder / f"out-{number}" for number in count())
+        summary = run("storm-station", duration="1y", storms=True, trace=True)
+        year = [(summary.to_dict(), summary.trace())]
+
+        def command(jobs: int) -> None:
+            arguments = ["study", str(file), "--jobs", str(jobs), "--out", str(next(outs))]
+            subprocess.run([sys.executable, "-m", "pumptwin", *arguments], check=True, capture_output=True)
+
+        report_s = best_seconds(lambda: write_report(year, next(outs)))
+        return [
+            _speed_up("Study of 200 station-years, API", lambda jobs: study(file, next(outs), jobs=jobs), 2),
+            _speed_up("Study of 200 station-years, whole command", command, 1),
+            Figure("Writing the report of a year", report_s, "s", at_most=1.0),
+        ]
