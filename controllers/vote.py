@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -13,7 +14,6 @@ from twin.observation import Observation
 from twin.outside import attach
 from twin.plant import Plant
 from twin.routine import Routine, routine_layout
-from twin.seams import AnyController
 
 VOTE = routine_layout(voters_at=int, voter_count=int, ballots_at=int)
 
@@ -44,7 +44,7 @@ def _decide(routine_at: int, panel_at: int) -> int:
 
 @dataclass(frozen=True)
 class Vote:
-    voters: Sequence[AnyController]
+    voters: Sequence[Any]  # controllers, or the names that the command line gives them
     names: Sequence[str] = ()
 
     def __post_init__(self) -> None:

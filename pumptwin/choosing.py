@@ -84,6 +84,9 @@ class Chooser:
 
     def _unguarded(self, choice: Choice) -> tuple[AnyController, bool]:
         """The controller, and whether it runs without the guard, as a station's own logic does."""
+        if isinstance(choice, Vote):
+            voters, trusted = zip(*map(self._unguarded, choice.voters), strict=True)
+            return Vote(voters, choice.names or list(named(choice.voters))), all(trusted)
         if isinstance(choice, Policy):
             choice.check_fits(self.plant)
         if not isinstance(choice, str | os.PathLike):
@@ -99,8 +102,7 @@ class Chooser:
             return self._yardstick(name), True
         if name.startswith("vote:"):
             names = [voter.strip() for voter in name.removeprefix("vote:").split(",")]
-            voters, trusted = zip(*map(self._unguarded, names), strict=True)
-            return Vote(voters, names), all(trusted)
+            return self._unguarded(Vote(names, names))
         if name.lower().endswith(".st"):
             from pumptwin.exporting import program_controller
 

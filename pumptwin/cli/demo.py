@@ -1,0 +1,49 @@
+"""demo."""
+
+import json
+import sys
+from pathlib import Path
+from typing import Annotated
+
+from typer import Option
+
+from pumptwin.cli import app
+from pumptwin.cli import options as o
+from pumptwin.cli.output import check_out, print_table, progress
+
+
+@app.command()
+def demo(
+    out: Annotated[
+        Path | None, Option("--out", help="A folder for the results. Default: pumptwin-demo.")
+    ] = None,
+    seed: o.Seed = 0,
+    as_json: o.Json = False,
+    force: o.Force = False,
+) -> None:
+    """Train the agents, run them against the soft-PLC, and write a report. Start here."""
+    check_out(out, force)
+    with progress("Training and comparing") as report:
+        from pumptwin import demonstration
+
+        done = demonstration.demo(seed, report)
+    described = done.to_dict()
+    if as_json:
+        print(json.dumps(described, indent=1))
+    else:
+        rows = [
+            [
+                "" if place else summary["title"].split(",")[0] + " (soft-PLC)" * ("plc_url" in summary),
+                result["controller"],
+                f"{result['cost'] / summary['duration_s']:.2f}",
+                f"{result['saving']:.1%}" if place else "",
+                f"{result['tanks']['tank']['mean_level_m']:.1f}",
+                f"{result['overflow_rate']:.3%}",
+            ]
+            for summary in described["runs"]
+            for place, result in enumerate(summary["results"])
+        ]
+        headers = ["Run", "Controller", "Cost a step", "Saving", "Mean level m", "Overflow rate"]
+        print_table("The poster's tank, with every agent trained in normal rain", headers, rows, left=2)
+        print("Over Modbus, the soft-PLC gave exactly the results of the twin's own level switches.")
+    print(f"Report: {done.save(out, force) / 'report.html'}", file=sys.stderr if as_json else sys.stdout)
