@@ -100,9 +100,9 @@ class PlantReader:
         link_up = any(each.good or each.fault == OUT_OF_RANGE for each in read.values())
         frozen = link_up and self._frozen(read, now)
         values = {name: each.value for name, each in read.items() if each.good and not frozen}
-        for word, states in self._states.items():
+        for word, held in self._states.items():
             for row, name in found[word].items():
-                states[row] = bool(values.get(name, states[row]))
+                held[row] = bool(values.get(name, held[row]))
         for row, name in found["level"].items():
             if frozen:
                 faults[name] = "the PLC's values have stopped changing"
@@ -156,24 +156,27 @@ class PlantReader:
 
 
 class RemotePlant:
-    """Observes once a step, and at least once a second, for `duration_s`. It writes only setpoints and heartbeat.
+    """The plant for `duration_s`. It writes only the setpoints and the heartbeat.
 
+    By default it polls once a step, and at least once a second.
     Beside a twin that steps the PLC, the time of day is the twin's. `close` hands control back at once.
     """
 
-    def __init__(self, plant: Plant, link: Client, duration_s: float = math.inf) -> None:
+    def __init__(
+        self, plant: Plant, link: Client, duration_s: float = math.inf, poll_s: float | None = None
+    ) -> None:
         self.plant, self.link = plant, link
         self.reader = PlantReader(plant, link)
         for signal in ("setpoint", HEARTBEAT):
             self.reader.signals.require(signal, "Driving a PLC")
         self.observation = Observation(plant)
         self.readings = self.reader.read()
-        self.poll_s = min(plant.step_s, LONGEST_POLL_S)
-        self.failed_writes = 0
+        self.poll_s = poll_s or min(plant.step_s, LONGEST_POLL_S)
         self._inbox = Inbox(plant)
         self._weekly_prices = plant.tariff.by_minute()
         self._logged_prices = generated(plant).prices if plant.tariff.log else None
         self._beat = self._time_ms = 0
+        self._simulated = False
         self._next_at = self._observed_at = time.monotonic()
         self._end_at = self._next_at + duration_s
 
@@ -187,13 +190,15 @@ class RemotePlant:
         if (simulated_ms := self.readings.simulated_week_ms) is not None:
             time_ms = self._time_ms or time_ms
             ahead_ms = (simulated_ms - self._week_ms(time_ms) + WEEK_MS // 2) % WEEK_MS - WEEK_MS // 2
-            time_ms, elapsed_ms = time_ms + ahead_ms, max(ahead_ms, 0)
+            time_ms, elapsed_ms = time_ms + ahead_ms, max(ahead_ms, 0) * self._simulated
+            self._simulated = True
+        elif self._simulated:  # The twin's clock cannot be read for now.
+            time_ms, elapsed_ms = self._time_ms, 0
         if self._logged_prices:
             price_per_kwh = self._logged_prices.at(np.array([time_ms]))[0]
         else:
             price_per_kwh = self._weekly_prices[self._week_ms(time_ms) // 60_000]
-        known = self._time_ms and self.readings.link_up
-        self.readings.enter(self.observation, time_ms, elapsed_ms if known else 0, price_per_kwh)
+        self.readings.enter(self.observation, time_ms, elapsed_ms if self._time_ms else 0, price_per_kwh)
         self._time_ms, self._observed_at = time_ms, now
         return self.observation
 
@@ -204,13 +209,11 @@ class RemotePlant:
     def apply(self, settings: Settings) -> None:
         """An agent that sees no level sends nothing, so that the PLC's watchdog takes over."""
         self._inbox.put(settings)
-        values = setpoints(self.reader.signals, self._inbox.settings.tolist(), self.observation)
         if any(self.observation.good):
+            values = setpoints(self.reader.signals, self._inbox.settings.tolist(), self.observation)
             self._beat = next_beat(self.link.tags, self._beat)
-            try:
+            with suppress(LinkError):  # The next poll shows the outage.
                 self.link.write(values | {HEARTBEAT: self._beat})
-            except LinkError:
-                self.failed_writes += 1
 
     def close(self) -> None:
         if self._beat:

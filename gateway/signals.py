@@ -14,6 +14,7 @@ from gateway.link import Reading
 from gateway.lockstep import ACKNOWLEDGE, COUNT, SEQUENCE
 from plc_programs.errors import ProgramError
 from plc_programs.tags import DataType, Tag, TagMap
+from plc_programs.wiring import LAYOUTS
 from twin.clock import DAY_MS, WEEK_MS
 from twin.errors import RunError
 from twin.kernel.records import AUTO, HAND, OFF
@@ -77,7 +78,12 @@ class Signals:
     def __init__(self, plant: Plant, tags: TagMap) -> None:
         self.plant, self.tags = plant, tags
         self.found: dict[str, dict[int, str]] = {signal: {} for signal in SIGNALS}
-        parts = {"gauges": plant.tanks, "drives": plant.actuators, "meters": plant.meters, "panel": [""]}
+        parts: dict[str, Iterable[str]] = {
+            "gauges": plant.tanks,
+            "drives": plant.actuators,
+            "meters": plant.meters,
+            "panel": [""],
+        }
         self._rows = {table: {name: row for row, name in enumerate(own)} for table, own in parts.items()}
         for name in tags.tags:
             self._place(name)
@@ -167,8 +173,8 @@ class Signals:
         return sample
 
     def check_layout(self, reading: Reading, program: str) -> None:
-        """A program that shows 0 makes no claim."""
-        if not reading.good and reading.value > 0:
+        """Any other number there comes from a program that was not exported, and says nothing."""
+        if not reading.good and LAYOUTS.start <= reading.value < LAYOUTS.stop:
             raise ProgramError(
                 f"{program} was made for another plant or build than this tag map. Export the program again "
                 "from this plant, or give its own map with --tags."

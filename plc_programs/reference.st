@@ -96,13 +96,13 @@ PROGRAM pump_station
     enable AT %MW10 : UINT;
     clock_valid AT %MW11 : UINT;
     flags1 AT %MW12 : WORD;
-    pump1_setting AT %QW0 : UINT;
-    acknowledge AT %QW1 : UINT;
-    count AT %QW2 : UINT;
-    marker AT %QW3 : UINT;
-    layout AT %QW4 : UINT;
-    following AT %QW5 : UINT;
-    alarm AT %QW6 : UINT;
+    acknowledge AT %QW0 : UINT;
+    count AT %QW1 : UINT;
+    marker AT %QW2 : UINT;
+    layout AT %QW3 : UINT;
+    following AT %QW4 : UINT;
+    alarm AT %QW5 : UINT;
+    pump1_setting AT %QW6 : UINT;
     pump1_ballot AT %QW7 : UINT;
   END_VAR
   VAR
@@ -119,7 +119,7 @@ PROGRAM pump_station
     agent_ok, begun, fresh : BOOL;
   END_VAR
 
-  layout := 22278;
+  layout := 41957;
   marker := 21321;
 
   (* Lock-step: run once for each new sequence number, and acknowledge it last *)

@@ -20,6 +20,7 @@ from plc_programs.tags import Tag, TagMap
 Build = Literal["simulation", "remote", "field"]
 
 MARKER = 0x5349  # "SI": the program takes simulated levels
+LAYOUTS = range(41_000, 49_000)  # Every build shows one of these at the same place.
 MINUTES_A_WEEK = 7 * 24 * 60
 # A 4-20 mA transmitter on a 0-20 mA input of 16 bits. Below 3.6 mA its loop is broken.
 RAW_BROKEN, RAW_EMPTY, RAW_FULL = 11_796, 13_107, 65_535
@@ -123,22 +124,22 @@ def _from_agent(station: StationTables) -> list[Wire]:
 
 def _contacts(station: StationTables) -> list[Wire]:
     found = [
-        (tank, signal)
+        (tank.name, tank.symbol, signal)
         for tank in station.tanks
         for signal, fitted in (("high_float", tank.has_high_float), ("low_float", tank.has_low_float))
         if fitted
     ]
     switches = [
-        (drive, signal)
+        (drive.name, drive.symbol, signal)
         for drive in station.drives
         for signal in ("tripped", "hand", "off", *["dry"] * drive.has_dry_run)
     ]
-    return [Wire(f"{row.name}.{signal}", f"{row.symbol}_{signal}", 1) for row, signal in (*found, *switches)]
+    return [Wire(f"{name}.{signal}", f"{symbol}_{signal}", 1) for name, symbol, signal in found + switches]
 
 
 def _answers(station: StationTables) -> list[Wire]:
     status = _own("acknowledge", "count", "marker", "layout", "following", "alarm")
-    return [*_each_drive(station, "setting"), *status, *_each_drive(station, "ballot")]
+    return [*status, *_each_drive(station, "setting"), *_each_drive(station, "ballot")]
 
 
 def _wire_simulation(wiring: Wiring, station: StationTables) -> None:
@@ -216,7 +217,7 @@ def _wire_field(wiring: Wiring, station: StationTables) -> None:
         "IW": _positions(station),
         "IX": [Wire("enable", "enable", 1), *_contacts(station)],
         "MW": [*_from_agent(station), *_clock(), *_own("clock_valid")],
-        "QW": [*_each_drive(station, "setting"), *_own("count", "layout", "following", "alarm")],
+        "QW": [*_own("following", "count", "alarm", "layout"), *_each_drive(station, "setting")],
         "QX": [Wire(f"{drive.name}.run", f"{drive.symbol}_run", 1) for drive in station.drives],
     }
     for area, wires in areas.items():
@@ -229,7 +230,7 @@ def wire(station: StationTables, build: Build = "simulation") -> Wiring:
     {"simulation": _wire_simulation, "remote": _wire_remote, "field": _wire_field}[build](wiring, station)
     # The program shows this number and the map expects it, so that neither is used with another plant's.
     places = [(variable, str(place)) for variable, place, _ in wiring.located]
-    wiring.layout = zlib.crc32(repr((places, wiring.unpacked)).encode()) % 32_767 + 1
+    wiring.layout = LAYOUTS[zlib.crc32(repr((places, wiring.unpacked)).encode()) % len(LAYOUTS)]
     expected = wiring.tags["layout"].model_dump(exclude_defaults=True)
     wiring.tags["layout"] = Tag(**expected, valid=(wiring.layout, wiring.layout))
     return wiring
