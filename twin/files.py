@@ -65,18 +65,20 @@ def atomic_folder(path: Path, overwrite: bool = False) -> Iterator[Path]:
 def read_toml(path: str | os.PathLike[str], model: type[Model]) -> Model:
     """Read a TOML file into `model`. Any fault is one InputError with the file, the key and the remedy."""
     path = Path(path)
+    if path.is_file() and path.stat().st_size > MAX_TOML_BYTES:
+        raise InputError(f"{path}: larger than the limit of {MAX_TOML_BYTES // 1_000_000} MB.")
     try:
-        if path.stat().st_size > MAX_TOML_BYTES:
-            raise InputError(f"{path}: larger than the limit of {MAX_TOML_BYTES // 1_000_000} MB.")
-        return model.model_validate(tomllib.loads(path.read_text(encoding="utf-8-sig")))
+        keys = tomllib.loads(path.read_text(encoding="utf-8-sig"))
     except OSError as error:
         raise InputError(f"{path}: {error.strerror}.") from None
     except UnicodeDecodeError:
         raise InputError(f"{path}: TOML must be UTF-8. Save the file again with that encoding.") from None
-    except (tomllib.TOMLDecodeError, RecursionError) as error:
+    except (ValueError, RecursionError) as error:
         raise InputError(f"{path}: not valid TOML: {error}.") from None
+    try:
+        return model.model_validate(keys)
     except ValidationError as error:
-        raise InputError(f"{path}: {first_fault(error)}") from None
+        raise InputError(f"{path}: {first_fault(error) if keys else 'the file is empty.'}") from None
 
 
 def first_fault(error: ValidationError) -> str:
@@ -89,4 +91,6 @@ def first_fault(error: ValidationError) -> str:
         message = "this key is required. Add it."
     else:
         message = f"{fault['msg']}, not {fault['input']!r:.60}."
+        if fault["type"] == "float_type" and isinstance(fault["input"], str):
+            message += " Write it bare, with no quotes or unit."
     return f"{key}: {message}" if key else message

@@ -42,6 +42,9 @@ class Network:
         self._describe_links()
         self.probes = self._describe_probes()
         self.busy, self.downstream = np.zeros(len(self.links), np.int64), self._downstream_order()
+        places, sources, targets = np.argsort(self.downstream), self.links["source"], self.links["target"]
+        inside = (sources != OUTSIDE) & (targets != OUTSIDE)
+        self.links["returns"] = inside & (places[targets] < places[sources])
 
         self.header = np.zeros(1, records.NETWORK)
         self.at = address(self.header)
@@ -68,9 +71,8 @@ class Network:
             self.state[f"{name}_count"] = max(np.flatnonzero(fitted) + 1, default=0)
         kinds = self.links["kind"]
         fixed = (kinds == records.FIXED_PUMP) | ((kinds == records.VALVE) & (self.links["coefficient"] == 0))
-        self.state["steady"] = fixed.all() and not (
-            self.in_transit or self.flows["gravity_coefficient"].any()
-        )
+        unsteady = self.in_transit or self.flows["gravity_coefficient"].any() or self.links["returns"].any()
+        self.state["steady"] = fixed.all() and not unsteady
 
     def changing(self) -> list[Rows]:
         """Every table that a step changes, but for the feeds."""

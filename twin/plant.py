@@ -3,11 +3,12 @@
 import hashlib
 import json
 import os
+from collections.abc import Collection
 from pathlib import Path
 from typing import Annotated, Self
 
 import tomli_w
-from pydantic import Field, model_validator
+from pydantic import Field, ValidationInfo, field_validator, model_validator
 
 from twin.clock import Zone
 from twin.errors import InputError
@@ -34,6 +35,8 @@ from twin.tariff import Tariff
 BUNDLED = Path(__file__).with_name("plants")
 MAX_PARTS = 20_000
 MAX_STEPS_IN_TRANSIT = 10_000_000
+_WATER_TABLES = ("inflows", "demands", "pumps", "valves", "orifices", "weirs")
+NAMED_TABLES = ("tanks", *_WATER_TABLES, "mains", "duty", "meters")
 
 Name = Annotated[str, Field(min_length=1, max_length=100)]
 Interval = Annotated[Number, Field(ge=0.001, le=86_400)]
@@ -114,6 +117,13 @@ class Plant(Table):
 
         return Plant.model_validate(merge(self.model_dump(by_alias=True, exclude_defaults=True), tables))
 
+    @field_validator(*NAMED_TABLES, mode="before")
+    @classmethod
+    def _check_named(cls, given: object, about: ValidationInfo) -> object:
+        named = isinstance(given, dict) and all(isinstance(part, dict | Table) for part in given.values())
+        require(named, f"give each a table with a name, as in [{about.field_name}.NAME].")
+        return given
+
     @model_validator(mode="after")
     def _check(self) -> Self:
         require(
@@ -132,28 +142,27 @@ class Plant(Table):
         return self
 
     def _check_names(self) -> None:
-        def known(key: str, name: str | None, names: list[str] | dict[str, object], what: str) -> None:
+        def known(key: str, name: str | None, names: Collection[str], what: str) -> None:
             if name is not None and name not in names:
                 raise ValueError(f"{key}: there is no {what} called {name}. {suggest(name, list(names))}")
 
-        tanks: dict[str, object] = dict(self.tanks)
         taken: dict[str, object] = {}
-        for table in ("inflows", "demands", "pumps", "valves", "orifices", "weirs"):
+        for table in _WATER_TABLES:
             for name, part in getattr(self, table).items():
                 require(
                     name not in taken, f"{table}.{name}: {taken.get(name)} has that name too. Rename one."
                 )
                 taken[name] = table
-                known(f"{table}.{name}.from", getattr(part, "source", None), tanks, "tank")
-                known(f"{table}.{name}.to", getattr(part, "to", None), tanks, "tank")
+                known(f"{table}.{name}.from", getattr(part, "source", None), self.tanks, "tank")
+                known(f"{table}.{name}.to", getattr(part, "to", None), self.tanks, "tank")
         for name, pump in self.pumps.items():
-            known(f"pumps.{name}.main", pump.main, list(self.mains), "main")
+            known(f"pumps.{name}.main", pump.main, self.mains, "main")
         for name, meter in self.meters.items():
             known(f"meters.{name}.of", meter.of, taken, "link, inflow or demand")
         grouped: set[str] = set()
         for name, duty in self.duty.items():
             for member in duty.pumps:
-                known(f"duty.{name}.pumps", member, list(self.pumps), "pump")
+                known(f"duty.{name}.pumps", member, self.pumps, "pump")
                 require(member not in grouped, f"duty.{name}.pumps: {member} is listed twice. Remove one.")
                 grouped.add(member)
             work = {(self.pumps[member].tank, self.pumps[member].fills) for member in duty.pumps}

@@ -18,9 +18,24 @@ _SIZES = {"capacity": "capacity", "noise": "sigma_m", "drift": "drift_m_per_h"}
 SENSOR_FAULTS = ("noise", "stuck", "drift", "dead")
 
 
+def _moment_ms(at: str | date, start_ms: int, zone: str) -> int:
+    relative = isinstance(at, str) and at[4:5] != "-"
+    return start_ms + round(seconds(str(at)) * 1000) if relative else instant_ms(at, zone)
+
+
 def _checked_moment(given: object) -> object:
-    # Left to itself, pydantic would read a bare number as seconds since 1970.
-    require(isinstance(given, str | date), 'give the time from the start, as "36h", or a date and time.')
+    remedy = 'give the time from the start, as "36h", or a date and time, as "2024-08-01 06:00".'
+    if not isinstance(given, str | date):  # pydantic would read a number as seconds since 1970
+        raise ValueError(remedy)
+    try:
+        _moment_ms(given, 0, "UTC")
+    except InputError:
+        raise ValueError(f"{given!r} is no time: {remedy}") from None
+    return given
+
+
+def _checked_duration(given: object) -> object:
+    seconds(str(given))
     return given
 
 
@@ -29,7 +44,7 @@ class Fault(Table):
     pump: str | None = None
     tank: str | None = None
     at: Annotated[str | datetime | date, BeforeValidator(_checked_moment)] = "0s"
-    duration: str | None = None
+    duration: Annotated[str, BeforeValidator(_checked_duration)] | None = None
     capacity: Fraction | None = None
     sigma_m: Positive | None = None
     drift_m_per_h: Number | None = None
@@ -44,12 +59,10 @@ class Fault(Table):
             require(
                 (getattr(self, key) is not None) == (self.kind == kind), f'{key} goes with kind = "{kind}".'
             )
-        self.period_ms(0, "UTC")
         return self
 
     def period_ms(self, start_ms: int, zone: str) -> tuple[int, float]:
-        relative = isinstance(self.at, str) and self.at[4:5] != "-"
-        begins_ms = start_ms + round(seconds(str(self.at)) * 1000) if relative else instant_ms(self.at, zone)
+        begins_ms = _moment_ms(self.at, start_ms, zone)
         return begins_ms, begins_ms + round(seconds(self.duration) * 1000) if self.duration else float("inf")
 
 

@@ -43,12 +43,13 @@ def _digest(file: Path) -> bytes:
     return hashlib.sha256(file.read_bytes()).digest()
 
 
-def _sources(function: Callable[..., Any], found: set[Path]) -> set[Path]:
+def _ingredients(function: Callable[..., Any], found: dict[Path, str]) -> dict[Path, str]:
+    """Each file whose code can go into a function, with the layouts and constants that it imports."""
     if (file := Path(inspect.getfile(function))) not in found:
-        found.add(file)
-        for value in list(function.__globals__.values()):
-            if is_jitted(value):
-                _sources(value.py_func, found)
+        values = list(function.__globals__.values())
+        found[file] = repr([getattr(v, "fields", v) for v in values if isinstance(v, np.dtype | int | float)])
+        for value in filter(is_jitted, values):
+            _ingredients(value.py_func, found)
     return found
 
 
@@ -67,8 +68,8 @@ def _cache_root() -> Path:
 def _cache_for(function: Callable[..., Any]) -> Iterator[None]:
     # Numba notices a change only in the function's own file. Stale code from another would read
     # records with the wrong layout, so the folder is named for every file that goes into it.
-    files = _sources(function, set()) | set(Path(__file__).parent.glob("*.py"))
-    name = hashlib.sha256(b"".join(map(_digest, sorted(files)))).hexdigest()[:16]
+    files = dict.fromkeys(Path(__file__).parent.glob("*.py"), "") | _ingredients(function, {})
+    name = hashlib.sha256(b"".join(_digest(f) + files[f].encode() for f in sorted(files))).hexdigest()[:16]
     previous, numba.config.CACHE_DIR = numba.config.CACHE_DIR, str(_cache_root() / name)
     try:
         yield

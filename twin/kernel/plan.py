@@ -18,7 +18,6 @@ from twin.kernel.panel import drive_of
 from twin.kernel.records import FEED, FIXED_PUMP, FLOW, FREE_DRAIN, INFLOW, MAIN, NEVER, OUTSIDE, VALVE
 
 KWH_PER_M3_M = 9.81 / 3600
-PATIENT_ROUNDS = 100
 
 
 @inlined
@@ -107,53 +106,43 @@ def plan_links(net: Record, panel: Record, step_s: float) -> None:
             tank_of(net, loser).draw_m3 += abs(moved_m3)
         if gainer != OUTSIDE:
             tank_of(net, gainer).gain_m3 += abs(moved_m3)
+            if link.returns != (moved_m3 < 0):
+                tank_of(net, gainer).returned_m3 += abs(moved_m3)
     net.busy_count = count
+
+
+@inlined
+def _available_m3(tank: Record) -> float:
+    # What comes back from downstream cannot leave again at once, or empty tanks would feed each other.
+    return tank.volume_m3 + max(tank.gain_m3 - tank.returned_m3, 0.0)
 
 
 @inlined
 def _runs_short(net: Record) -> bool:
     for index in range(net.tank_count):
         tank = tank_of(net, index)
-        if tank.volume_m3 + (tank.gain_m3 - tank.draw_m3) < 0:
+        if tank.draw_m3 > _available_m3(tank):
             return True
     return False
 
 
 @inlined
-def _pass_on(net: Record, tank: Record, share: float) -> None:
-    """Let a tank meet `share` of its draw, and tell the tanks that it feeds."""
+def _cut_links(net: Record, tank: Record) -> None:
     index = tank.first_draw
     while index != OUTSIDE:
         link = link_of(net, index)
         gainer = _ends(link)[1]
         if gainer != OUTSIDE:
-            tank_of(net, gainer).gain_m3 += abs(link.moved_m3) * (share - tank.share)
+            tank_of(net, gainer).gain_m3 -= abs(link.moved_m3) * (1 - tank.share)
+        link.moved_m3 *= tank.share
         index = link.next_draw
-    tank.share = share
-
-
-@inlined
-def _find_shares(net: Record) -> None:
-    # A cut leaves less for the tanks downstream. In a loop of empty tanks that never quite ends,
-    # so late rounds count only on the water that a tank already holds.
-    rounds, settled = 0, False
-    while not settled:
-        rounds, settled = rounds + 1, True
-        for place in range(net.tank_count):
-            tank = tank_of(net, pointer(net.downstream_at, np.int64)[place])
-            available_m3 = max(tank.volume_m3 + tank.gain_m3, tank.volume_m3)
-            if tank.draw_m3 > 0 and available_m3 / tank.draw_m3 < tank.share * (1 - 1e-14):
-                if rounds > PATIENT_ROUNDS:
-                    available_m3 = tank.volume_m3
-                _pass_on(net, tank, available_m3 / tank.draw_m3)
-                settled = False
 
 
 @inlined
 def _cut_outflows(net: Record) -> None:
+    """All that draw on a tank share its water in proportion. A cut leaves less for the tanks downstream."""
     for index in range(net.tank_count):
-        tank = tank_of(net, index)
-        tank.share, tank.first_draw = 1.0, OUTSIDE
+        tank_of(net, index).first_draw = OUTSIDE
     for place in range(net.busy_count):
         index = busy_links(net)[place]
         link = link_of(net, index)
@@ -161,15 +150,12 @@ def _cut_outflows(net: Record) -> None:
         if loser != OUTSIDE:
             link.next_draw = tank_of(net, loser).first_draw
             tank_of(net, loser).first_draw = index
-    _find_shares(net)
-    for index in range(net.tank_count):
-        tank = tank_of(net, index)
-        tank.draw_m3 *= tank.share
-        number = tank.first_draw
-        while number != OUTSIDE:
-            link = link_of(net, number)
-            link.moved_m3 *= tank.share
-            number = link.next_draw
+    for place in range(net.tank_count):
+        tank = tank_of(net, pointer(net.downstream_at, np.int64)[place])
+        available_m3, tank.share = _available_m3(tank), 1.0
+        if tank.draw_m3 > available_m3:
+            tank.share, tank.draw_m3 = available_m3 / tank.draw_m3, available_m3
+            _cut_links(net, tank)
     for index in range(net.flow_count):
         flow = flow_of(net, index)
         if flow.kind != INFLOW:
@@ -183,7 +169,7 @@ def plan_step(net: Record, panel: Record, step_ms: int, step_s: float) -> int:
     """Returns the time until which this plan serves further steps, while settings hold and no tank runs short."""
     for index in range(net.tank_count):
         tank = tank_of(net, index)
-        tank.gain_m3 = tank.draw_m3 = 0.0
+        tank.gain_m3 = tank.returned_m3 = tank.draw_m3 = 0.0
     until_ms = _plan_flows(net, step_ms, step_s)
     plan_links(net, panel, step_s)
     if _runs_short(net):

@@ -105,6 +105,7 @@ TANK = layout(
     reserve_m=float,
     # This step
     gain_m3=float,
+    returned_m3=float,  # the part of the gain that comes from downstream
     draw_m3=float,
     spilled_m3=float,
     # The level so far
@@ -157,6 +158,7 @@ LINK = layout(
     kwh_per_m3_m=float,
     moved_m3=float,  # this step; negative against its direction
     working=bool,  # a pump runs, or a valve is open
+    returns=bool,  # it closes a loop
     loss_m=float,  # to friction
     head_m=float,
     total_m3=float,
@@ -198,7 +200,7 @@ NETWORK = layout(
     pause=int,
     sensed=bool,
     estimating=bool,
-    steady=bool,  # no flow depends on a level, or takes time to arrive
+    steady=bool,  # no flow depends on a level, takes time to arrive or closes a loop
     panel_at=int,
     routine_at=int,
     tanks_at=int,
