@@ -87,10 +87,10 @@ class _Loop:
         def watch(plc: LinkedPlc, observation: Observation) -> None:
             for mirror in mirrors:
                 mirror.write(plc.inputs)
-            if progress:
-                progress(min(plc.steps / steps, 1))
             if page and page.due:
                 _show(page, name, plc, observation, float(twin.network.state["cost"]))
+            if progress:
+                progress(min(plc.steps / steps, 1))
 
         with closing(LinkedPlc(plant, link, agent, self.speed, watch)) as plc:
             twin = Twin(plant, self.conditions, plc, trace=self.trace)
