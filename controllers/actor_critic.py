@@ -20,7 +20,7 @@ from controllers.rewards import POSTER_K
 from controllers.states import Clock, action_count, action_names, clock_for
 from controllers.stations import Station, stations
 from twin.conditions import Conditions
-from twin.errors import RunError
+from twin.errors import InputError, RunError
 from twin.kernel.compiled import Entry, Record, Rows, address, inlined, layout, pointer, record, row
 from twin.plant import Plant
 from twin.simulation import Progress
@@ -29,8 +29,9 @@ from twin.weather import stream
 # The critic, the actor and the optimizer
 DESIGNS: dict[str, tuple[Design, Design, Optimizer]] = {
     "thesis": (Design(1, 500, 100_000, 64, 1, 0.005), Design(1, 500, 10_000, 64, 5, 0.05), "sgd"),
-    "poster": (Design(20, 24, 200_000, 256, 1, 0.005), Design(5, 24, 10_000, 128, 6, 0.05), "adam"),
+    "poster": (Design(20, 24, 400_000, 256, 1, 0.005), Design(5, 24, 10_000, 128, 6, 0.05), "adam"),
 }
+MAX_SAMPLES = 20_000_000  # over all stations
 INPUTS = 4  # the level, the time of day as a point on a circle, and the weekend
 
 SAMPLE = layout(level_m=float, slot=int, action=int, reward=float)
@@ -46,6 +47,7 @@ ACTOR = layout(
     width=int,
     height_m=float,
     times_at=int,
+    seen_at=int,  # whether training met each slot
     scratch_at=int,
 )
 
@@ -78,8 +80,12 @@ def _dense(given: Record, inputs: int, matrix_at: int, bias_at: int, sums: Recor
 
 @Entry
 def _score(actor_at: int, seat_at: int) -> int:
-    """`networks.forward` for the actor."""
+    """`networks.forward` for the actor, which offers nothing at a time of day that it never met."""
     actor, seat = record(actor_at, ACTOR), record(seat_at, SEAT)
+    if not pointer(actor.seen_at, np.uint8)[seat.slot]:
+        for action in range(seat.actions):
+            pointer(seat.scores_at, np.float64)[action] = -np.inf
+        return 0
     width, given = actor.width, pointer(actor.times_at + 8 * INPUTS * seat.slot, np.float64)
     hidden, sums = pointer(actor.scratch_at, np.float64), pointer(actor.scratch_at + 8 * width, np.float64)
     given[0] = 2 * seat.level_m / actor.height_m - 1
@@ -165,7 +171,7 @@ def train(
     k: Weight = POSTER_K,
     design: Literal["thesis", "poster"] | None = None,
     optimizer: Optimizer | None = None,
-    samples: Annotated[int, Field(ge=100, le=10**7)] | None = None,
+    samples: Annotated[int, Field(ge=100)] | None = None,
     slot_s: SlotSeconds | None = None,
     weekends: bool | None = None,
     temperature: Weight = 0.0,
@@ -177,6 +183,11 @@ def train(
     )
     critic, actor, usual = DESIGNS[design]
     samples, optimizer = samples or critic.samples, optimizer or usual
+    if samples * len(found) > MAX_SAMPLES:
+        raise InputError(
+            f"{samples:,} samples at each station are over the limit of {MAX_SAMPLES:,} in all. "
+            "Give fewer, as --option samples=N."
+        )
     designs = (critic, replace(actor, samples=max(actor.samples * samples // critic.samples, 100)), optimizer)
 
     gathered, notebooks = np.zeros((len(found), samples), SAMPLE), np.zeros(len(found), NOTEBOOK)
@@ -197,6 +208,7 @@ def train(
             designs, states, own, action_count(plant, station), draws, report
         ).items():
             arrays |= {f"{role}.{name}.{number}": array for name, array in weights.items()}
+    arrays["seen"] = (np.bincount(gathered[0]["slot"], minlength=clock.slots) > 0).astype(np.uint8)
     if not all(np.isfinite(array).all() for array in arrays.values()):
         raise RunError("The networks diverged in training. Try --option optimizer=adam.")
     settings = {"clock": clock.model_dump(), "temperature": temperature, "k": k}
@@ -226,6 +238,8 @@ class ActorRoutine(LearnedRoutine):
         self._scratch, actors = np.zeros(2 * actor.width), np.zeros(len(found), ACTOR)
         actors["layers"], actors["width"] = actor.layers, actor.width
         actors["times_at"], actors["scratch_at"] = address(self._times), address(self._scratch)
+        self._seen = policy.array("seen", np.uint8, (clock.slots,))
+        actors["seen_at"] = address(self._seen)
         for entry, station, own in zip(actors, found, self._actors, strict=True):
             entry["height_m"] = plant.tanks[station.tank].height_m
             for name, array in own.items():
@@ -243,7 +257,7 @@ class ActorRoutine(LearnedRoutine):
         chances = np.exp(scores - scores.max())
         values = _critic_values(self._critics[number], state, len(names))[0]
         alternatives = [
-            Alternative(name, value, probability=chance)
+            Alternative(name, value, probability=chance) if self._seen[slot] else Alternative(name, None)
             for name, value, chance in zip(
                 names, values.tolist(), (chances / chances.sum()).tolist(), strict=True
             )

@@ -26,6 +26,10 @@ class Weighing:
     alternatives: Sequence[Alternative]
     chosen: int | None  # None in a state that the agent has never seen
 
+    @property
+    def heading(self) -> str:
+        return self.measure[:1].upper() + self.measure[1:]
+
     def sentence(self) -> str:
         opening = f"With {self.tank} at {self.state}"
         if self.chosen is None:
@@ -34,7 +38,8 @@ class Weighing:
         rivals = [each for each in self.alternatives if each is not choice]
         # The two extremes say more than the choice's neighbours, whose values are nearly its own.
         shown = [each for each in rivals if len(rivals) <= 3 or each in self.alternatives[:: len(rivals)]]
-        against = " and ".join(f"{_evidence(each)} for {each.action}" for each in shown)
+        *others, last = (f"{_evidence(each)} for {each.action}" for each in shown)
+        against = f"{', '.join(others)} and {last}" if others else last
         return f"{opening} it chooses {choice.action}: {self.measure} {_evidence(choice)}, against {against}."
 
 

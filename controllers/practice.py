@@ -1,6 +1,6 @@
 """Experience as the thesis gathers it: random actions from random levels, one decision at a time.
 
-The trials are spread evenly over the training period and go through the twin's own kernel. Where there are
+The trials are spread over the training period and go through the twin's own kernel. Where there are
 more trials than decisions, the twin is wound back and meets the same water again.
 """
 
@@ -124,7 +124,8 @@ def _practise(practice_at: int, most: int) -> int:
                 own.owed, own.left, most = own.owed - 1, own.left - 1, most - 1
                 if most == 0:
                     return 0
-        own.owed += own.per_decision
+        # An even spacing could fall in step with the day, and miss some times altogether.
+        own.owed += own.per_decision * 2 * uniform(own)
         net.time_ms = end_ms
     return 0
 

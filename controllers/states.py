@@ -25,7 +25,7 @@ SHORTEST_SLOT_S = 360  # by default
 class Clock(Table):
     """Divides the day into slots. Those of the weekend, if it is told apart, follow those of a weekday."""
 
-    slot_ms: Annotated[int, Field(ge=1, le=DAY_MS)]
+    slot_ms: Annotated[int, Field(ge=1000, le=DAY_MS)]
     weekends: bool
 
     @property

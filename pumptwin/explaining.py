@@ -126,7 +126,7 @@ def _protections(observation: Observation) -> list[str]:
 
 def _values_table(weighing: Weighing) -> Table:
     columns = {
-        weighing.measure[:1].upper() + weighing.measure[1:]: ("value", ".4g"),
+        weighing.heading: ("value", ".4g"),
         "Visits": ("visits", ","),
         "Actor's probability": ("probability", ".1%"),
         "Remark": ("remark", ""),

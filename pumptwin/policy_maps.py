@@ -7,7 +7,7 @@ from functools import partial
 
 import numpy as np
 
-from controllers.stations import stations
+from controllers.stations import Station, stations
 from pumptwin.questioning import Interview, State, deciders, weighings
 from pumptwin.report.page import COLOURS, Chart, Section
 from twin.clock import HOUR_MS, instant_ms, local_time
@@ -19,6 +19,7 @@ from twin.simulation import Progress
 LEVELS = 101
 HOURS = np.arange(0, 24, 0.5)
 MOST_STATIONS = 8
+POLICY_MAP = "Policy map"
 
 _WHITE_TO_BLUE = [[0, "#eef3f8"], [1, COLOURS[1]]]
 _COLOURING = {
@@ -31,16 +32,19 @@ _COLOURING = {
 @dataclass(frozen=True)
 class Surface:
     section: str
-    tank: str
+    station: int
     kind: str
     label: str
     caption: str
 
 
-def _chart(surface: Surface, levels_m: Rows, values: Rows) -> Chart:
+def _chart(surface: Surface, tank: str, levels_m: Rows, values: Rows) -> Chart:
     """A line where the time of day makes no difference. Flat colour shows a surface better than perspective."""
-    level = {"title": {"text": f"Level in {surface.tank}, m"}}
+    level = {"title": {"text": f"Level in {tank}, m"}}
     values = values.round(5)
+    caption = surface.caption + " A gap was never seen." * (
+        surface.kind == "value" and bool(np.isnan(values).any())
+    )
     if np.array_equal(values, np.broadcast_to(values[:, :1], values.shape), equal_nan=True):
         line = {"x": levels_m, "y": values[:, 0], "mode": "lines", "line": {"color": COLOURS[1]}}
         layout = {
@@ -48,9 +52,7 @@ def _chart(surface: Surface, levels_m: Rows, values: Rows) -> Chart:
             "xaxis": level,
             "yaxis": {"title": {"text": surface.label}, "rangemode": "tozero"},
         }
-        return Chart(
-            {"data": [line], "layout": layout}, f"{surface.caption} It is the same at every time of day."
-        )
+        return Chart({"data": [line], "layout": layout}, f"{caption} It is the same at every time of day.")
     heatmap = {
         "type": "heatmap",
         "x": HOURS + 0.25,
@@ -61,42 +63,29 @@ def _chart(surface: Surface, levels_m: Rows, values: Rows) -> Chart:
         **_COLOURING[surface.kind],
     }
     layout = {"height": 360, "xaxis": {"title": {"text": "Hour of the day"}, "dtick": 3}, "yaxis": level}
-    return Chart({"data": [heatmap], "layout": layout}, surface.caption)
+    return Chart({"data": [heatmap], "layout": layout}, caption)
 
 
-def _readings(
-    interview: Interview, name: str, state: State, shown: list[tuple[str, Rows]]
-) -> dict[Surface, float]:
+def _readings(interview: Interview, name: str, state: State, shown: list[Station]) -> dict[Surface, float]:
     observation, readings = interview.ask(state), {}
-    routines = {"asks for": interview.unguarded}
-    if interview.routine is not interview.unguarded:
-        routines["gets from the guard"] = interview.routine
-    for tank, drives in shown:
-        for verb, routine in routines.items():
-            caption = f"What it {verb} at {tank}, as the mean setting of {len(drives)} machines."
-            caption = caption if len(drives) > 1 else f"The setting that it {verb} at {tank}."
-            surface = Surface("Policy map", tank, "setting", "Setting, %", caption)
-            readings[surface] = 100 * routine.settings[drives].mean()
-    tanks = {tank for tank, _ in shown}
+    for number, station in enumerate(shown):
+        setting = f"{'mean ' * (len(station.pumps) > 1)}setting of {', '.join(station.pumps)}"
+        for whose, routine in (
+            ("that it asks for", interview.unguarded),
+            ("behind the guard", interview.routine),
+        ):
+            surface = Surface(POLICY_MAP, number, "setting", "Setting, %", f"The {setting} {whose}.")
+            readings[surface] = 100 * routine.settings[list(station.drives)].mean()
     for voter, part in deciders(name, interview.unguarded):
-        for weighing in weighings(part, observation):
-            if weighing.tank in tanks:
-                least, most = weighing.alternatives[0], weighing.alternatives[-1]
-                own = partial(Surface, f"Values of {voter}", weighing.tank)
-                label = f'"{most.action}" less "{least.action}"'
-                gain = np.nan if most.value is None or least.value is None else most.value - least.value
-                readings[
-                    own(
-                        "value",
-                        label,
-                        f"At {weighing.tank}, {weighing.measure}: {label}. A gap was never seen.",
-                    )
-                ] = gain
-                if least.visits is not None:
-                    caption = f"How often training met each state of {weighing.tank}."
-                    readings[own("visits", "Visits", caption)] = sum(
-                        a.visits or 0 for a in weighing.alternatives
-                    )
+        for number, weighing in enumerate(weighings(part, observation)[: len(shown)]):
+            least, most = weighing.alternatives[0], weighing.alternatives[-1]
+            own = partial(Surface, f"Values of {voter}", number)
+            label = f'"{most.action}" less "{least.action}"'
+            gain = np.nan if most.value is None or least.value is None else most.value - least.value
+            readings[own("value", label, f"{weighing.heading} at {weighing.tank}: {label}.")] = gain
+            if least.visits is not None:
+                caption = f"How often training met each state of {weighing.tank}."
+                readings[own("visits", "Visits", caption)] = sum(a.visits or 0 for a in weighing.alternatives)
     return readings
 
 
@@ -105,7 +94,7 @@ def map_sections(
 ) -> list[Section]:
     """The day, the inflows and whether the pumps are running stay as in `state`."""
     found = stations(plant)
-    shown = [(station.tank, np.array(station.drives)) for station in found[:MOST_STATIONS]]
+    shown = found[:MOST_STATIONS]
     levels_m = np.linspace(0, [tank.height_m for tank in plant.tanks.values()], LEVELS).round(3)
     midnight_ms = instant_ms(local_time(state.time_ms, plant.timezone).date(), plant.timezone)
     grids: dict[Surface, Rows] = defaultdict(lambda: np.full((LEVELS, len(HOURS)), np.nan))
@@ -123,9 +112,14 @@ def map_sections(
         notes.append("All tanks stand at the same share of their height.")
     if len(found) > MOST_STATIONS:
         notes.append(f"These are the first {MOST_STATIONS} of {len(found)} stations.")
-    charts: dict[str, list[Chart | str]] = defaultdict(list, {"Policy map": [" ".join(notes)]})
+    charts: dict[str, list[Chart | str]] = defaultdict(list, {POLICY_MAP: [" ".join(notes)]})
+    asked_for: dict[int, Rows] = {}
     for surface, values in grids.items():
-        charts[surface.section].append(
-            _chart(surface, levels_m[:, list(plant.tanks).index(surface.tank)], values)
-        )
+        if surface.kind == "setting":
+            # A second map would only repeat the first where the guard changes nothing, or there is none.
+            first = asked_for.setdefault(surface.station, values)
+            if first is not values and np.array_equal(first, values, equal_nan=True):
+                continue
+        station = shown[surface.station]
+        charts[surface.section].append(_chart(surface, station.tank, levels_m[:, station.tank_index], values))
     return [Section(title, own) for title, own in charts.items()]

@@ -1,5 +1,6 @@
 """The thesis's evaluation: runs from random starts, and its five grades with numeric bounds."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -38,6 +39,11 @@ class Runs:
         return float(np.abs(self.levels_m[:, SETTLED_FROM:] - self.target_m).mean())
 
     @property
+    def steps_to_target(self) -> float:
+        near = np.abs(self.levels_m - self.target_m) <= NEAR_OPTIMAL_M
+        return float(np.where(near.any(axis=1), near.argmax(axis=1), STEPS).mean())
+
+    @property
     def grade(self) -> str:
         settled = self.levels_m[:, SETTLED_FROM:] / self.height_m
         if self.overflowed or (settled[:, -LAST_STEPS:] < EMPTY_SHARE).all(axis=1).any():
@@ -49,17 +55,21 @@ class Runs:
         return "near-optimal" if self.error_m > OPTIMAL_M else "optimal"
 
     def to_dict(self, with_quartiles: bool) -> dict[str, Any]:
-        near = np.abs(self.levels_m - self.target_m) <= NEAR_OPTIMAL_M
         fields = {
             "error_m": self.error_m,
             "mean_level_m": float(self.levels_m[:, SETTLED_FROM:].mean()),
-            "steps_to_target": float(np.where(near.any(axis=1), near.argmax(axis=1), STEPS).mean()),
+            "steps_to_target": self.steps_to_target,
             "grade": self.grade,
         }
         if with_quartiles:
             quartiles = np.percentile(self.levels_m[:, ::5], [25, 50, 75], axis=0).round(3).tolist()
             fields["every_fifth_step_m"] = dict(zip(("lower", "median", "upper"), quartiles, strict=True))
         return fields
+
+
+def spread(values: Sequence[float]) -> dict[str, float]:
+    """Over training seeds."""
+    return {"median": float(np.median(values)), "min": min(values), "max": max(values)}
 
 
 def evaluate(plant: Plant, controller: AnyController, starts: int, seed: int) -> Runs:

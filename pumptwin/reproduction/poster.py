@@ -9,6 +9,7 @@ from controllers import actor_critic, q_learning
 from controllers.rewards import POSTER_K
 from controllers.switches import LevelSwitches
 from controllers.vote import Vote
+from pumptwin.reproduction.grading import spread
 from twin.conditions import REGIMES, generated
 from twin.plant import Plant, load_plant
 from twin.seams import AnyController
@@ -38,7 +39,7 @@ Measures = dict[tuple[str, str], dict[str, float]]  # by controller and regime
 
 
 def _controllers(plant: Plant, k: float, seed: int, quick: bool) -> dict[str, AnyController]:
-    rain = generated(plant, 200_000, "normal", seed)
+    rain = generated(plant, 20_000 if quick else 1_000_000, "normal", seed)
     table = q_learning.train(plant, rain, k=k, updates=200_000 if quick else None)
     networks = actor_critic.train(plant, rain, k=k, samples=10_000 if quick else None)
     voters: list[AnyController] = [LevelSwitches(), table, networks]
@@ -67,10 +68,6 @@ def _measure(
     return measures
 
 
-def _spread(values: Sequence[float]) -> dict[str, float]:
-    return {"median": float(np.median(values)), "min": min(values), "max": max(values)}
-
-
 def claims(table: Sequence[Mapping[str, Any]]) -> list[dict[str, Any]]:
     """Each of the poster's claims, judged on the medians over the training seeds."""
     rows = {(row["controller"], row["regime"]): row for row in table}
@@ -93,37 +90,37 @@ def claims(table: Sequence[Mapping[str, Any]]) -> list[dict[str, Any]]:
         (
             "The ensemble costs 30% less than the PLC.",
             min(savings) >= 0.3,
-            "It saves {:.1%}, {:.1%} and {:.1%} in low, normal and high rain.".format(*savings),
+            "Here it saves {:.1%}, {:.1%} and {:.1%} in low, normal and high rain.".format(*savings),
         ),
         (
             "The ensemble overflows at most 0.27% in high rain.",
             ensemble <= 0.27,
-            f"It overflows {ensemble:.3f}%.",
+            f"Here it overflows {ensemble:.3f}%.",
         ),
         (
             "The vote cuts the actor-critic's overflow in high rain several times over, from 2.1% to 0.27%.",
             actor > 0 and ensemble <= actor / 2,
-            f"It goes from {actor:.3f}% to {ensemble:.3f}%. A cut by half would count.",
+            f"Here it goes from {actor:.3f}% to {ensemble:.3f}%. A cut by half would count.",
         ),
         (
             "In high rain, which they never saw, both agents overflow more than the PLC.",
             min(table_spill, actor) > plc,
-            f"Q-learning overflows {table_spill:.3f}%, the actor-critic {actor:.3f}% and the PLC {plc:.3f}%.",
+            f"Here Q-learning overflows {table_spill:.3f}%, the actor-critic {actor:.3f}% and the PLC {plc:.3f}%.",
         ),
         (
             "The PLC's median overflow rate is 0% in high rain.",
             plc_median == 0,
-            f"It is {plc_median:.2f}% over episodes of {EPISODE_STEPS:,} steps, a length that the poster omits.",
+            f"Here it is {plc_median:.2f}% over episodes of {EPISODE_STEPS:,} steps, a length that the poster omits.",
         ),
         (
             "The agents and the ensemble hold the level at 22 to 25 m.",
             off_m(*CONTROLLERS[1:]) <= 1,
-            f"Their means are within {off_m(*CONTROLLERS[1:]):.1f} m of the poster's. The plant was fitted to this.",
+            f"Ours are within {off_m(*CONTROLLERS[1:]):.1f} m of its means. The plant was fitted to this.",
         ),
         (
             "The PLC holds the level at 14 to 16 m.",
             off_m("plc") <= 1,
-            f"Its means are up to {off_m('plc'):.1f} m from the poster's, for no reason that we could find.",
+            f"Ours is up to {off_m('plc'):.1f} m from its means, for no reason that we could find.",
         ),
     ]
     return [{"claim": claim, "holds": holds, "evidence": evidence} for claim, holds, evidence in judged]
@@ -143,7 +140,7 @@ def experiments(seed: int, quick: bool, progress: Progress | None) -> dict[str, 
             progress((number + 1) / len(trainings))
     table = [
         {"controller": name, "regime": regime, "published": PUBLISHED.get((name, regime))}
-        | {key: _spread([measured[POSTER_K, each][name, regime][key] for each in seeds]) for key in fields}
+        | {key: spread([measured[POSTER_K, each][name, regime][key] for each in seeds]) for key in fields}
         for (name, regime), fields in measured[POSTER_K, seeds[0]].items()
     ]
     frontier = [

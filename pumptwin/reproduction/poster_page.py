@@ -1,9 +1,9 @@
 """The report of `reproduce poster`."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-from pumptwin.report.page import COLOURS, Block, Bullets, Callout, Cell, Chart, Folded, Section, Table
+from pumptwin.report.page import COLOURS, Block, Bullets, Callout, Chart, Folded, Section, Table
 from pumptwin.reproduction.poster import CONTROLLERS, EPISODE_STEPS, FRONTIER_REGIMES
 
 Fields = Mapping[str, Any]
@@ -26,19 +26,45 @@ def _spread(spread: Fields, spec: str) -> str:
     return median if low == high else f"{median} ({low} to {high})"
 
 
-def _table_row(row: Fields) -> list[str]:
-    theirs = row["published"]
+def _tables(found: Fields) -> list[Block]:
+    def table(headers: list[str], theirs: str, ours: Callable[[Fields], list[str]], caption: str) -> Table:
+        rows = [
+            [
+                row["regime"],
+                row["controller"],
+                theirs.format(**row["published"]) if row["published"] else "",
+                *ours(row),
+            ]
+            for row in found["table"]
+        ]
+        return Table(["Rain", "Controller", *headers], rows, left=2, caption=caption)
+
     return [
-        row["regime"],
-        row["controller"],
-        f"{theirs['mean_level_m']:.1f} ± {theirs['std_level_m']:.1f}" if theirs else "",
-        f"{_spread(row['mean_level_m'], '.1f')} ± {row['std_level_m']['median']:.1f}",
-        f"{theirs['cost_per_step']:.1f}" if theirs else "",
-        _spread(row["cost_per_step"], ".2f"),
-        "" if row["controller"] == "plc" else f"{row['saving']['median']:.1%}",
-        f"{theirs['median_overflow_percent']:g}" if theirs else "",
-        f"{row['median_overflow_percent']['median']:.2g}",
-        _spread(row["overflow_percent"], ".3f"),
+        Callout(
+            f"Our figures are the median of {len(found['training_seeds'])} training seeds, with their range in "
+            f"brackets, over {found['steps']:,} steps of the same rain."
+        ),
+        table(
+            ["Poster's cost", "Ours", "Saving"],
+            "{cost_per_step} ± {std_cost}",
+            lambda row: [_spread(row["cost_per_step"], ".2f"), _spread(row["saving"], ".1%")],
+            "The cost of a step, and the saving against the PLC.",
+        ),
+        table(
+            ["Poster's overflow, %", "Our median", "Our mean"],
+            "{median_overflow_percent}",
+            lambda row: [
+                _spread(row["median_overflow_percent"], ".2g"),
+                _spread(row["overflow_percent"], ".3f"),
+            ],
+            f"Steps with overflow. The poster gives a median over episodes; ours have {EPISODE_STEPS:,} steps.",
+        ),
+        table(
+            ["Poster's level, m", "Ours"],
+            "{mean_level_m} ± {std_level_m}",
+            lambda row: [f"{_spread(row['mean_level_m'], '.1f')} ± {row['std_level_m']['median']:.1f}"],
+            "The mean level, and its standard deviation in time.",
+        ),
     ]
 
 
@@ -76,41 +102,39 @@ def _frontier(points: Sequence[Fields], regime: str) -> Chart:
 
 
 def sections(found: Fields) -> list[Section]:
-    held = sum(claim["holds"] for claim in found["claims"])
-    claims = Table(
-        ["Holds", "Claim", "Here"],
-        [
-            [Cell("yes", "good") if claim["holds"] else Cell("no", "bad"), claim["claim"], claim["evidence"]]
-            for claim in found["claims"]
-        ],
-        left=3,
-    )
-    table = Table(
-        [
-            *("Rain", "Controller", "Poster's level, m", "Ours", "Poster's cost", "Ours", "Saving"),
-            *("Poster's overflow, %", "Our median", "Our mean"),
-        ],
-        [_table_row(row) for row in found["table"]],
-        left=2,
-        caption=f"The median of {len(found['training_seeds'])} training seeds, with their range in brackets, over "
-        f"{found['steps']:,} steps of the same rain. ± is the level's deviation in time. The poster's overflow is a "
-        f"median over episodes; ours are {EPISODE_STEPS:,} steps long.",
-    )
+    claims: list[Block] = [
+        Callout(
+            f"{'Holds' if claim['holds'] else 'Does not hold'}: {claim['claim']} {claim['evidence']}",
+            "good" if claim["holds"] else "bad",
+        )
+        for claim in found["claims"]
+    ]
+    by_weight: dict[float, list[str]] = {}
+    for point in found["frontier"]:
+        if point["controller"] == "ensemble":
+            cells = [f"{point['cost_per_step']:.2f}", f"{point['overflow_percent']:.3f}%"]
+            by_weight.setdefault(point["k"], []).extend(cells)
     frontier: list[Block] = [
         "k weighs cost against risk in the reward. A larger k lets the level ride higher, where pumping is cheaper.",
         *(_frontier(found["frontier"], regime) for regime in FRONTIER_REGIMES),
+        Table(
+            [
+                "k",
+                *(f"{what} in {regime} rain" for regime in FRONTIER_REGIMES for what in ("Cost", "Overflow")),
+            ],
+            [[f"{k:g}", *cells] for k, cells in by_weight.items()],
+            caption="The ensemble, for one training seed.",
+        ),
     ]
     method: list[Block] = [
         "D. Welham, S. Sharifzadeh, C. Tizaoui and L. Butler, Multi-Objective Reinforcement Learning for the Control "
-        "of Storm-water Systems under Distributional Shift. It leaves some parameters out, so this is a reconstruction.",
+        "of Storm-water Systems under Distributional Shift. "
+        "It leaves some parameters out, so this is a reconstruction.",
         Folded("Chosen here, not given in the poster", [Bullets(CHOSEN)]),
     ]
-    summary = Callout(
-        f"{held} of the poster's {len(found['claims'])} claims hold on the reconstructed plant."
-    )
     return [
-        Section("Claims", [summary, claims, Callout(FITTED, "warning")]),
-        Section("The poster's table, and shifting rain", [table]),
+        Section("The poster's claims", [*claims, Callout(FITTED, "warning")]),
+        Section("Its table, and shifting rain", _tables(found)),
         Section("Cost against overflow as k varies", frontier),
         Section("Method", method),
     ]

@@ -7,7 +7,7 @@ from itertools import product
 from typing import Any
 
 from controllers.policy import Policy, agent_module
-from pumptwin.reproduction.grading import evaluate
+from pumptwin.reproduction.grading import evaluate, spread
 from twin.conditions import generated
 from twin.plant import Plant, load_plant
 from twin.simulation import Progress
@@ -45,7 +45,7 @@ def _demand(**keys: object) -> dict[str, Any]:
 VARIATIONS = {
     "unchanged": ({}, ""),
     "rectangular frustum": (_tank(area_m2=None, sides_m=(12, 10), top_sides_m=(18, 14)), "no change"),
-    "tank 1.5 times as tall and wide": (
+    "1.5 times the height and area": (
         _tank(area_m2=270, height_m=30, target_level_m=15),
         "slower to fill, otherwise similar",
     ),
@@ -110,10 +110,10 @@ class _Laboratory:
 
     def __init__(self, seed: int, quick: bool) -> None:
         self.seed, self.quick = seed, quick
-        self.starts = 3 if quick else 25
+        self.starts, self.repeats = (2, 1) if quick else (25, 3)
         self._policies: dict[str, Policy] = {}
 
-    def trained(self, plant: Plant, agent: str, updates: int, **options: Any) -> Policy:
+    def trained(self, plant: Plant, agent: str, updates: int, repeat: int = 0, **options: Any) -> Policy:
         if agent == Q_LEARNING:
             options |= {
                 "alpha": 0.5,
@@ -121,10 +121,12 @@ class _Laboratory:
                 "updates": min(updates, 100_000) if self.quick else updates,
             }
         elif self.quick:
-            options["samples"] = 1000
-        key = f"{agent} {options} {plant.to_toml()}"
+            options["samples"] = 3000
+        key = f"{agent} {repeat} {options} {plant.to_toml()}"
         if key not in self._policies:
-            conditions = generated(plant, "7d" if self.quick else "364d", seed=self.seed)
+            conditions = generated(
+                plant, "7d" if self.quick else "182d", seed=self.repeats * self.seed + repeat
+            )
             self._policies[key] = agent_module(agent).train(plant, conditions, None, **options)
         return self._policies[key]
 
@@ -154,13 +156,21 @@ class _Laboratory:
         return {"variation": name, "agent": agent, "published": published, **results}
 
     def _set_up(self, setup: Setup, agent: str) -> dict[str, Any]:
+        """Over several training seeds, since the effects are small enough to be luck."""
         plant = load_plant("thesis-demand")
-        policy = self.trained(plant.changed(**setup.trained_on), agent, **{"updates": 10**7, **setup.options})
-        runs = evaluate(plant.changed(**setup.run_on), policy, self.starts, self.seed)
-        fields = {"setup": setup.label, **runs.to_dict(with_quartiles=False)}
+        taught, options = plant.changed(**setup.trained_on), {"updates": 10**7, **setup.options}
+        policies = [self.trained(taught, agent, repeat=repeat, **options) for repeat in range(self.repeats)]
+        runs = [
+            evaluate(plant.changed(**setup.run_on), policy, self.starts, self.seed) for policy in policies
+        ]
+        fields = {
+            "setup": setup.label,
+            "error_m": spread([each.error_m for each in runs]),
+            "steps_to_target": spread([each.steps_to_target for each in runs]),
+        }
         if agent == Q_LEARNING:
-            known = policy.arrays["visits.0"] | policy.arrays.get("seeded.0", 0)
-            fields["unknown_share"] = float((known == 0).mean())
+            known = [each.arrays["visits.0"] | each.arrays.get("seeded.0", 0) for each in policies]
+            fields["unknown_share"] = spread([float((cells == 0).mean()) for cells in known])
         return fields
 
     def idea(self, name: str, agent: str) -> dict[str, Any]:
@@ -180,7 +190,7 @@ def experiments(seed: int, quick: bool, progress: Progress | None) -> dict[str, 
             for agent in agents
         ),
     ]
-    found: dict[str, Any] = {"starts": lab.starts}
+    found: dict[str, Any] = {"starts": lab.starts, "further_work_seeds": lab.repeats}
     for number, (part, job) in enumerate(jobs):
         found.setdefault(part, []).append(job())
         if progress:

@@ -6,12 +6,13 @@ from typing import Any
 from pumptwin.report.page import COLOURS, Block, Bullets, Callout, Cell, Chart, Folded, Section, Table, Tone
 from pumptwin.reproduction.grading import GRADES, NEAR_OPTIMAL_M, OPTIMAL_M, SETTLED_FROM, STEPS
 from pumptwin.reproduction.thesis import ACTIONS, ACTOR_CRITIC, AGENTS, PROBLEMS, Q_LEARNING
+from pumptwin.wording import counted
 
 Fields = Mapping[str, Any]
 
 DEPLOYMENTS = ("greedy", "softmax")
 TONES: dict[str, Tone] = dict(zip(GRADES, ("good", "good", "plain", "warning", "bad"), strict=True))
-NOTICEABLE = 0.2  # a smaller change in the error could be the luck of one seed
+NOTICEABLE = 0.2
 CHOSEN = [
     "Gravity drains 0.4 x the root of the level, and a fully open valve lets in 2 (1 in the basic problem).",
     "The tank is a cylinder of area 5, and a step is 0.01 h.",
@@ -84,7 +85,7 @@ def _chart(cases: Sequence[Fields], caption: str) -> Chart:
                 | {"y": levels["median"], "line": {"color": colour, "width": 1.5}, "showlegend": axis == "x"},
             ]
     layout = {
-        "height": 260,
+        "height": 280,
         "xaxis": {"domain": [0, 0.48], "title": {"text": "Step, greedy"}},
         "xaxis2": {"domain": [0.52, 1], "title": {"text": "Step, softmax"}},
         "yaxis": {"title": {"text": "Level"}, "range": [3, 17]},
@@ -93,34 +94,44 @@ def _chart(cases: Sequence[Fields], caption: str) -> Chart:
 
 
 def _effect(case: Fields) -> str:
-    ratio = case["with"]["error_m"] / case["without"]["error_m"]
-    return "little change" if abs(ratio - 1) < NOTICEABLE else "better" if ratio < 1 else "worse"
+    effects = []
+    for key, lower, higher in (
+        ("error_m", "closer", "further off"),
+        ("steps_to_target", "quicker", "slower"),
+    ):
+        before, after = case["without"][key], case["with"][key]
+        apart = after["max"] < before["min"] or after["min"] > before["max"]
+        if apart and abs(after["median"] - before["median"]) >= NOTICEABLE * before["median"]:
+            effects.append(lower if after["median"] < before["median"] else higher)
+    return ", ".join(effects) or "none seen"
 
 
-def _further_work(cases: Sequence[Fields]) -> Table:
+def _further_work(found: Fields) -> list[Block]:
+    cases = found["further_work"]
+
     def change(case: Fields, key: str, spec: str) -> str:
-        return f"{case['without'][key]:{spec}} to {case['with'][key]:{spec}}" if key in case["with"] else ""
+        return " to ".join(
+            f"{case[side][key]['median']:{spec}}" for side in ("without", "with") if key in case[side]
+        )
 
-    return Table(
-        ["Idea", "Agent", "From", "To", "Effect", "Error", "Steps to target", "Cells unknown"],
+    table = Table(
+        ["Idea", "Agent", "Effect", "Error", "Steps to target", "Cells unknown"],
         [
             [
-                *(
-                    case["idea"],
-                    case["agent"],
-                    case["without"]["setup"],
-                    case["with"]["setup"],
-                    _effect(case),
-                ),
+                *(case["idea"], case["agent"], _effect(case)),
                 change(case, "error_m", ".2f"),
                 change(case, "steps_to_target", ".0f"),
                 change(case, "unknown_share", ".0%"),
             ]
             for case in cases
         ],
-        left=5,
-        caption=f"On the decimal demand problem, greedy. A change under {NOTICEABLE:.0%} in the error counts as little.",
+        left=3,
+        caption="Without the idea and with it, on the decimal demand problem, greedy. Each figure is the median of "
+        f"{counted(found['further_work_seeds'], 'training seed')}. An effect is a change of {NOTICEABLE:.0%} or more "
+        "with no overlap between the seeds.",
     )
+    setups = {case["idea"]: f"{case['without']['setup']}, against {case['with']['setup']}" for case in cases}
+    return [table, Bullets([f"{idea}: {text}." for idea, text in setups.items()])]
 
 
 def sections(found: Fields) -> list[Section]:
@@ -176,6 +187,6 @@ def sections(found: Fields) -> list[Section]:
         Section("Grades", [grades]),
         Section("Levels", charts),
         Section("Variations (section 7.6)", [variations]),
-        Section("Further work (section 7.9)", [_further_work(found["further_work"])]),
+        Section("Further work (section 7.9)", _further_work(found)),
         Section("Method", method),
     ]
