@@ -177,7 +177,8 @@ def _forever(link: Link) -> Iterator[Link]:
 
 
 @contextmanager
-def _program_file(plant: Plant, program: PathLike | None) -> Iterator[PathLike]:
+def program_file(plant: Plant, program: PathLike | None) -> Iterator[PathLike]:
+    """The given program, or else the plant's exported one in a scratch file."""
     if program is not None:
         yield program
         return
@@ -222,7 +223,7 @@ def hil(
 
             tags = program_tags(plant, load_program(program), None)
         loop = _prepare(plant, tags_for(plant, tags), controllers, **options)
-        with _program_file(plant, program) as path, ExitStack() as stack:
+        with program_file(plant, program) as path, ExitStack() as stack:
             return loop.run(_own_plcs(stack, loop.signals, path, protocol or "modbus"))
     if program is not None:
         raise InputError("Give --plc for a PLC that is running, or --program for the soft-PLC, but not both.")

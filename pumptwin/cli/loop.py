@@ -29,7 +29,7 @@ PagePort = Annotated[int | None, Option("--page-port", help="The live page's por
 
 
 @contextmanager
-def _page(plant: str, title: str, wanted: bool, port: int | None) -> Iterator["LivePage | None"]:
+def live_page(plant: str, title: str, wanted: bool, port: int | None) -> Iterator["LivePage | None"]:
     if not wanted and port is None:
         yield None
         return
@@ -99,7 +99,7 @@ def hil(
     from pumptwin import in_the_loop
 
     check_out(out, force)
-    with _page(plant, "Hardware in the loop", page, page_port) as live, progress("In the loop") as report:
+    with live_page(plant, "Hardware in the loop", page, page_port) as live, progress("In the loop") as report:
         summary = in_the_loop.hil(
             plant,
             controller,
@@ -173,7 +173,7 @@ def serve(
         print(f"Waiting for a PLC to poll {' or '.join(urls)}", file=sys.stderr, flush=True)
 
     check_out(out, force)
-    with _page(plant, "Remote I/O", page, page_port) as live, progress("Serving") as report:
+    with live_page(plant, "Remote I/O", page, page_port) as live, progress("Serving") as report:
         summary = in_the_loop.serve(
             plant,
             controller,
@@ -235,7 +235,7 @@ def drive(
         print(f"{time.strftime('%Y-%m-%d %H:%M:%S')} {event}", file=sys.stderr, flush=True)
 
     check_out(out, force)
-    with _page(plant, "Driving", page, page_port) as live:
+    with live_page(plant, "Driving", page, page_port) as live:
         observed = driving.drive(
             plant,
             plc,

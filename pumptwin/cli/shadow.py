@@ -13,7 +13,7 @@ from typer import Option
 
 from pumptwin.cli import app
 from pumptwin.cli import options as o
-from pumptwin.cli.loop import Page, PagePort, _page
+from pumptwin.cli.loop import Page, PagePort, live_page
 from pumptwin.cli.output import check_out, print_summary, progress
 from pumptwin.wording import period
 
@@ -115,7 +115,7 @@ def shadow(
     check_out(out, force=True)
     reading = {"unit": unit, "timezone": timezone, "start": start, "end": end, "date_order": date_order}
     with (
-        _page(plant, "Shadow mode", page, page_port) as live,
+        live_page(plant, "Shadow mode", page, page_port) as live,
         progress("Shadowing") as report,
         nullcontext() if log else _stop_on_signal() as stop,
     ):

@@ -11,7 +11,7 @@ from gateway.link import connect
 from gateway.linked_plc import LinkedPlc
 from gateway.soft_plc_process import soft_plc_process
 from pumptwin.exporting import default_tags
-from pumptwin.in_the_loop import _program_file
+from pumptwin.in_the_loop import program_file
 from pumptwin.inputs import conditions_for
 from pumptwin.shadowing.polling import Station
 from pumptwin.shadowing.watching import Watch
@@ -25,7 +25,7 @@ _STEPS_BETWEEN_CHECKS = 200
 @contextmanager
 def simulated_plc(plant: Plant) -> Iterator[str]:
     """The URL of a soft-PLC that runs the plant's start and stop levels."""
-    with _program_file(plant, None) as path, soft_plc_process(path) as url:
+    with program_file(plant, None) as path, soft_plc_process(path) as url:
         yield url
 
 
