@@ -142,7 +142,7 @@ class LinkedPlc(Inbox):
             self._watch(self, observation)
 
     def _begin(self) -> None:
-        if self._lockstep and isinstance(self.link, Listener):
+        if self._lockstep and isinstance(self.link, Listener) and not self.link.writes:
             self._lockstep.timeout_s = math.inf  # The PLC may be started long after the twin.
         if self._lockstep and RESET in self.link.tags:
             silence = dict.fromkeys(self.signals.names(HEARTBEAT) if self.agent else (), 0.0)
