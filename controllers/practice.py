@@ -124,8 +124,8 @@ def _practise(practice_at: int, most: int) -> int:
                 own.owed, own.left, most = own.owed - 1, own.left - 1, most - 1
                 if most == 0:
                     return 0
-        # An even spacing could fall in step with the day, and miss some times altogether.
-        own.owed += own.per_decision * 2 * uniform(own)
+        # Sparse trials, if evenly spaced, could fall in step with the day, and miss some times altogether.
+        own.owed += own.per_decision * (2 * uniform(own) if own.per_decision < 1 else 1.0)
         net.time_ms = end_ms
     return 0
 
