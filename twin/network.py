@@ -10,10 +10,8 @@ from twin.kernel.plan import KWH_PER_M3_M
 from twin.kernel.records import NEVER, OUTSIDE
 from twin.nameplates import describe_shape
 from twin.observation import Observation
-from twin.parts import Actuator, Opening, Orifice, Pump, Valve, Weir
+from twin.parts import GRAVITY, Actuator, Opening, Orifice, Pump, Valve, Weir
 from twin.plant import Plant
-
-GRAVITY = 9.81
 
 
 def _or(value: float | None, default: float) -> float:

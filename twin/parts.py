@@ -8,6 +8,7 @@ from pydantic import AfterValidator, Field, model_validator
 
 from twin.schema import Table
 
+GRAVITY = 9.81
 LARGEST = 1e12  # keeps every product of two numbers finite
 SMALLEST = 1e-9  # and every quotient
 

@@ -9,6 +9,7 @@ from typer import Argument, Option
 from pumptwin.cli import app
 from pumptwin.cli import options as o
 from pumptwin.cli.output import check_out
+from pumptwin.wording import counted
 
 
 @app.command("import")
@@ -31,15 +32,11 @@ def import_model(
         check_out(out, force)
     imported = import_swmm(model, out, overwrite=force)
     plant, log = out / PLANT_FILE, None if imported.log is None else out / LOG_FILE
-    summary = imported.to_dict() | {"plant_file": str(plant), "log_file": log and str(log)}
+    summary = imported.to_dict()
     if as_json:
-        print(json.dumps(summary, indent=1))
+        print(json.dumps(summary | {"plant_file": str(plant), "log_file": log and str(log)}, indent=1))
         return
-    counts = [
-        f"{len(names)} {table[:-1] if len(names) == 1 else table}"
-        for table, names in summary["parts"].items()
-        if names
-    ]
+    counts = [counted(len(names), table[:-1]) for table, names in summary["parts"].items() if names]
     print(f"{imported.plant.name}: {', '.join(counts)}")
     for kind in dict.fromkeys(note.kind for note in imported.notes):
         print(

@@ -12,7 +12,7 @@ from twin.kernel.hydraulics import link_of, tank_of
 from twin.kernel.panel import settings_of
 from twin.kernel.records import NETWORK, ROUTINE
 from twin.kernel.step import advance
-from twin.kernel.water import _count_spill
+from twin.kernel.water import count_spill
 from twin.plant import Plant
 from twin.routine import Routine
 from twin.series import Floats, Series, Times
@@ -95,7 +95,7 @@ def _follow(
                 set_level(tank, min(anchors_m[step, index], tank.height_m))
                 shifted_m3[index] += tank.volume_m3
             if spilling[step, index]:
-                _count_spill(tank, net.time_ms)
+                count_spill(tank, net.time_ms)
             levels_m[step, index], gained_m3[step, index] = tank.level_m, -tank.volume_m3
         for index in range(settings.shape[1]):
             settings_of(net.routine_at)[index] = settings[step, index]

@@ -58,7 +58,7 @@ def _apply_links(net: Record, step_ms: int, price_per_kwh: float) -> None:
 
 
 @inlined
-def _count_spill(tank: Record, time_ms: int) -> None:
+def count_spill(tank: Record, time_ms: int) -> None:
     """The 12/24 rule: one for the first 12 h, and one for each 24 h after that with any discharge."""
     if time_ms >= tank.spill_block_end_ms:
         tank.spills += 1
@@ -88,7 +88,7 @@ def _apply_tanks(net: Record, step_ms: int, step_s: float) -> bool:
             tank.overflow_m3, tank.overflow_carry = _add(
                 tank.overflow_m3, tank.overflow_carry, tank.spilled_m3
             )
-            _count_spill(tank, net.time_ms)
+            count_spill(tank, net.time_ms)
         tank.volume_m3, tank.level_m = volume_m3, level_m
         rise_m = level_m - tank.initial_level_m
         tank.level_sum += rise_m * step_s

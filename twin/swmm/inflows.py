@@ -18,6 +18,7 @@ from twin.swmm.sewers import Sewers, travel_time_s
 ROW_STEPS_S = (1, 5, 15, 60, 300, 900, 3600)
 ROOMY_LOG = 1_000_000  # values; a longer log takes a longer step
 MAX_LOG = 50_000_000
+_FLAT = np.ones(24)
 _CYCLES = {"MONTHLY": 12, "DAILY": 7, "HOURLY": 24, "WEEKEND": 24}
 
 
@@ -99,7 +100,7 @@ class Inflows:
         for key in ("pattern", "pattern1", "pattern2", "pattern3", "pattern4"):
             if isinstance(name := getattr(inflow, key, None), str) and name != '""':
                 pattern = model.look_up(model.patterns, name, "pattern", inflow.node)
-                patterns[pattern.cycle] = np.append(pattern.factors, np.ones(24))[: _CYCLES[pattern.cycle]]
+                patterns[pattern.cycle] = np.append(pattern.factors, _FLAT)[: _CYCLES[pattern.cycle]]
         limits = [(pipe.area_m2 * pipe.speed_m_s, pipe.name) for pipe in route.pipes if not pipe.pressurised]
         base_m3s, delay_s = inflow.base_value * model.m3s, travel_time_s(route.pipes)
         self.sources.append(
@@ -127,8 +128,8 @@ class Inflows:
         if length_s < 2:
             length_s = 86_400
             model.assume("The model has no length, so the log covers one day.")
-        step_s = self._row_step_s(length_s, len({source.tank for source in self.sources}))
-        edges_s = np.arange(round(length_s / step_s) + 1) * step_s
+        step_s = self._row_step_s(length_s, len({source.tank for source in self.sources}) or 1)
+        edges_s = np.arange(round(length_s / step_s) + 1.0) * step_s
         if self.sources and edges_s[-1] != length_s:
             model.assume(
                 f"The log ends with a whole row, at {model.start + timedelta(seconds=int(edges_s[-1]))}."
@@ -146,7 +147,7 @@ class Inflows:
                 model.leave_out(
                     "surcharge and flooding upstream of a pipe that its inflow can overload.", pipe
                 )
-        return start + edges_s[:-1] * 1000, flows
+        return start + (edges_s[:-1] * 1000).astype(np.int64), flows
 
     def daily_pattern(self, tank: str, mean_m3s: float) -> dict[str, list[float]]:
         """What `run` needs to repeat a tank's dry-weather day."""
@@ -162,9 +163,6 @@ class Inflows:
         return keys
 
 
-_FLAT = np.ones(24)
-
-
 def _means_m3s(source: Source, start: Any, edges_s: Floats) -> Floats:
     middles = start + (500 * (edges_s[1:] + edges_s[:-1])).astype(np.int64)
     months, hour = (middles.astype(f"datetime64[{unit}]").astype(np.int64) for unit in "Mh")
@@ -177,8 +175,9 @@ def _means_m3s(source: Source, start: Any, edges_s: Floats) -> Floats:
     flow_m3s *= patterns.get("MONTHLY", _FLAT)[months % 12] * patterns.get("DAILY", _FLAT)[(weekday + 1) % 7]
     if source.series is not None:
         # Straight lines between the points and nothing beyond them, as in SWMM. Means keep the volume.
-        knots_s = np.union1d(edges_s, source.series[0])
-        heights = np.interp((knots_s[1:] + knots_s[:-1]) / 2, *source.series, left=0, right=0)
+        times_s, flows_m3s = source.series
+        knots_s = np.union1d(edges_s, times_s)
+        heights = np.interp((knots_s[1:] + knots_s[:-1]) / 2, times_s, flows_m3s, left=0, right=0)
         volumes_m3 = np.append(0, np.cumsum(heights * np.diff(knots_s)))
         flow_m3s += np.diff(volumes_m3[np.searchsorted(knots_s, edges_s)]) / np.diff(edges_s)
     return flow_m3s

@@ -36,6 +36,7 @@ _WORD = re.compile(r'"[^"]*"|\S+')
 _MONTHS = ["JAN", "FEB", "MAR", "APR", "MAY", "JUN", "JUL", "AUG", "SEP", "OCT", "NOV", "DEC"]
 
 Part = Any  # one of swmm-api's objects
+Keys = dict[str, Any]  # one of a plant file's tables
 Line = tuple[int, list[str]]
 
 
@@ -147,7 +148,11 @@ class Model:
 
     def _blocks(self, section: str) -> dict[str, Part]:
         with self.reading(f"[{section}]"):
-            return dict(_readers()[section].create_section([words for _, words in self.lines[section]]))
+            lines = [words for _, words in self.lines[section]]
+            for words in lines:
+                if words[0] == "PRIORITY" and section == "CONTROLS":  # swmm-api takes only whole numbers
+                    words[1] = str(round(1000 * float(words[1])))
+            return dict(_readers()[section].create_section(lines))
 
     @contextmanager
     def reading(self, place: str) -> Iterator[None]:

@@ -1,22 +1,21 @@
 """What leaves a tank by gravity: orifices, weirs, outlets and conduits."""
 
 import math
-from typing import Any
 
 import numpy as np
 
-from twin.parts import Tank
-from twin.swmm.model import Model, Part
-from twin.swmm.sewers import GRAVITY, Pipe
+from twin.parts import GRAVITY, Tank
+from twin.swmm.model import Keys, Model, Part
+from twin.swmm.sewers import Pipe
 
 INLET_COEFFICIENT = 0.65
 
 
-def jet_m3s(area_m2: float, head_m: float) -> float:
+def _jet_m3s(area_m2: float, head_m: float) -> float:
     return area_m2 * math.sqrt(2 * GRAVITY * head_m)
 
 
-def orifice(model: Model, link: Part) -> dict[str, Any]:
+def orifice(model: Model, link: Part) -> Keys:
     section = model.look_up(model.sections, link.name, "cross-section", link.name)
     height_m = section.height * model.m
     round_hole = section.shape == "CIRCULAR"
@@ -28,20 +27,20 @@ def orifice(model: Model, link: Part) -> dict[str, Any]:
     }
 
 
-def gate(model: Model, link: Part, tank: Tank) -> dict[str, Any]:
+def gate(model: Model, link: Part, tank: Tank) -> Keys:
     """An orifice that rules open and close, as a valve."""
     keys = orifice(model, link)
     width_m, height_m = keys.get("sides_m") or (keys["diameter_m"] * math.pi / 4, keys["diameter_m"])
     model.assume("rules work this orifice, so it becomes a valve, which passes water one way.", link.name)
     return {
-        "flow_m3s": link.discharge_coefficient * jet_m3s(width_m * height_m, 1),
+        "flow_m3s": link.discharge_coefficient * _jet_m3s(width_m * height_m, 1),
         "head_m": 1.0,
         "outlet_m": tank.floor_m + keys["invert_m"] + (0 if keys["in_floor"] else height_m / 2),
         "stroke_s": link.hours_to_open * 3600,
     }
 
 
-def weir(model: Model, link: Part, tank: Tank) -> dict[str, Any]:
+def weir(model: Model, link: Part, tank: Tank) -> Keys:
     section = model.look_up(model.sections, link.name, "cross-section", link.name)
     crest_m = model.offset_m(link.height_crest, link.from_node)
     room = (tank.height_m - crest_m) / model.m  # the rest is in the model's units, as its coefficients are
@@ -64,7 +63,7 @@ def weir(model: Model, link: Part, tank: Tank) -> dict[str, Any]:
     return {"crest_m": crest_m, "width_m": width * model.m, "coefficient": conveyance / width * model.m**0.5}
 
 
-def outlet(model: Model, link: Part, tank: Tank) -> dict[str, Any]:
+def outlet(model: Model, link: Part, tank: Tank) -> Keys:
     invert_m = model.offset_m(link.offset, link.from_node)
     head_m = max(tank.height_m - invert_m, 0.01) / 2
     if link.curve_name:
@@ -72,12 +71,12 @@ def outlet(model: Model, link: Part, tank: Tank) -> dict[str, Any]:
     else:
         flow = link.curve_description[0] * (head_m / model.m) ** link.curve_description[1]
     model.assume("an orifice stands for this outlet's rating, and passes the same at half depth.", link.name)
-    area_m2 = max(float(flow) * model.m3s / (INLET_COEFFICIENT * jet_m3s(1, head_m)), 1e-6)
+    area_m2 = max(float(flow) * model.m3s / (INLET_COEFFICIENT * _jet_m3s(1, head_m)), 1e-6)
     slot_m = min(math.sqrt(area_m2), head_m / 10)  # low enough to run full
     return {"invert_m": invert_m, "sides_m": [area_m2 / slot_m, slot_m], "in_floor": True}
 
 
-def conduit(model: Model, pipe: Pipe, tank: Tank) -> dict[str, Any]:
+def conduit(model: Model, pipe: Pipe, tank: Tank) -> Keys:
     """Its inlet or its friction limits it, whichever passes less."""
     invert_m = pipe.upper_m - tank.floor_m
     head_m = max(tank.height_m - invert_m - pipe.diameter_m / 2, pipe.diameter_m / 2)

@@ -2,12 +2,11 @@
 
 from collections import defaultdict
 from itertools import accumulate, takewhile
-from typing import Any
 
 import numpy as np
 
 from twin.parts import Tank
-from twin.swmm.model import Model, Part
+from twin.swmm.model import Keys, Model, Part
 from twin.swmm.sewers import Pipe, Route, Sewers
 
 RAMP_M = 0.001  # a step in a curve becomes a ramp of this height
@@ -37,11 +36,11 @@ def _stepped(levels_m: list[float], flows_m3s: list[float]) -> Points:
     return curve
 
 
-def delivery(model: Model, pump: Part, well: Tank, most_lift_m: float) -> dict[str, Any]:
+def delivery(model: Model, pump: Part, well: Tank, most_lift_m: float) -> Keys:
     """The keys that say how much it moves. Every pump gets a flow_m3s, to which friction refers."""
     points, kind = model.curve(pump.curve_name, pump.name), model.curves[pump.curve_name].kind
     firsts, flows_m3s = [x for x, _ in points], [flow * model.m3s for _, flow in points]
-    keys: dict[str, Any] = {"flow_m3s": max(flows_m3s), "variable_speed": kind == "PUMP5"}
+    keys: Keys = {"flow_m3s": max(flows_m3s), "variable_speed": kind == "PUMP5"}
     if not kind.startswith("PUMP") or keys["flow_m3s"] <= 0:
         raise ValueError(f"{model.spelt(pump.curve_name)} is not a pump curve with a flow")
     if min(flows_m3s) == max(flows_m3s):
@@ -75,7 +74,7 @@ def outlet_m(sewers: Sewers, pump: Part, route: Route) -> float:
     return max([sewers.stage_m(node), *(pipe.lower_m + pipe.diameter_m / 2 for pipe in main)])
 
 
-def add_friction(model: Model, pumps: dict[str, dict[str, Any]], routes: dict[str, Route]) -> dict[str, Any]:
+def add_friction(model: Model, pumps: dict[str, Keys], routes: dict[str, Route]) -> Keys:
     """Give each pump the loss in its own pipes. Returns the mains that pumps share."""
     groups: dict[str, dict[str, tuple[Pipe, ...]]] = defaultdict(dict)
     for name in pumps:

@@ -57,11 +57,10 @@ class Rules:
             if condition.logic != "OR" and not holds:
                 break
             if condition.logic != "OR" or not holds:
-                is_level = condition.object_kind == "NODE"
-                sides = (
-                    (depth_m, self._depth_m(condition)) if is_level else (setting, _number(condition.value))
-                )
-                holds = _RELATIONS[condition.relation](*sides)
+                if condition.object_kind == "NODE":
+                    holds = _RELATIONS[condition.relation](depth_m, self._depth_m(condition))
+                else:
+                    holds = _RELATIONS[condition.relation](setting, _number(condition.value) or 0.0)
         return holds
 
     def _setting(self, link: Part, rules: list[Part], depth_m: float, setting: float) -> float | None:

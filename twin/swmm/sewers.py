@@ -4,10 +4,11 @@ import math
 from collections import defaultdict
 from dataclasses import dataclass
 
+from twin.parts import GRAVITY
 from twin.swmm.model import Model, Part
 
-GRAVITY = 9.81
 LEAST_SLOPE = 0.0005
+USUAL_N = 0.013
 # The area of a section, over its height times its width.
 _FULLNESS = {"RECT_CLOSED": 1.0, "RECT_OPEN": 1.0, "TRIANGULAR": 0.5, "PARABOLIC": 2 / 3, "ARCH": 0.79}
 _FULLNESS |= {"HORIZ_ELLIPSE": math.pi / 4, "VERT_ELLIPSE": math.pi / 4, "RECT_ROUND": 0.9}
@@ -88,8 +89,10 @@ def _pipe(model: Model, conduit: Part) -> Pipe:
         model.assume("friction follows its Manning's n, not the Darcy-Weisbach roughness.", conduit.name)
     if conduit.flow_max > 0 or (loss and loss.seepage_rate):
         model.leave_out("a conduit's flow limit or seepage.", conduit.name)
-    if not (conduit.length > 0 and conduit.roughness > 0):
-        raise ValueError("its length and roughness must be above 0")
+    if not conduit.length > 0:
+        raise ValueError("its length must be above 0")
+    if not conduit.roughness > 0:
+        model.assume(f"it gives no roughness of its own, so Manning's n is {USUAL_N}.", conduit.name)
     return Pipe(
         conduit.name,
         conduit.to_node,
@@ -98,7 +101,7 @@ def _pipe(model: Model, conduit: Part) -> Pipe:
         max(section.n_barrels, 1),
         upper_m,
         lower_m,
-        conduit.roughness,
+        conduit.roughness if conduit.roughness > 0 else USUAL_N,
         section.parameter_2 if hazen_williams else None,
         loss.entrance + loss.exit + loss.average if loss else 0.0,
         forced or lower_m > upper_m,
@@ -106,7 +109,7 @@ def _pipe(model: Model, conduit: Part) -> Pipe:
 
 
 class Sewers:
-    """`tanks` are the storage units, and the junctions from which a pump, orifice, weir or outlet draws."""
+    """`tanks` are the storage units, and the junctions that fork or from which more than conduits draw."""
 
     def __init__(self, model: Model) -> None:
         self.model = model
@@ -124,30 +127,40 @@ class Sewers:
                 with model.reading(f"conduit {model.spelt(name)}"):
                     self.pipes[name] = _pipe(model, link)
                 self.leaving[link.from_node].append(self.pipes[name])
-        self._onward = {
-            node: self._main_pipe(node, pipes)
-            for node, pipes in self.leaving.items()
-            if node not in self.tanks
-        }
+        self._onward = {node: self._main_pipe(node) for node in self.leaving if node not in self.tanks}
+        for node in [node for node in self._onward if self._forks(node)]:
+            self.tanks[node] = model.nodes[node]
+            del self._onward[node]
+        for node, main in self._onward.items():
+            for pipe in self.leaving[node]:
+                if pipe is not main:
+                    model.leave_out(
+                        "a branch: all the flow takes the lowest other pipe from its node.", pipe.name
+                    )
 
-    def _main_pipe(self, node: str, pipes: list[Pipe]) -> Pipe:
+    def _main_pipe(self, node: str) -> Pipe:
         diverted = getattr(self.model.nodes[node], "link", None)
-        main = min(pipes, key=lambda pipe: (pipe.name == diverted, pipe.upper_m, -pipe.area_m2))
-        if others := [pipe.name for pipe in pipes if pipe is not main]:
-            self.model.leave_out(
-                "a split of the flow: all of it takes the junction's lowest other pipe.", *others
-            )
-        return main
+        return min(self.leaving[node], key=lambda pipe: (pipe.name == diverted, pipe.upper_m, -pipe.area_m2))
 
-    def route(self, node: str) -> Route:
-        """Where water that enters a node goes."""
+    def _forks(self, node: str) -> bool:
+        """Whether it is a junction where the way that water takes decides which tank, if any, gets it."""
+        pipes = self.leaving[node]
+        branches = self.model.nodes[node].section == "JUNCTIONS" and len(pipes) > 1
+        return branches and len({self._follow(pipe.to).tank for pipe in pipes}) > 1
+
+    def _follow(self, node: str) -> Route:
         passed: dict[str, Pipe] = {}
         while node in self._onward and node not in passed:
             passed[node] = self._onward[node]
             node = passed[node].to
-        if node not in self.tanks and self.model.nodes[node].section != "OUTFALLS":
-            self.model.assume("no conduit leads on from here, so its water leaves the plant.", node)
         return Route(tuple(passed.values()), node, node if node in self.tanks else None)
+
+    def route(self, node: str) -> Route:
+        """Where water that enters a node goes."""
+        route = self._follow(node)
+        if not route.tank and self.model.nodes[route.end].section != "OUTFALLS":
+            self.model.assume("no conduit leads on from here, so its water leaves the plant.", route.end)
+        return route
 
     def stage_m(self, node: str) -> float:
         """The level of the water at an outfall; elsewhere, the floor."""

@@ -1,12 +1,11 @@
 """Storage units, and junctions that serve as wells, as tanks."""
 
 import math
-from typing import Any
 
 import numpy as np
 
 from twin.series import Floats
-from twin.swmm.model import Model, Part
+from twin.swmm.model import Keys, Model, Part
 from twin.swmm.sewers import Sewers
 
 MANHOLE_M2 = 1.167  # SWMM's least surface area, where the model gives none
@@ -17,13 +16,13 @@ def _least_area_m2(model: Model) -> float:
     return float(model.options.get("MIN_SURFAREA", 0)) * model.m**2 or MANHOLE_M2
 
 
-def _table(model: Model, levels_m: Floats, volumes_m3: Floats) -> dict[str, Any]:
+def _table(model: Model, levels_m: Floats, volumes_m3: Floats) -> Keys:
     # A volume has to rise with the level, even where the model gives no area.
     slices_m3 = np.maximum(np.diff(volumes_m3), 0.01 * _least_area_m2(model) * np.diff(levels_m))
     return {"volume_curve": np.column_stack((levels_m, np.append(0, slices_m3.cumsum()))).tolist()}
 
 
-def _tabular(model: Model, unit: Part, height_m: float) -> dict[str, Any]:
+def _tabular(model: Model, unit: Part, height_m: float) -> Keys:
     depths_m, areas_m2 = np.transpose(model.curve(unit.data, unit.name)) * [[model.m], [model.m**2]]
     if depths_m[0] > 0:
         depths_m, areas_m2 = np.append(0, depths_m), np.append(0, areas_m2)
@@ -39,7 +38,7 @@ def _tabular(model: Model, unit: Part, height_m: float) -> dict[str, Any]:
     return _table(model, levels_m, np.append(0, np.cumsum(surface_m2 * np.diff(levels_m))))
 
 
-def _power_law(model: Model, factor: float, power: float, base: float, height_m: float) -> dict[str, Any]:
+def _power_law(model: Model, factor: float, power: float, base: float, height_m: float) -> Keys:
     if factor == 0 or power == 0:
         return {"area_m2": (factor + base) * model.m**2 or _least_area_m2(model)}
     depths = np.linspace(0, height_m, SLICES + 1) / model.m
@@ -47,7 +46,7 @@ def _power_law(model: Model, factor: float, power: float, base: float, height_m:
     return _table(model, depths * model.m, volumes * model.m**3)
 
 
-def _shape(model: Model, unit: Part, height_m: float) -> dict[str, Any]:
+def _shape(model: Model, unit: Part, height_m: float) -> Keys:
     if unit.kind == "TABULAR":
         return _tabular(model, unit, height_m)
     first, second, third = map(float, unit.data)
@@ -75,7 +74,7 @@ def _crown_m(sewers: Sewers, node: str, link: Part) -> float:
     return float(model.offset_m(offset, node) + model.sections[link.name].height * model.m)
 
 
-def tank(sewers: Sewers, node: Part) -> dict[str, Any]:
+def tank(sewers: Sewers, node: Part) -> Keys:
     model, links = sewers.model, sewers.touching[node.name]
     height_m = getattr(node, "depth_max", 0) * model.m
     if node.section != "STORAGE" or height_m == 0:
@@ -92,7 +91,7 @@ def tank(sewers: Sewers, node: Part) -> dict[str, Any]:
         held_m3 = sum(pipe.area_m2 * pipe.length_m / 2 for pipe in pipes)
         shape = {"area_m2": _least_area_m2(model) + held_m3 / height_m}
         model.assume(
-            "this junction is drawn from, so it becomes a tank that holds its manhole and half of each of its "
+            "the level in this junction matters, so it becomes a tank that holds its manhole and half of each of its "
             "conduits. Give it its real shape.",
             node.name,
         )
