@@ -57,7 +57,7 @@ GUARD = routine_layout(
 
 
 @inlined
-def _unmoved_m3(panel: Record, drive: Record, setting: float) -> float:
+def _unmoved_m3(panel: Record, drive: Record, count: int, setting: float) -> float:
     """What a pump fails to move, against running flat out, by taking this setting for one step."""
     idle_ms = (1 - setting) * (panel.step_ms + drive.stroke_ms / 2)
     if drive.applied == 0:
@@ -65,7 +65,9 @@ def _unmoved_m3(panel: Record, drive: Record, setting: float) -> float:
         idle_ms = max(idle_ms, float(wait_ms))
     elif setting == 0:
         idle_ms = max(idle_ms, float(max(start_wait_ms(panel, drive), drive.min_rest_ms)))
-    return drive.rated_m3s * (idle_ms + (drive.stagger_ms if setting == 0 else 0)) / 1000.0
+    if setting == 0 or drive.applied == 0:  # it may be the last of its group to start
+        idle_ms += drive.stagger_ms * (count - 1)
+    return drive.rated_m3s * idle_ms / 1000.0
 
 
 @inlined
@@ -95,7 +97,9 @@ def _press_on(
                     continue
                 needed = setting + (excess_m3 + band_m3) * 1000.0 / (drive.rated_m3s * panel.step_ms)
                 raised = attainable(drive, min(np.ceil(needed * drive.notches) / drive.notches, 1.0))
-                excess_m3 -= _unmoved_m3(panel, drive, setting) - _unmoved_m3(panel, drive, raised)
+                excess_m3 -= _unmoved_m3(panel, drive, count, setting) - _unmoved_m3(
+                    panel, drive, count, raised
+                )
                 settings[drives[place]], changed = raised, True
     return changed
 
@@ -148,7 +152,7 @@ def _keep_within_limits(panel: Record, watch: Record, drives: Record, settings: 
     unmoved_m3 = committed_m3 = 0.0
     for place in range(watch.count):
         drive, setting = drive_of(panel, drives[place]), settings[drives[place]]
-        unmoved_m3 += _unmoved_m3(panel, drive, setting)
+        unmoved_m3 += _unmoved_m3(panel, drive, watch.count, setting)
         committed_m3 += _committed_m3(panel, drive, setting)
     load_m3 = watch.sign * gauge_of(panel, watch.tank).volume_m3
     load_m3s = load_rate_m3s(panel, watch.tank, watch.sign, drives, watch.count)
@@ -211,41 +215,28 @@ def _decide(routine_at: int, panel_at: int) -> int:
 
 def watches(plant: Plant, found: list[Station]) -> Rows:
     """Each station's limits, as loads."""
-    rows, first, assumed = [], 0, plant.guard
-    for station in found:
+    rows, assumed, actuators = np.zeros(len(found), WATCH), plant.guard, plant.actuators
+    rows["count"] = [len(station.drives) for station in found]
+    rows["first"] = np.cumsum(rows["count"]) - rows["count"]
+    rows["growth_s"] = assumed.doubling_s / math.log(2)
+    for watch, station in zip(rows, found, strict=True):
         tank, sign = plant.tanks[station.tank], -1.0 if station.fills else 1.0
         margin_m = min(assumed.margin_m, (station.high_m - station.low_m) / 4)
-        limits_m3 = [
-            sign * tank.volume_m3(station.low_m + margin_m),
-            sign * tank.volume_m3(station.high_m - margin_m),
-        ]
-        # Storms reach only tanks that are emptied. A demand is taken to stay within the pumps' capacity.
-        storm_m3 = 1e30 if station.fills else tank.volume_m3(station.last_stop_m)
-        capacity_m3s = station.capacity_m3s
-        # Pumps that can vary their speed settle at the limit, and need no band.
-        varies = all(notches(plant.actuators[name]) > 1 for name in station.pumps)
-        band_m3 = 0.0 if varies else min(capacity_m3s * BAND_S, BAND_SHARE * abs(limits_m3[1] - limits_m3[0]))
-        head = (
+        limits_m = station.low_m + margin_m, station.high_m - margin_m
+        least_m3, most_m3 = sorted(sign * tank.volume_m3(level_m) for level_m in limits_m)
+        watch["tank"], watch["sign"], watch["least_m3"], watch["most_m3"] = (
             station.tank_index,
-            first,
-            len(station.drives),
             sign,
-            capacity_m3s,
-            assumed.surge * capacity_m3s,
+            least_m3,
+            most_m3,
         )
-        rows.append(
-            (
-                *head,
-                max(limits_m3),
-                min(limits_m3),
-                storm_m3,
-                assumed.doubling_s / math.log(2),
-                band_m3,
-                FOLLOWED,
-            )
-        )
-        first += len(station.drives)
-    return np.array(rows, WATCH)
+        watch["capacity_m3s"], watch["surge_m3s"] = station.capacity_m3s, assumed.surge * station.capacity_m3s
+        # Storms reach only tanks that are emptied. A demand is taken to stay within the pumps' capacity.
+        watch["storm_m3"] = 1e30 if station.fills else tank.volume_m3(station.last_stop_m)
+        # Pumps that can vary their speed settle at the limit, and need no band.
+        if any(notches(actuators[name]) == 1 for name in station.pumps):
+            watch["band_m3"] = min(station.capacity_m3s * BAND_S, BAND_SHARE * (most_m3 - least_m3))
+    return rows
 
 
 @dataclass(frozen=True)

@@ -58,10 +58,11 @@ def policy_tables(policy: Policy, plant: Plant) -> Requests:
         for (name, tank), row, gauge in zip(plant.tanks.items(), tanks, nameplates.gauges, strict=True)
         if name in worked
     ]
-    drives = nameplates.drives
+    drives, others = nameplates.drives, np.zeros(len(plant.actuators))
+    for station in found:
+        others[list(station.drives)] = len(station.drives) - 1
     pumps = {
-        name: drives[name]
-        for name in ("rated_m3s", "notches", "min_setting", "min_run_ms", "min_rest_ms", "stagger_ms")
+        name: drives[name] for name in ("rated_m3s", "notches", "min_setting", "min_run_ms", "min_rest_ms")
     }
     guard = {
         name: limits[name]
@@ -71,7 +72,7 @@ def policy_tables(policy: Policy, plant: Plant) -> Requests:
         "plans": plans,
         "gauges": gauges,
         "members": [drive for station in found for drive in station.drives],
-        "pumps": pumps | {"lag_ms": drives["stroke_ms"] / 2},
+        "pumps": pumps | {"lag_ms": drives["stroke_ms"] / 2, "queue_ms": drives["stagger_ms"] * others},
         "limits": guard | {"storm_start_m3": limits["storm_m3"]},
         "interval_ms": plant.control_interval_ms,
         "cycle_s": policy.settings["cycle_s"],
