@@ -4,6 +4,7 @@ import subprocess
 import sys
 import tempfile
 from collections.abc import Callable
+from functools import partial
 from itertools import count
 from pathlib import Path
 
@@ -29,8 +30,8 @@ def _write_study(folder: Path) -> Path:
     return file
 
 
-def _speed_up(work: str, run_on: Callable[[int], object], repeats: int) -> Figure:
-    one_s, two_s = (best_seconds(lambda jobs=jobs: run_on(jobs), repeats) for jobs in (1, 2))
+def _speed_up(work: str, run_on: Callable[[int], object]) -> Figure:
+    one_s, two_s = (best_seconds(partial(run_on, jobs), 1) for jobs in (1, 2))
     return Figure(work, one_s / two_s, "x", f"{two_s:.2f} s on two cores, {one_s:.2f} s on one", at_least=1.7)
 
 
@@ -47,7 +48,7 @@ def measure() -> list[Figure]:
 
         report_s = best_seconds(lambda: write_report(year, next(outs)))
         return [
-            _speed_up("Study of 200 station-years, API", lambda jobs: study(file, next(outs), jobs=jobs), 2),
-            _speed_up("Study of 200 station-years, whole command", command, 1),
+            _speed_up("Study of 200 station-years, API", lambda jobs: study(file, next(outs), jobs=jobs)),
+            _speed_up("Study of 200 station-years, whole command", command),
             Figure("Writing the report of a year", report_s, "s", at_most=1.0),
         ]

@@ -1,4 +1,4 @@
-"""A process that runs the jobs that need Python, so that they run in parallel and a crash costs one case.
+"""A process that runs jobs one after another, so that Python runs in parallel and a crash costs one case.
 
 It is a plain subprocess because multiprocessing would run the user's script again, and cannot start from a
 Dask worker. It ends as soon as its parent's pipe closes, however the parent ended.

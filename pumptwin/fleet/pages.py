@@ -66,7 +66,7 @@ def _table(rows: Sequence[Row], labels: Mapping[str, str], ranked: bool = False)
     texts = [*(["#"] if ranked else []), *labels]
     caption = (
         f"Amounts are for a year, with those of {BASELINE} in brackets. A case is worse if it had more "
-        f"overflow, unmet demand or time under the reserve than {BASELINE}."
+        f"overflow, spills, unmet demand or time under the reserve than {BASELINE}."
     )
     caption += f" These are the first {MOST_LISTED:,} of {len(rows):,} rows." if rows[MOST_LISTED:] else ""
     return Table(

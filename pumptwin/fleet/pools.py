@@ -4,10 +4,12 @@ import os
 import threading
 import uuid
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
-from concurrent.futures import FIRST_COMPLETED, Executor, Future, ThreadPoolExecutor, wait
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import CancelledError, Future, ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, field
+from functools import partial
+from queue import Empty, SimpleQueue
 from typing import Any
 
 from pumptwin.fleet.child import Child
@@ -18,6 +20,7 @@ from twin.errors import InputError, RunError
 CONNECT_S = 5
 FIRST_WORKER_S = 30
 MAX_JOBS = 1024
+FEW_JOBS = 24  # too few to repay starting a process
 OTHER_VERSION = "A worker has another version of pumptwin. Install the same one on every machine."
 
 
@@ -27,6 +30,18 @@ class _Crew:
 
     children: dict[int, Child] = field(default_factory=dict)  # by thread
     dismissed: bool = False
+    host: int | None = None  # the thread that never needs a child for a compiled job
+
+    def child_for(self, job: Job, few: bool) -> Child | None:
+        """Threads need no start-up, but part of each case is Python, so they do not scale as processes do."""
+        self.check()
+        thread = threading.get_ident()
+        self.host = self.host or thread
+        if job.compiled and (few or thread == self.host):
+            return None
+        if not (thread in self.children and self.children[thread].alive):
+            self.children[thread] = Child()
+        return self.children[thread]
 
     def check(self, _share: float = 0) -> None:
         if self.dismissed:
@@ -37,16 +52,14 @@ _crews: dict[str, _Crew] = defaultdict(_Crew)
 _crews_lock = threading.Lock()
 
 
-def perform(study: str, code: str, job: Job) -> Any:
+def perform(study: str, code: str, job: Job, few: bool) -> Any:
     """What the job gives, or its Failure."""
     if code != code_digest():  # a worker may join at any time
         return Failure(OTHER_VERSION)
     with _crews_lock:
-        crew, thread = _crews[study], threading.get_ident()
-        crew.check()
-        if not job.compiled and not (thread in crew.children and crew.children[thread].alive):
-            crew.children[thread] = Child()
-    return attempt(job, crew.check) if job.compiled else crew.children[thread].attempt(job)
+        crew = _crews[study]
+        child = crew.child_for(job, few)
+    return child.attempt(job) if child else attempt(job, crew.check)
 
 
 def dismiss(study: str) -> None:
@@ -57,34 +70,39 @@ def dismiss(study: str) -> None:
         crew.children.popitem()[1].stop()
 
 
-def _collect(running: dict[Future[Any], str], leave: int) -> Iterator[tuple[str, Any]]:
-    """Take what has finished, and wait until no more than `leave` are running."""
-    timeout_s = 0.0
-    while not timeout_s or len(running) > leave:
-        for future in wait(running, timeout_s, FIRST_COMPLETED).done:
-            if future.cancelled():
-                raise RunError("The scheduler was lost. Run the study again to carry on from here.")
-            error = future.exception()
-            yield running.pop(future), Failure.of(error) if error else future.result()
-        timeout_s = 0.5  # Windows delivers no Ctrl-C during a wait without end
+def _outcome(future: Future[Any]) -> Any:
+    try:
+        error = future.exception()
+        return Failure.of(error) if error else future.result()
+    except (CancelledError, OSError):
+        raise RunError("The scheduler was lost. Run the study again to carry on from here.") from None
 
 
 @dataclass(frozen=True)
 class Pool:
-    executor: Executor
+    submit: Callable[..., Future[Any]]
     window: int  # jobs hold their flows, so only this many exist at once
     study: str
 
-    def outcomes(self, jobs: Iterable[tuple[str, Job | Failure]]) -> Iterator[tuple[str, Any]]:
+    def outcomes(self, jobs: Iterable[tuple[str, Job | Failure]], count: int) -> Iterator[tuple[str, Any]]:
         """Each job's key and outcome, as it finishes."""
         running: dict[Future[Any], str] = {}
+        finished: SimpleQueue[Future[Any]] = SimpleQueue()
+
+        def collect(leave: int) -> Iterator[tuple[str, Any]]:
+            while len(running) > leave or not finished.empty():
+                with suppress(Empty):
+                    future = finished.get(timeout=0.5)  # Windows delivers no Ctrl-C during a wait without end
+                    yield running.pop(future), _outcome(future)
+
         for key, job in jobs:
             if isinstance(job, Failure):
                 yield key, job
-            else:
-                running[self.executor.submit(perform, self.study, code_digest(), job)] = key
-            yield from _collect(running, leave=self.window - 1)
-        yield from _collect(running, leave=0)
+                continue
+            running[future := self.submit(perform, self.study, code_digest(), job, count <= FEW_JOBS)] = key
+            future.add_done_callback(finished.put)
+            yield from collect(leave=self.window - 1)
+        yield from collect(leave=0)
 
 
 @contextmanager
@@ -95,7 +113,7 @@ def local_pool(jobs: int | None) -> Iterator[Pool]:
         raise InputError(f"--jobs must lie between 1 and {MAX_JOBS}, not {jobs}.")
     executor, study = ThreadPoolExecutor(jobs), uuid.uuid4().hex
     try:
-        yield Pool(executor, 4 * jobs, study)
+        yield Pool(executor.submit, 4 * jobs, study)
     finally:
         dismiss(study)
         executor.shutdown(cancel_futures=True)
@@ -106,6 +124,7 @@ def cluster_pool(address: str) -> Iterator[Pool]:
     try:
         import dask
         from distributed import Client
+        from distributed.comm import get_address_host_port
     except ImportError:
         raise InputError('--scheduler needs Dask. Install it with: pip install "pumptwin[dask]"') from None
     study = uuid.uuid4().hex
@@ -113,6 +132,7 @@ def cluster_pool(address: str) -> Iterator[Pool]:
         # Flows travel inside their job, so that the scheduler can send it again if a worker dies.
         stack.enter_context(dask.config.set({"distributed.admin.large-graph-warning-threshold": "4GB"}))
         try:
+            get_address_host_port(address)
             client = stack.enter_context(Client(address, timeout=CONNECT_S, set_as_default=False))
         except ValueError as error:
             raise InputError(f"--scheduler takes an address such as tcp://HOST:8786: {error}.") from None
@@ -131,7 +151,7 @@ def cluster_pool(address: str) -> Iterator[Pool]:
             raise RunError(f"A worker cannot load pumptwin ({error}). Install it on every machine.") from None
         try:
             threads = sum(client.nthreads().values())
-            yield Pool(client.get_executor(pure=False), max(4 * threads, 32), study)
+            yield Pool(partial(client.submit, pure=False), max(4 * threads, 32), study)
         finally:
             if client.status == "running":
                 with suppress(OSError):

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 import polars as pl
+from numpy.typing import ArrayLike
 
 from pumptwin.fleet.design import BASELINE
 from pumptwin.fleet.work import Row
@@ -41,7 +42,7 @@ def case_table(rows: Sequence[Row]) -> pl.DataFrame:
     )
 
 
-def _half_width(groups: Sequence[int], residuals: Floats) -> float | None:
+def _half_width(groups: ArrayLike, residuals: Floats) -> float | None:
     """Of the 95% interval of a sum, where the groups are independent and their members need not be."""
     from scipy.special import stdtrit
 

@@ -85,16 +85,15 @@ def _finish(
     trainings = {file: training for file, training in needed.items() if not (out / file).is_file()}
     jobs, done, total = _Jobs(out), 0, len(cases) + TRAINING_CASES * len(trainings)
     report: Callable[[float], None] = progress or (lambda share: None)
-    for file, outcome in pool.outcomes(
-        (file, jobs.training(training)) for file, training in trainings.items()
-    ):
+    lessons = ((file, jobs.training(training)) for file, training in trainings.items())
+    for file, outcome in pool.outcomes(lessons, len(trainings)):
         if isinstance(outcome, Failure):
             jobs.untrained[trainings[file].key] = outcome
         else:
             with atomic_file(out / file) as scratch:
                 scratch.write_bytes(outcome)
         report((done := done + TRAINING_CASES) / total)
-    for finished in pool.outcomes((key, jobs.case(case)) for key, case in cases.items()):
+    for finished in pool.outcomes(((key, jobs.case(case)) for key, case in cases.items()), len(cases)):
         yield finished
         report((done := done + 1) / total)
 

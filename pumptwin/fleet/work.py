@@ -101,7 +101,7 @@ class CaseJob:
     roots: list[str]
     tags: str | None
     guard: bool
-    compiled: bool  # it runs none of the user's code and hardly any Python, so a thread will do
+    compiled: bool  # it runs none of the user's code and hardly any Python, so it is safe on a thread
 
     def run(self, progress: Progress | None = None) -> Row:
         with ExitStack() as stack:

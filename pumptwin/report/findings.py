@@ -117,7 +117,9 @@ def headline(summary: Fields) -> list[Block]:
     if name == "optimum":
         sentences.append("It knows all the flows in advance, so it is a yardstick that no station can run.")
     if cheaper := [result["controller"] for result in rivals if result["cost"] < best["cost"]]:
-        sentences.append(f"{', '.join(cheaper)} cost less still, but with more overflow or less in reserve.")
+        sentences.append(
+            f"{', '.join(cheaper)} cost less still, but with more overflow, more spills or less in reserve."
+        )
     stats = [Stat(f"{share:.1%}", f"{word} cost with {name}", tone)]
     if saved > 0 and duration_s >= 28 * 86_400:
         stats.append(Stat(amount(saved * YEAR_S / duration_s), "saved a year, at this rate"))

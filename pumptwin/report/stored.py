@@ -18,8 +18,20 @@ def _from_folder(folder: Path, out: Path, overwrite: bool) -> None:
         from pumptwin.fleet.pages import write_study_report
 
         write_study_report(summary, pl.read_parquet(folder / "results.parquet", glob=False), out, overwrite)
+        return
+    if not (folder / "trace.parquet").is_file():
+        raise InputError(
+            f"{folder} holds no trace.parquet, so only the command that wrote it can make its page."
+        )
+    trace = pl.read_parquet(folder / "trace.parquet", glob=False)
+    if "observed" in summary:
+        from pumptwin.observed import write_observed_report
+
+        write_observed_report(summary, trace, out, overwrite)
+    elif "runs" in summary:
+        write_report([(run, trace.filter(run=run["title"])) for run in summary["runs"]], out, None, overwrite)
     else:
-        write_report([(summary, pl.read_parquet(folder / "trace.parquet", glob=False))], out, None, overwrite)
+        write_report([(summary, trace)], out, None, overwrite)
 
 
 def rebuild_report(path: PathLike, out: PathLike | None = None, overwrite: bool = False) -> Path:

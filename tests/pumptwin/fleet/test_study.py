@@ -58,9 +58,9 @@ def test_a_study_trains_before_the_test_period_and_gives_the_numbers_of_replay(f
 
 
 def test_generated_cases_are_those_of_run_on_any_number_of_cores(write):
-    file = write("study.toml", SMALL + "[faults.more]\nflow_scale = 1.2\n")
+    file = write("study.toml", SMALL.replace("seeds = 3", "seeds = 25") + "[faults.more]\nflow_scale = 1.2\n")
     table = study(file, jobs=1).table
-    assert_frame_equal(study(file, jobs=3).table, table, check_exact=True)
+    assert_frame_equal(study(file, jobs=2).table, table, check_exact=True)
     scenario = write("more.toml", "flow_scale = 1.2")
     assert (
         table["cost"][2]
@@ -235,6 +235,6 @@ def test_a_station_is_ranked_by_its_best_controller_that_does_no_harm():
 def test_the_example_study_runs(write):
     text = (Path(__file__).parents[3] / "examples" / "study.toml").read_text()
     assert tomllib.loads(text)["controllers"] == ["retuned", "planner"]
-    brief = text.replace('"1y"', '"3d"').replace(', "planner"', "").replace("seeds = 2", "seeds = 1")
+    brief = text.replace('"1y"', '"3d"').replace(', "planner"', "").replace("seeds = 5", "seeds = 1")
     result = study(write("study.toml", brief), jobs=1)
     assert (len(result.table), result.failed) == (10, [])

@@ -156,7 +156,7 @@ def test_report_rebuilds_the_same_page_and_replaces_no_other_file(tmp_path, cli)
         ("summary.json", "{", "whole result"),
         ("summary.json", "[]", "whole result"),
         ("summary.json", '{"format": 2}', "Upgrade"),
-        ("trace.parquet", None, "whole result"),
+        ("trace.parquet", None, "holds no trace"),
         ("trace.parquet", "text", "whole result"),
     ],
 )
