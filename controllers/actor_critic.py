@@ -195,7 +195,7 @@ def train(
     practise(
         plant, conditions, clock, k, samples, _note, notebooks, progress and (lambda s: progress(0.1 * s))
     )
-    arrays = {}
+    arrays: dict[str, Rows] = {}
     for number, (station, own) in enumerate(zip(found, gathered, strict=True)):
 
         def report(share: float, number: int = number) -> None:

@@ -69,7 +69,7 @@ def _row_of(table: Record, slot: int, level_m: float) -> int:
 
 
 @inlined
-def _known_value(table: Record, cell: int) -> float:
+def _known_value(table: Record, cell: int) -> np.float32:
     known = pointer(table.visits_at, np.uint32)[cell] | pointer(table.seeded_at, np.uint32)[cell]
     return pointer(table.values_at, np.float32)[cell] if known else np.float32(-np.inf)
 

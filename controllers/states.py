@@ -61,9 +61,10 @@ def clock_for(plant: Plant, conditions: Conditions, slot_s: float | None, weeken
     flows, tariff = plant.flows.values(), plant.tariff
     weekly = any(flow.weekend_hourly_factors or flow.weekend_peaks is not None for flow in flows)
     weekly |= any(len(set(band.days)) < 7 for band in tariff.bands)
-    daily = weekly or tariff.bands or tariff.log or any(flow.peaks or flow.hourly_factors for flow in flows)
+    patterned = any(flow.peaks or flow.hourly_factors for flow in flows)
     # A reward that holds a level depends on the flow, which in a log has a daily pattern.
-    daily = daily or (conditions.logged and any(t.target_level_m is not None for t in plant.tanks.values()))
+    targeted = any(tank.target_level_m is not None for tank in plant.tanks.values())
+    daily = weekly or patterned or tariff.bands or tariff.log or (targeted and conditions.logged)
     usual_ms = max(plant.control_interval_ms, SHORTEST_SLOT_S * 1000) if daily else DAY_MS
     return Clock(
         slot_ms=usual_ms if slot_s is None else round(slot_s * 1000),

@@ -1,6 +1,7 @@
 """`reproduce`: the experiments of the thesis and of the poster. As in both, no guard watches the agents."""
 
 from pumptwin.documents import Document
+from pumptwin.report.page import Callout, Section
 from pumptwin.reproduction import poster, poster_page, thesis, thesis_page
 from twin.errors import InputError
 from twin.schema import suggest
@@ -22,5 +23,6 @@ def reproduce(
         raise InputError(f"The seed must not be negative: {seed}.")
     title, experiments, sections = _STUDIES[study]
     fields = {"study": study, "seed": seed, "quick": quick, **experiments(seed, quick, progress)}
-    size = "A quick run, too small to judge the study by" if quick else "A reconstruction"
-    return Document(title, f"{size}; seed {seed}", fields, sections(fields))
+    caveat = Callout("This is a quick run, too small to judge the study by.", "warning")
+    shown = [Section("", [caveat] * quick), *sections(fields)]
+    return Document(title, f"A reconstruction, with seed {seed}", fields, shown)

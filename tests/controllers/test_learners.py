@@ -79,7 +79,7 @@ def test_filling_pumps_run_near_the_reserve_and_sooner_when_power_is_cheap():
 
 def test_repeated_trials_meet_the_logged_water_of_their_own_time_and_skip_gaps():
     plant = load_plant("storm-station").changed(timezone="UTC")
-    minutes = np.array([0, 5, 10, 15, 30, 45, 60])
+    minutes = np.array([0, 5, 10, 15, 30, 45, 65])
     log = Series(MONDAY_MS + 60_000 * minutes, np.array([0.3, 0.6, 1.8, 1.5, np.nan, 0.15]))
     policy = rewards(plant, logged(plant, {"sewer": log}), updates=30_000)
     unpumped = [values(policy, 4, MONDAY_MS + quarter * 900_000)[0] for quarter in range(5)]
