@@ -6,6 +6,7 @@ what a link does with the same tag map, at the cost of a few instructions a tag.
 
 import math
 import re
+from collections import Counter
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -79,6 +80,11 @@ def _cell(program: Program, name: str, tag: Tag) -> Cell:
     return Cell(name, tag, variable.offset, kind)
 
 
+def _mentions(program: Program) -> Counter[str]:
+    """How often each name and location stands in the text."""
+    return Counter(re.findall(r"%[A-Z]+[\d.]*\d|\w+", program.source.upper()))
+
+
 class _Number:
     """A value in the code being written, with the operators that SIGNALS uses."""
 
@@ -147,7 +153,7 @@ class _Wiring:
 
     def __init__(self, signals: Signals, program: Program) -> None:
         self.cells: list[Cell] = []
-        self._signals, self._program = signals, program
+        self._signals, self._program, self._mentions = signals, program, _mentions(program)
         self.code = ir.Module()
         function = ir.Function(self.code, ir.FunctionType(_LONG, [_LONG, _LONG]), "step")
         self.builder = builder = ir.IRBuilder(function.append_basic_block())
@@ -165,12 +171,24 @@ class _Wiring:
         self.cells.append(_cell(self._program, name, self._signals.tags[name]))
         return self.cells[-1]
 
+    def _unused(self, name: str) -> bool:
+        """Whether the program declares the tag's location, and never mentions it or its variable again."""
+        tag = self._signals.tags[name]
+        if tag.variable or not tag.location:
+            return False
+        variable = self._program.variable(str(tag.location))
+        return variable.name != variable.location and all(
+            self._mentions[word.upper()] == 1 for word in (variable.name, str(tag.location))
+        )
+
     def _write_inputs(self) -> None:
         starts = {table: self._panel[f"{table}_at"].value for table in _TABLES}
         for word in self._signals.measured():
             table, measure, _, _ = SIGNALS[word]
             assert measure
             for index, name in self._signals.found[word].items():
+                if self._unused(name):
+                    continue
                 row = (
                     _Row(self.builder, starts[table], _TABLES[table], index)
                     if table in starts
@@ -265,9 +283,7 @@ class _Wiring:
 
 def _check_use(program: Program, signals: Signals) -> None:
     """A location that the program never names would hold 0 for ever, and the run would look sound."""
-    named = set(re.findall(r"%[A-Z]+[\d.]*\d", program.source.upper())) | {
-        each.location for each in program.variables
-    }
+    named = {*_mentions(program), *(each.location for each in program.variables)}
     for words in (("level", "high_float", "low_float"), ("setting", "run")):
         tags = {name: signals.tags[name] for name in signals.names(*words)}
         if tags and not any(tag.variable or _location(name, tag) in named for name, tag in tags.items()):

@@ -263,7 +263,7 @@ def write_observed_report(
     summary: dict[str, Any], trace: "pl.DataFrame", path: PathLike, overwrite: bool = False
 ) -> None:
     from pumptwin.report.history import history
-    from pumptwin.report.page import Section, Table, write_page
+    from pumptwin.report.page import Callout, Section, Table, write_page
     from pumptwin.report.runs import colours_of
 
     plant, (caption, headers, row) = Plant.model_validate(summary["plant_file"]), observed_table(summary)
@@ -271,8 +271,12 @@ def write_observed_report(
         [name, *(f"{tank[f'{key}_level_m']:.3f}" for key in ("min", "mean", "max", "final"))]
         for name, tank in summary["results"][0]["tanks"].items()
     ]
+    spilled = Callout(
+        "A tank reached its overflow. Levels cannot show how much it spilled, so no chart does.", "bad"
+    )
+    warnings = [spilled] if summary["results"][0]["spills"] is None else []
     sections = [
-        Section("Totals", [Table(headers, [row], caption=ESTIMATED)]),
+        Section("Totals", [*warnings, Table(headers, [row], caption=ESTIMATED)]),
         Section("Over time", [history(plant, trace, colours_of(row[:1]), next(iter(plant.tanks)))]),
         Section("Levels", [Table(["Tank", "Lowest m", "Mean m", "Highest m", "Last m"], levels)]),
     ]
