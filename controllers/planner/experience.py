@@ -12,7 +12,7 @@ from twin.clock import DAY_MS
 from twin.conditions import Conditions
 from twin.errors import InputError
 from twin.kernel import records
-from twin.kernel.compiled import Rows, address, call, compiled, layout, pointer, record, row
+from twin.kernel.compiled import Record, Rows, address, call, compiled, layout, pointer, record, row
 from twin.kernel.hydraulics import link_of, tank_of
 from twin.kernel.step import advance
 from twin.kernel.plan import flow_of
@@ -66,7 +66,7 @@ def turnover_s(plant: Plant, station: Station) -> float:
 
 
 @compiled
-def _sample(net_at: int, watches_at: int, drives_at: int, moment: Rows, samples: Rows) -> None:
+def _sample(net_at: int, watches_at: int, drives_at: int, moment: Record, samples: Rows) -> None:
     net = record(net_at, records.NETWORK)
     panel = record(net.panel_at, records.PANEL)
     moment.running_ms = panel.running_ms + (0 if net.sensed else net.last_step_ms)

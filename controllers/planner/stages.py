@@ -65,8 +65,8 @@ def _measure(twin: Twin, station: Station, settings: Floats, levels_m: Floats) -
     tank = twin.network.tanks[list(twin.plant.tanks).index(station.tank)]
     flows_m3s, powers_kw = np.zeros((2, len(settings), len(levels_m)))
     for stage, place in np.ndindex(flows_m3s.shape):
-        tank["level_m"], tank["volume_m3"] = levels_m[place], max(levels_m[place], 1e-3) * _VAST_M2
-        twin.apply(settings[stage])
+        tank["level_m"], tank["volume_m3"] = levels_m[place], max(float(levels_m[place]), 1e-3) * _VAST_M2
+        twin.apply(settings[stage].tolist())
         twin.run(until_ms=twin.time_ms + 1)
         flows_m3s[stage, place] = twin.network.links["moved_m3"].sum()
         powers_kw[stage, place] = twin.network.state["step_energy_kwh"] * 3600
@@ -98,7 +98,9 @@ def stages_of(plant: Plant, station: Station) -> Stages:
     settings = _candidates(plant, station, order)
     flows, powers = (values[:, 0] for values in _measure(twin, station, settings, middle_m))
     # Of the candidates in each band of flow, the most efficient stays. Flat out always does.
-    bands = np.ceil(flows / max(flows.max(), 1e-12) * (MAX_STAGES - 1) - 1e-9) + (settings == 1).all(axis=1)
+    bands = np.ceil(flows / max(float(flows.max()), 1e-12) * (MAX_STAGES - 1) - 1e-9) + (settings == 1).all(
+        axis=1
+    )
     ranked = np.lexsort((settings.sum(axis=1), powers / np.maximum(flows, 1e-12), bands))
     settings = settings[ranked[np.unique(bands[ranked], return_index=True)[1]]]
     levels_m = np.linspace(station.low_m, station.high_m, PROBED_LEVELS)

@@ -12,7 +12,7 @@ from controllers.policy import Policy
 from controllers.stations import Station, stations
 from controllers.switches import LevelSwitches
 from twin.clock import DAY_MS, WEEK_MS
-from twin.kernel.compiled import Entry, Record, address, inlined, layout, pointer, record, row
+from twin.kernel.compiled import Entry, Record, Rows, address, inlined, layout, pointer, record, row
 from twin.kernel.panel import consult, gauge_of, settings_of
 from twin.kernel.records import PANEL, ROUTINE
 from twin.observation import Observation
@@ -131,7 +131,7 @@ class TableRoutine(Routine):
             entry["tank"], entry["sign"] = station.tank_index, -1 if station.fills else 1
             entry["pump_count"], entry["rotate"] = len(drives), interchangeable(plant, station)
             entry["bin_count"], entry["stage_count"] = table.starts_mm.shape[1:]
-            arrays = (
+            arrays: tuple[Rows, ...] = (
                 drives,
                 table.settings,
                 table.usual_m3s,

@@ -27,7 +27,20 @@ from twin.simulation import simulate
 LOAD_COUNT = 200
 MIN_PERIODS = 96
 START_WEIGHT = 0.03
-BREACH_WEIGHTS = (50, 100, 200, 400, 800, 1600, 3200)  # each station gets the first that passes
+# Each station gets the first of these that passes its trial: a penalty for a breach, and the share of the tank
+# that is kept free. The penalty works on risks that the chain can see, and the free share on those it cannot.
+LADDER = (
+    (50, 0),
+    (100, 0),
+    (200, 0),
+    (400, 0),
+    (100, 0.1),
+    (100, 0.2),
+    (100, 0.3),
+    (100, 0.45),
+    (200, 0.6),
+    (400, 0.8),
+)
 STEADY_RUNG = 3  # where the inflow never shifted, passing the trial proves little
 STRESS_SCALE = 1.25
 STRESS_ALLOWANCE = 0.0005  # of the inflow, beyond what the level switches spill
@@ -63,7 +76,7 @@ class _Model:
     period_s: float
     inflow_range_m3s: list[float]
 
-    def solve(self, breach_weight: float, start_weight: float) -> StationTable:
+    def solve(self, breach_weight: float, free_share: float, start_weight: float) -> StationTable:
         plant, station, slot_count = self.plant, self.station, len(self.prices)
         # Far enough ahead for the end to be forgotten: many tankfuls, and a few cycles of the tariff.
         ahead = min(max(40 * turnover_s(plant, station) / self.period_s, 100), 1500)
@@ -73,6 +86,7 @@ class _Model:
             breach_weight, start_weight * wears, True, LOAD_COUNT, max(math.ceil(ahead / slot_count), 3)
         )
         watch, durations_s = watches(plant, [station])[0], np.full(slot_count, self.period_s)
+        watch["most_m3"] -= free_share * (watch["most_m3"] - watch["least_m3"])
         levels_mm = switch_levels_mm(
             plant, station, watch, self.stages, self.chain, self.prices, durations_s, weights
         )
@@ -115,10 +129,11 @@ class _Trial:
     def _run(self, controller: Callable[[], AnyController]) -> list[Result]:
         return [simulate(self.plant, conditions, controller()) for conditions in self.cases]
 
-    def unsafe_tanks(self, controller: Callable[[], AnyController]) -> set[str]:
+    def judge(self, controller: Callable[[], AnyController]) -> tuple[float, set[str]]:
+        """The controller's cost on the training flows, and the tanks at which it is less safe."""
         (plain, stressed), (plc, stressed_plc) = self._run(controller), self.baseline
         allowance_m3 = STRESS_ALLOWANCE * stressed.inflow_m3 / len(self.plant.tanks)
-        return {
+        return plain.cost, {
             name
             for name, tank in plain.tanks.items()
             if tank.overflow_m3 > self.margin * plc.tanks[name].overflow_m3
@@ -140,7 +155,7 @@ def train(
             raise InputError(f"{name} must be a number from 0 to 1e9, not {weight!r}.")
     conditions, found, cycle = _with_weather(plant, conditions), stations(plant), cycle_ms(plant)
     period = period_ms(plant, found, timed=bool(cycle))
-    ladder = BREACH_WEIGHTS if breach_weight is None else (breach_weight,)
+    ladder = LADDER if breach_weight is None else ((breach_weight, 0),)
     models: dict[int, _Model] = {}
     tables: dict[int, StationTable] = {}
     rungs = [0] * len(found)
@@ -155,19 +170,19 @@ def train(
         for number in layer if tables else range(len(found)):
             models[number] = _model(plant, found[number], seen, number, period)
             rungs[number] = min(STEADY_RUNG * models[number].chain.steady, len(ladder) - 1)
-            tables[number] = models[number].solve(ladder[rungs[number]], start_weight)
+            tables[number] = models[number].solve(*ladder[rungs[number]], start_weight)
             if progress:
                 progress(0.7 * (depth + (number + 1) / len(found)) / len(layers))
 
     trial = _Trial(plant, conditions)
     while True:
-        unsafe = trial.unsafe_tanks(guarded)
+        cost, unsafe = trial.judge(guarded)
         blamed = _blamed(found, unsafe, [rung + 1 < len(ladder) for rung in rungs])
         if not blamed:
             break
         for number in blamed:
             rungs[number] += 1
-            tables[number] = models[number].solve(ladder[rungs[number]], start_weight)
+            tables[number] = models[number].solve(*ladder[rungs[number]], start_weight)
         if progress:
             progress(0.7 + 0.3 * max(rungs) / len(ladder))
 
@@ -176,17 +191,32 @@ def train(
     }
     settings = {
         "cycle_s": (cycle or DAY_MS) // 1000,
-        "breach_weights": [ladder[rung] for rung in rungs],
+        "breach_weights": [ladder[rung][0] for rung in rungs],
+        "free_shares": [ladder[rung][1] for rung in rungs],
         "start_weight": start_weight,
     }
     training = training_range(plant, conditions) | {
         "inflow_m3s": {model.station.tank: model.inflow_range_m3s for model in models.values()}
     }
-    if unsafe:
-        training["remark"] = (
-            f"In training it spilled, or fell under the reserve, more than the level switches at {', '.join(sorted(unsafe))}."
-        )
+    training["remark"] = _remark(found, cost, trial.baseline[0].cost, unsafe)
     return Policy("planner", plant, conditions.seed, arrays, settings, training)
+
+
+def _remark(found: list[Station], cost: float, plc_cost: float, unsafe: set[str]) -> str:
+    sentences = []
+    if plc_cost > 0:
+        change = f"{abs(1 - cost / plc_cost):.1%} {'less' if cost <= plc_cost else 'MORE'}"
+        sentences.append(f"On the training flows it costs {change} than the level switches.")
+    if unsafe:
+        sentences.append(
+            f"It spills more than they do, or is longer under the reserve, at {', '.join(sorted(unsafe))}."
+        )
+    if bottomless := [station.tank for station in found if not station.fills and station.low_m == 0]:
+        sentences.append(
+            f"The plant gives no lowest level for {', '.join(bottomless)}, so the agent may pump down to the floor. "
+            "If the pumps need cover, set dry_run_m, low_float_m or reserve_m and train again."
+        )
+    return " ".join(sentences)
 
 
 def _blamed(found: list[Station], unsafe: set[str], can_improve: list[bool]) -> list[int]:
