@@ -1,5 +1,6 @@
 """Where jobs run: on threads here, or on the threads of Dask workers. Both go through `perform`."""
 
+import logging
 import os
 import threading
 import uuid
@@ -21,6 +22,7 @@ CONNECT_S = 5
 FIRST_WORKER_S = 30
 MAX_JOBS = 1024
 FEW_JOBS = 24  # too few to repay starting a process
+LOST = "The scheduler was lost. Run the study again to carry on from here."
 OTHER_VERSION = "A worker has another version of pumptwin. Install the same one on every machine."
 
 
@@ -75,7 +77,7 @@ def _outcome(future: Future[Any]) -> Any:
         error = future.exception()
         return Failure.of(error) if error else future.result()
     except (CancelledError, OSError):
-        raise RunError("The scheduler was lost. Run the study again to carry on from here.") from None
+        raise RunError(LOST) from None
 
 
 @dataclass(frozen=True)
@@ -124,11 +126,14 @@ def cluster_pool(address: str) -> Iterator[Pool]:
     try:
         import dask
         from distributed import Client
+        from distributed.client import ClosedClientError
         from distributed.comm import get_address_host_port
+        from distributed.utils import silence_logging_cmgr
     except ImportError:
         raise InputError('--scheduler needs Dask. Install it with: pip install "pumptwin[dask]"') from None
     study = uuid.uuid4().hex
     with ExitStack() as stack:
+        stack.enter_context(silence_logging_cmgr(logging.CRITICAL))  # it logs tracebacks for a lost scheduler
         # Flows travel inside their job, so that the scheduler can send it again if a worker dies.
         stack.enter_context(dask.config.set({"distributed.admin.large-graph-warning-threshold": "4GB"}))
         try:
@@ -152,6 +157,8 @@ def cluster_pool(address: str) -> Iterator[Pool]:
         try:
             threads = sum(client.nthreads().values())
             yield Pool(partial(client.submit, pure=False), max(4 * threads, 32), study)
+        except ClosedClientError:
+            raise RunError(LOST) from None
         finally:
             if client.status == "running":
                 with suppress(OSError):

@@ -32,7 +32,10 @@ def _when(summary: Fields) -> str:
     last = start + timedelta(seconds=max(summary["duration_s"] + summary["gap_s"] - 3601, 0))
     dates = " to ".join(dict.fromkeys(f"{day.day} {day:%B %Y}" for day in (start, last)))
     if regime := summary.get("regime"):
-        return f"{period(summary['duration_s'])} of generated flows ({regime}, seed {summary['seed']})"
+        storms = " with storms" if "storms" in summary.get("scenario", ()) else ""
+        return (
+            f"{period(summary['duration_s'])} of generated flows{storms} ({regime}, seed {summary['seed']})"
+        )
     return f"Logged flows, {dates}" if summary.get("log") else dates
 
 

@@ -149,7 +149,9 @@ def _log_table(logs: Mapping[str, Fields]) -> Table:
 
 
 def _flattened(name: str, value: Any) -> Iterator[list[str]]:
-    if isinstance(value, Mapping):
+    if name == "scenario.storms" and not value:
+        yield [name, "the defaults"]
+    elif isinstance(value, Mapping):
         for key, inner in value.items():
             yield from _flattened(f"{name}.{key}", inner)
     elif isinstance(value, list):

@@ -5,6 +5,7 @@ import re
 import zlib
 
 import numpy as np
+import polars as pl
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -121,6 +122,12 @@ def test_several_runs_begin_with_an_overview(tmp_path):
     page = (tmp_path / "page.html").read_text(encoding="utf-8")
     assert re.findall("<h2>(.*?)</h2>", page) == ["Overview", "In low rain", "In high rain"]
     assert len(page) < 6_000_000  # plotly is inlined once
+    (tmp_path / "summary.json").write_text(json.dumps({"format": 1, "runs": [run for run, _ in runs]}))
+    titled = [trace.with_columns(run=pl.lit(run["title"])) for run, trace in runs]
+    pl.concat(titled).write_parquet(tmp_path / "trace.parquet")
+    assert words(rebuild_report(tmp_path)) == words(tmp_path / "page.html").replace(
+        "Both", "Controllers compared"
+    )
 
 
 def test_the_kit_escapes_text_everywhere_and_leaves_out_plotly_when_unused():
