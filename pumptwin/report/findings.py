@@ -13,8 +13,9 @@ YEAR_S = 365 * 86_400
 
 
 def baseline(results: list[Fields]) -> Fields:
-    """The result that the others are measured against."""
-    return next((result for result in results if result["controller"] == "plc"), results[0])
+    """The result that the others are measured against: the real station, else `plc`, else the first."""
+    named = {result["controller"]: result for result in results}
+    return named.get("real") or named.get("plc") or results[0]
 
 
 def is_worse(result: Fields, base: Fields, field: str) -> bool:
