@@ -15,7 +15,7 @@ from controllers.episodes import Episodes, Penalties
 from controllers.rewards import POSTER_K
 from pumptwin.choosing import PathLike
 from pumptwin.inputs import Columns, conditions_for
-from pumptwin.training import GENERATED_STEPS
+from pumptwin.training import generated_s
 from twin.errors import InputError
 from twin.logs import LogOptions
 from twin.plant import PlantLike, load_plant
@@ -56,7 +56,7 @@ def _episodes(
         column=column,
         options=LogOptions(**log_options),
         duration=duration,
-        default_duration=GENERATED_STEPS * min(plant.step_s, 600),
+        default_duration=generated_s(plant),
         regime=regime,
         storms=storms,
         scenario=scenario,

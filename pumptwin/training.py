@@ -9,12 +9,21 @@ from pumptwin.choosing import PathLike
 from pumptwin.inputs import Columns, conditions_for
 from twin.errors import InputError
 from twin.logs import LogOptions
-from twin.plant import PlantLike, load_plant
+from twin.plant import Plant, PlantLike, load_plant
 from twin.scenario import ScenarioLike
 from twin.schema import suggest
 from twin.simulation import Progress
 
-GENERATED_STEPS = 2_000_000  # about two years at a step of 30 s
+
+def generated_s(plant: Plant) -> float:
+    """How much generated flow to learn from: about two years at a step of 30 s."""
+    return 2_000_000 * min(plant.step_s, 600)
+
+
+def check_options(agent: str, options: Mapping[str, Any]) -> None:
+    known = list(inspect.signature(agent_module(agent).train).parameters)[3:]
+    for name in options.keys() - known:
+        raise InputError(f"The agent {agent} has no option {name}. {suggest(name, known)}")
 
 
 def train(
@@ -35,15 +44,13 @@ def train(
     plant, module = load_plant(plant), agent_module(agent)
     if not plant.actuators:
         raise InputError(f"{plant.name} has no pump or valve to control.")
-    known = list(inspect.signature(module.train).parameters)[3:]
-    for name in (options or {}).keys() - known:
-        raise InputError(f"The agent {agent} has no option {name}. {suggest(name, known)}")
+    check_options(agent, options or {})
     conditions = conditions_for(
         plant,
         log=log,
         column=column,
         options=LogOptions(**log_options),
-        default_duration=GENERATED_STEPS * min(plant.step_s, 600),
+        default_duration=generated_s(plant),
         regime=regime,
         storms=storms,
         scenario=scenario,

@@ -14,8 +14,8 @@ from twin.errors import InputError
 from twin.kernel import records
 from twin.kernel.compiled import Record, Rows, address, call, compiled, layout, pointer, record, row
 from twin.kernel.hydraulics import link_of, tank_of
-from twin.kernel.step import advance
 from twin.kernel.plan import flow_of
+from twin.kernel.step import advance
 from twin.plant import Plant
 from twin.seams import AnyController
 from twin.series import Floats, Times

@@ -9,7 +9,7 @@ from controllers.explanations import Alternative, Weighing
 from controllers.guard import load_rate_m3s
 from controllers.planner.stages import interchangeable
 from controllers.policy import Policy
-from controllers.stations import Station, stations
+from controllers.stations import stations
 from controllers.switches import LevelSwitches
 from twin.clock import DAY_MS, WEEK_MS
 from twin.kernel.compiled import Entry, Record, Rows, address, inlined, layout, pointer, record, row

@@ -30,16 +30,8 @@ START_WEIGHT = 0.03
 # Each station gets the first of these that passes its trial: a penalty for a breach, and the share of the tank
 # that is kept free. The penalty works on risks that the chain can see, and the free share on those it cannot.
 LADDER = (
-    (50, 0),
-    (100, 0),
-    (200, 0),
-    (400, 0),
-    (100, 0.1),
-    (100, 0.2),
-    (100, 0.3),
-    (100, 0.45),
-    (200, 0.6),
-    (400, 0.8),
+    *((50, 0), (100, 0), (200, 0), (400, 0), (100, 0.1), (3200, 0), (100, 0.2)),
+    *((3200, 0.1), (100, 0.3), (100, 0.45), (200, 0.6), (400, 0.8)),
 )
 STEADY_RUNG = 3  # where the inflow never shifted, passing the trial proves little
 STRESS_SCALE = 1.25

@@ -2,7 +2,6 @@
 
 import glob
 import hashlib
-import inspect
 import json
 import math
 import re
@@ -13,12 +12,12 @@ from itertools import product
 from pathlib import Path
 from typing import Any
 
-from controllers.policy import AGENTS, agent_module
+from controllers.policy import AGENTS
 from pumptwin.fleet.design import MAX_SEED, Contender, Design, Faults, Flows, Inflow
 from pumptwin.fleet.shipping import Parcel, code_digest, file_digest
 from pumptwin.fleet.work import VOTE
 from pumptwin.inputs import conditions_for
-from pumptwin.training import GENERATED_STEPS
+from pumptwin.training import check_options, generated_s
 from twin.clock import instant_ms
 from twin.conditions import Conditions
 from twin.errors import InputError
@@ -136,12 +135,6 @@ def _plants(design: Design, home: Path) -> dict[str, Plant]:
     return plants
 
 
-def _check_options(agent: Contender) -> None:
-    known = list(inspect.signature(agent_module(agent.use).train).parameters)[3:]
-    for name in agent.options.keys() - known:
-        raise InputError(f"{agent.use} has no option {name}. {suggest(name, known)}")
-
-
 class _Station:
     """Works out one plant's cases."""
 
@@ -180,7 +173,7 @@ class _Station:
         if flows is None:
             period = {"start": None, "end": test.flows.start} if test.flows.log else {"duration": None}
             flows = self.inflows[name].model_copy(update=period)
-        source = self.source(flows, GENERATED_STEPS * min(self.plant.step_s, 600))
+        source = self.source(flows, generated_s(self.plant))
         logs = [self.digest(Path(each.flows.log)) for each in (source, test) if each.flows.log]
         if len(logs) == 2 and logs[0] == logs[1]:
             starts, ends = zip(source.period_ms(), test.period_ms(), strict=True)
@@ -209,7 +202,7 @@ class _Station:
             module, _, name = use.rpartition(":")
             if use in AGENTS or (is_vote and use in listed):
                 agent = listed.get(use, Contender(use=use)) if is_vote else contender
-                _check_options(agent)
+                check_options(agent.use, agent.options)
                 yield agent, True
             elif contender.options:
                 raise InputError(f"options are for an agent that the study trains, which {use} is not.")

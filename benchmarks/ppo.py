@@ -1,0 +1,35 @@
+"""The default agent against Stable-Baselines3's PPO, which trains for at least ten times as long."""
+
+import time
+
+import pumptwin
+from benchmarks.control import DATA, LOGS
+from benchmarks.figures import Figure
+from examples.ppo import Ppo, train_ppo
+
+LEAST_PPO_S = 120  # ten times the planner's few seconds would not be a fair try
+
+
+def measure() -> list[Figure]:
+    figures = []
+    for name, (file, column, unit, split, *_) in LOGS.items():
+        if not (DATA / file).exists():
+            continue
+        plant, log = pumptwin.load_plant(name), {"log": DATA / file, "column": column, "unit": unit}
+        started = time.perf_counter()
+        policy = pumptwin.train(plant, end=split, **log)
+        planner_s = time.perf_counter() - started
+        ppo_s = max(10 * planner_s, LEAST_PPO_S)
+        rival = Ppo(plant, train_ppo(plant, ppo_s, end=split, **log))
+        plc, ours, ppo = pumptwin.replay(
+            plant, controllers=["plc", policy, rival], start=split, **log
+        ).results
+        savings = [100 * (1 - result.cost / plc.cost) for result in (ours, ppo)]
+        detail = (
+            f"{savings[0]:.1f}% in {planner_s:.0f} s against {savings[1]:.1f}% in {ppo_s:.0f} s; "
+            f"overflow {ours.overflow_m3:,.0f} and {ppo.overflow_m3:,.0f} m3"
+        )
+        figures.append(
+            Figure(f"{name}: saving beyond guarded PPO's", savings[0] - savings[1], "points", detail, 0)
+        )
+    return figures
