@@ -96,7 +96,7 @@ def calibrate(
     `column` gives headers by the name of a tank, pump, valve or metered flow, as a mapping or as NAME=HEADER.
     """
     plant, options, report = load_plant(plant), LogOptions(**log_options), progress or (lambda share: None)
-    columns = station_columns(plant, log_columns(log), _headers(column), bool(options.unit), level_unit)
+    columns = station_columns(plant, log_columns(log), given_headers(column), bool(options.unit), level_unit)
     read = read_log(log, columns, options, plant.timezone)
     metered = {name for name in plant.actuators if name in columns and columns[name].quantity == "flow"}
     metered |= split_shared_meters(plant, read)
@@ -117,7 +117,7 @@ def calibrate(
     return Calibration(whole.plant, whole.flows, summary)
 
 
-def _headers(column: str | Sequence[str] | Mapping[str, str] | None) -> Mapping[str, str]:
+def given_headers(column: str | Sequence[str] | Mapping[str, str] | None) -> Mapping[str, str]:
     if isinstance(column, Mapping):
         return column
     texts = [column] if isinstance(column, str) else column or []

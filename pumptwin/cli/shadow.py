@@ -49,7 +49,7 @@ def _print_verdict(verdict: dict[str, Any]) -> None:
     print(
         f"Data: {data['samples']:,} samples, {data['availability']:.1%} available. Model fit: {fit['status']}."
     )
-    for line in (*verdict["alarms"], *verdict["reasons"]):
+    for line in (*verdict["alarms"], *verdict["caveats"], *verdict["reasons"]):
         print(line)
     for each in verdict["candidates"]:
         facts = [] if each["agreement"] is None else [f"It agreed {each['agreement']:.0%} of the time."]
@@ -88,7 +88,7 @@ def shadow(
         Option(
             "--column",
             metavar="NAME=HEADER",
-            help="The column of a tank, a pump, or PUMP.auto, .hand or .tripped.",
+            help="The column of a tank, a pump, or a state such as PUMP.auto.",
         ),
     ] = None,
     unit: o.Unit = None,

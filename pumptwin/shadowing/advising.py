@@ -11,7 +11,7 @@ from twin.kernel.compiled import Record, Rows, call, compiled, inlined, layout, 
 from twin.kernel.panel import attainable, consult, drive_of, gauge_of, settings_of, take_readings, thousandths
 from twin.kernel.records import AUTO, FAULTED, FINISHED, METER, NOT_A_NUMBER, PANEL, PAUSED
 from twin.observation import Observation
-from twin.outside import Inbox
+from twin.outside import Inbox, describe_exception
 from twin.plant import Plant
 from twin.routine import Routine
 from twin.series import Floats, Series
@@ -23,10 +23,10 @@ MOMENT = layout(
     local_ms=int,
     elapsed_ms=int,
     price_per_kwh=float,
-    after_gap=bool,
-    telling=bool,  # the real controller has just switched, so the reason is wanted even if the advice stands
+    explain=bool,  # the real controller has just switched, so the reason is wanted even if the advice stands
 )
-LEVEL = layout(level_m=float, floats=int)
+# After a gap, or a switch at an unknown moment, the change of level tells nothing of the inflow.
+LEVEL = layout(level_m=float, floats=int, untelling=bool)
 CURSOR = layout(
     next=int,
     count=int,
@@ -56,7 +56,7 @@ def _enter(cursor: Record, panel_at: int) -> None:
         gauge.level_m, gauge.good = read.level_m, np.isfinite(read.level_m)
         gauge.age_s = 0.0 if gauge.good else gauge.age_s + moment.elapsed_ms / 1000
         gauge.high_float, gauge.low_float = read.floats & HIGH_FLOAT != 0, read.floats & LOW_FLOAT != 0
-        if moment.after_gap:  # what the level did meanwhile is no inflow
+        if read.untelling:
             gauge.volume_m3 = np.nan
     first = cursor.next * panel.drive_count
     for index in range(panel.drive_count):
@@ -78,7 +78,7 @@ def _advise(cursor_at: int, panel_at: int, routine_at: int, advised: Floats) -> 
             if cursor.pauses_each_step or (cursor.pauses and panel.due):
                 cursor.entered = True
                 return PAUSED
-        changed = row(cursor.moments_at, cursor.next, MOMENT).telling
+        changed = row(cursor.moments_at, cursor.next, MOMENT).explain
         cursor.entered = False
         cursor.next += 1
         if consult(routine_at, panel_at):
@@ -105,7 +105,10 @@ class _Adviser:
         self._cursor["pauses_each_step"] = any(part.every_step for part in outside)
 
     def reason(self) -> str:
-        return self._routine.reason(self._observation)
+        try:
+            return self._routine.reason(self._observation)
+        except Exception as error:  # The user's own code, and no cause to end a trial.
+            return f"Its reason raised {describe_exception(error)}"
 
     def advise(self, tables: dict[str, Rows]) -> list[Advised]:
         cursor, routine, observation = self._cursor, self._routine, self._observation
@@ -134,7 +137,7 @@ class Advisers:
         self._plant, self._prices = plant, prices
         self.each = [_Adviser(plant, number, routine) for number, routine in enumerate(routines)]
         self._last_ms = -(2**62)
-        self._gap_since = True
+        self._gap_since, self._works = True, s.ratings_m3s(plant) > 0
         self._running = np.zeros((1, len(plant.actuators)), bool)
 
     def advise(self, samples: Samples) -> list[Advised]:
@@ -160,8 +163,9 @@ class Advisers:
             later = times_ms >= prices.edges_ms[0]
             moments["price_per_kwh"][later] = prices.at(times_ms[later])
         running = samples["setting"] > 0
-        moments["after_gap"] = after_gap
-        moments["telling"] = after_gap | np.diff(running, axis=0, prepend=self._running).any(axis=1)
+        switched = np.diff(running, axis=0, prepend=self._running)
+        moments["explain"] = after_gap | switched.any(axis=1)
+        levels["untelling"] = after_gap[:, None] | switched @ self._works
         levels["level_m"], levels["floats"] = s.trusted_levels_m(samples), samples["floats"]
         self._last_ms, self._running = int(times_ms[-1]), running[-1:]
         return {

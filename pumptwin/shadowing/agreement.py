@@ -44,7 +44,9 @@ def agreement(plant: Plant, steps: Steps, advice: list[Advised]) -> dict[str, An
                     "more_pumped_m3": float(volumes_m3[place]),
                     "real": _own(plant, name, steps.settings[first].tolist()),
                     "advised": _own(plant, name, advice[standing[first]].settings),
-                    "reason": advice[standing[first]].reason,
+                    "reason": _reason(
+                        advice, standing[first], edges_ms[first], steps.spacing_ms + plant.step_ms
+                    ),
                 }
             )
     return {
@@ -52,6 +54,12 @@ def agreement(plant: Plant, steps: Steps, advice: list[Advised]) -> dict[str, An
         "agreed_s": int((advised & ~differs.any(axis=1)).sum()) * plant.step_s,
         "disagreements": largest(found),
     }
+
+
+def _reason(advice: list[Advised], standing: int, time_ms: int, within_ms: float) -> str:
+    """A real switch shows only in the sample after it, and the same advice was then explained afresh."""
+    same = [each for each in advice[standing : standing + 2] if each.settings == advice[standing].settings]
+    return same[-1].reason if same[-1].time_ms - time_ms <= within_ms else same[0].reason
 
 
 def _own(plant: Plant, tank: str, settings: list[float]) -> dict[str, float]:

@@ -1,7 +1,7 @@
 """One day of a trial: the real controller and each candidate on twins of their own, under one inflow."""
 
 import io
-from collections import Counter
+from collections import defaultdict
 from typing import Any
 
 import numpy as np
@@ -33,16 +33,17 @@ class Comparison:
         self._journal, self._candidates, self._prices = journal, candidates, prices
         self._plant, self._seed = with_every_flow(journal.plant), journal.trial["seed"]
         waiting = idle_conditions(self._plant, self._seed)
+        self._metering = follower(self._plant)  # it lasts, since water may be in a pipe at midnight
         self._twins = {REAL: follower(self._plant)}
         self._twins |= {each.name: Twin(self._plant, waiting, each.on_twin) for each in candidates}
         # The water that each twin was given or lost by being set to the real level.
         self._shifted_m3 = np.zeros((len(self._twins), len(self._plant.tanks)))
 
     def snapshot(self) -> tuple[list[Snapshot], Floats]:
-        return [twin.snapshot() for twin in self._twins.values()], self._shifted_m3.copy()
+        return [twin.snapshot() for twin in (self._metering, *self._twins.values())], self._shifted_m3.copy()
 
     def restore(self, saved: tuple[list[Snapshot], Floats]) -> None:
-        for twin, snapshot in zip(self._twins.values(), saved[0], strict=True):
+        for twin, snapshot in zip((self._metering, *self._twins.values()), saved[0], strict=True):
             twin.restore(snapshot)
         self._shifted_m3 = saved[1].copy()
 
@@ -54,9 +55,9 @@ class Comparison:
         """`samples` reach beyond both ends where they can."""
         plant, tanks = self._journal.plant, len(self._plant.tanks)
         judged = judge(plant, samples, self._prices, start_ms, end_ms)
-        left_out_s: Counter[str] = Counter()
+        left_out_s: dict[str, float] = defaultdict(float)
         for period in judged.left_out:
-            left_out_s[period.cause] += (period.end_ms - period.start_ms) / 1000  # type: ignore[assignment]
+            left_out_s[period.cause] += (period.end_ms - period.start_ms) / 1000
         last_ms = min(end_ms, int(samples["time_ms"][-1]))
         facts: dict[str, Any] = {
             "date": f"{local_time(max(last_ms - 1, start_ms), plant.timezone):%Y-%m-%d}",
@@ -65,12 +66,13 @@ class Comparison:
             "left_out_s": left_out_s,
             "left_out": longest(judged.left_out, PERIODS_A_DAY),
             "compared_s": 0,
-            "runs": [0, 0],
+            "switches": 0,
+            "brief_runs": 0,
             "candidates": [],
         } | dict.fromkeys(("full_s", "backward_s", "replay_error_m2s"), [0] * tanks)
         readings = trace = None
         if steps := on_steps(plant, samples, judged, start_ms, end_ms):
-            inferred = infer(self._plant, steps)
+            inferred = infer(self._metering, steps)
             trace, found = self._run(steps, inferred)
             facts |= found | self._facts(samples, steps, inferred)
             readings = readings_of(plant, samples, steps, inferred)
@@ -95,8 +97,8 @@ class Comparison:
             # The twin's own trace cannot be extended, so each day has a new one.
             twin.network.state["trace_count"] = twin.network.state["trace_steps_left"] = 0
             traces[name] = Trace(twin.network, conditions, conditions.duration_s / _TRACE_ROWS_A_DAY)
-        brims_m = real.network.tanks["height_m"] - BRIM_M
-        full = (steps.levels_m[1:] >= brims_m) & possible_signs(self._journal.plant)[0] & usable[:, None]
+        brimming = steps.levels_m >= real.network.tanks["height_m"] - BRIM_M
+        full = brimming[1:] & brimming[:-1] & possible_signs(self._journal.plant)[0] & usable[:, None]
         replayed = follow(real, steps, usable & np.diff(usable, prepend=False), full)
         self._shifted_m3[0] += replayed.shifted_m3
         for candidate in self._candidates:
@@ -112,20 +114,19 @@ class Comparison:
         }
 
     def _facts(self, samples: Samples, steps: Steps, inferred: Inferred) -> dict[str, Any]:
-        plant, start_ms, end_ms = self._journal.plant, *steps.edges_ms[[0, -1]].tolist()
+        plant, start_ms, end_ms = self._journal.plant, int(steps.edges_ms[0]), int(steps.edges_ms[-1])
         enters, leaves = possible_signs(plant)
         flows = inferred.sustained_m3s / flow_scales_m3s(plant)
         backward = ((flows > _BACKWARD_SHARE) & ~enters) | ((flows < -_BACKWARD_SHARE) & ~leaves)
         own = samples[(samples["time_ms"] >= start_ms) & (samples["time_ms"] <= end_ms)]
-        switched = np.abs(np.diff((own["setting"] > 0) + 0 * own["setting"], axis=0)) == 1
-        sparse = steps.spacing_ms > 1.5 * plant.step_ms
+        switched = np.abs(np.diff(np.sign(own["setting"]), axis=0)) == 1
+        # Only sparse samples of a pump's state can miss a cycle.
+        sparse = steps.spacing_ms > 1.5 * plant.step_ms and not own["interpolated"].any()
         return {
             "compared_s": int(steps.usable.sum()) * plant.step_s,
             "backward_s": (backward.sum(axis=0) * plant.step_s).tolist(),
-            "runs": [
-                int(switched.sum()),
-                int((switched[1:] & switched[:-1]).sum() * (sparse and not own["interpolated"].any())),
-            ],
+            "switches": int(switched.sum()),
+            "brief_runs": int((switched[1:] & switched[:-1]).sum()) if sparse else 0,
             "candidates": [
                 agreement(plant, steps, self._journal.advice(number, start_ms, end_ms))
                 | drift(plant, steps, inferred.sustained_m3s, candidate.trained_m3s)

@@ -16,6 +16,7 @@ from pumptwin.shadowing.journal import Journal
 from pumptwin.shadowing.samples import BRIM_M, Samples, mean_areas_m2, ratings_m3s
 from twin.calibration.balance import MIN_READINGS, Balance, estimate_capacities
 from twin.calibration.blind_spots import Flags
+from twin.kernel.compiled import Rows
 from twin.plant import Plant
 from twin.series import Floats
 
@@ -56,7 +57,7 @@ def readings_of(plant: Plant, samples: Samples, steps: Steps, inferred: Inferred
     times_ms, levels_m = times_ms[read], samples["level_m"][read]
     lengths_s = np.diff(times_ms) / 1000
 
-    def means(values: Floats, widen_ms: int = 0) -> Floats:
+    def means(values: Rows, widen_ms: int = 0) -> Floats:
         totals = [
             total_up_to(times_ms[1:] + widen_ms, edges_ms, each)
             - total_up_to(times_ms[:-1] - widen_ms, edges_ms, each)
@@ -89,7 +90,7 @@ def readings_of(plant: Plant, samples: Samples, steps: Steps, inferred: Inferred
     rows = Readings(
         lengths_s,
         np.transpose(volumes_m3),
-        clear[1:] & clear[:-1] & (means(~steps.usable[:, None] * 1.0) < 1e-9),
+        clear[1:] & clear[:-1] & (means(~steps.usable[:, None]) < 1e-9),
         means(inferred.links.gained_m3 / plant.step_s - own_m3s @ (ratings > 0)),
         settings,
         doubts,
@@ -130,7 +131,10 @@ def _measure(plant: Plant, days: list[bytes]) -> tuple[Floats, Floats]:
             )[:-1],
             usable=usable,
         )
-        found = estimate_capacities([balance], ratings[own, tank])
+        try:
+            found = estimate_capacities([balance], ratings[own, tank])
+        except np.linalg.LinAlgError:
+            continue
         ratios[own], errors[own] = found.flows_m3s / ratings[own, tank], found.errors_m3s / ratings[own, tank]
     return ratios, errors
 

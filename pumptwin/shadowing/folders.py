@@ -29,6 +29,14 @@ def describe(candidates: list[Candidate], seed: int, kind: str, name: str) -> di
     }
 
 
+def _has_begun(path: Path) -> bool:
+    """A journal that a wrong address left behind holds nothing to keep."""
+    if not path.exists():
+        return False
+    with open_journal(path) as journal:
+        return not journal.trial.get("never_answered")
+
+
 def _difference(path: Path, plant: Plant, described: dict[str, Any]) -> str:
     with open_journal(path) as journal:
         old = journal.trial
@@ -49,7 +57,7 @@ def default_folder(plant: Plant, described: dict[str, Any], duration_s: float) -
     digest = hashlib.sha256(json.dumps([plant.to_toml(), described]).encode()).hexdigest()[:12]
     for number in count(1):
         folder = platformdirs.user_data_path("pumptwin") / "trials" / f"{digest}-{number}"
-        if not (folder / JOURNAL).exists():
+        if not _has_begun(folder / JOURNAL):
             break
         with open_journal(folder) as journal:
             if journal.trial["watched_s"] < duration_s:
@@ -65,12 +73,13 @@ def journal_in(folder: Path, plant: Plant, described: dict[str, Any], overwrite:
     if taken and not path.exists() and not overwrite:
         raise InputError(f"{folder} already exists. Choose another name, or pass --force to replace it.")
     with sole_writer(folder):
-        difference = _difference(path, plant, described) if path.exists() else ""
+        begun = _has_begun(path)
+        difference = _difference(path, plant, described) if begun else ""
         if difference and not overwrite:
             raise InputError(
                 f"{folder} holds a trial with {difference}. Choose another --out, or pass --force to replace it."
             )
-        if difference or not path.exists():
+        if difference or not begun:
             create_journal(path, plant, described)
             for name in _RESULTS:
                 (folder / name).unlink(missing_ok=True)

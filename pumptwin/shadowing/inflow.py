@@ -9,7 +9,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.ndimage import uniform_filter1d
 
-from pumptwin.shadowing.following import Followed, Steps, follow, follower
+from pumptwin.shadowing.following import Followed, Steps, follow
 from pumptwin.shadowing.periods import Judged
 from pumptwin.shadowing.samples import Samples, flow_scales_m3s, mean_areas_m2, ratings_m3s
 from twin.calibration.blind_spots import Flags, runs
@@ -19,10 +19,11 @@ from twin.kernel.geometry import volume_at
 from twin.nameplates import notches
 from twin.plant import Plant
 from twin.series import Floats, Times
+from twin.simulation import Twin
 
 _NOISE_SHARE = 0.03  # of a pump's flow: the noise that may remain in the inflow
 _WIDEST_S = 3600
-_SUSTAINED_STEPS, _SUSTAINED_READINGS = 30, 6
+_SUSTAINED_STEPS, _SUSTAINED_READINGS = 30, 12
 
 
 def _open_flows(plant: Plant) -> dict[str, tuple[str, int]]:
@@ -54,7 +55,8 @@ def with_every_flow(plant: Plant) -> Plant:
 
 def as_flows(plant: Plant, net_m3s: Floats) -> dict[str, Floats]:
     """A level shows only the sum of a tank's flows, so its first inflow or first demand carries it all."""
-    flows, first = {}, {}
+    flows = {}
+    first: dict[tuple[str, int], str] = {}
     columns = dict(zip(plant.tanks, net_m3s.T, strict=True))
     own = _open_flows(plant)
     for name, key in own.items():
@@ -156,9 +158,9 @@ class Inferred:
     links: Followed
 
 
-def infer(plant: Plant, steps: Steps) -> Inferred:
-    """Hold a twin at the levels that were read, to learn what the pumps, valves and weirs moved."""
-    nothing, twin, step_s = np.zeros(steps.levels_m[1:].shape), follower(plant), plant.step_s
+def infer(twin: Twin, steps: Steps) -> Inferred:
+    """Hold a follower at the levels that were read, to learn what the pumps, valves and weirs moved."""
+    plant, step_s, nothing = twin.plant, twin.plant.step_s, np.zeros(steps.levels_m[1:].shape)
     twin.extend(steps.conditions(as_flows(plant, nothing), 0, None))
     links = follow(twin, steps, steps.usable, nothing > 0)
     volumes_m3 = _volumes_m3(twin.network.tanks, steps.levels_m)

@@ -29,6 +29,7 @@ CAUSES = {
 }
 # Periods that are left out although nothing need be wrong with the data.
 EXCUSED = ("clock_changed", "frozen_idle", "hand", "out_of_service")
+_SHORTEST_LEAP_M, _FEWEST_REPEATS = 0.06, 5
 
 
 class Period(NamedTuple):
@@ -50,16 +51,26 @@ def either_end(flags: Flags) -> Flags:
     return flags[1:] | flags[:-1]
 
 
-def _frozen(samples: Samples, pumping: Flags) -> tuple[Flags, Flags]:
-    """Frozen levels, from the first of their repeats; and those during which none of the tank's pumps ran."""
+def _frozen(plant: Plant, samples: Samples) -> tuple[Flags, Flags]:
+    """Frozen levels, from the first of their repeats; and those during which none of the tank's pumps ran.
+
+    A freeze that was too short for the screen shows by the leap with which it ends.
+    """
     frozen, idle = np.zeros((2, *samples["quality"].shape), bool)
-    for tank in np.flatnonzero((samples["quality"] == s.FROZEN).any(axis=0)):
-        quality = samples["quality"][:, tank]
-        read = np.flatnonzero(quality != s.DEAD)
-        runs = np.cumsum(np.diff(samples["level_m"][read, tank], prepend=np.nan) != 0)
-        frozen[read, tank] = np.isin(runs, runs[quality[read] == s.FROZEN])
-        idle[read, tank] = ~np.isin(runs, runs[pumping[read, tank]])
-    return frozen, frozen & idle
+    pumping = (samples["setting"] > 0) @ (s.ratings_m3s(plant) > 0)
+    for tank, pump_m_per_s in enumerate(s.flow_scales_m3s(plant) / s.mean_areas_m2(plant)):
+        read = np.flatnonzero((samples["quality"][:, tank] != s.DEAD) & ~samples["interpolated"])
+        rises_m = np.diff(samples["level_m"][read, tank], prepend=np.nan)
+        runs = np.cumsum(rises_m != 0)
+        reach_m = 2 * pump_m_per_s * np.diff(samples["time_ms"][read], prepend=np.nan) / 1000
+        leaps = runs[np.abs(rises_m) > np.maximum(reach_m, _SHORTEST_LEAP_M)] - 1
+        caught = runs[samples["quality"][read, tank] == s.FROZEN]
+        stuck = np.isin(runs, np.append(caught, leaps[np.bincount(runs)[leaps] >= _FEWEST_REPEATS]))
+        frozen[read, tank], idle[read, tank] = stuck, stuck & ~np.isin(runs, runs[pumping[read, tank]])
+        # A row that only marks a switch goes with the reading before it.
+        latest = np.maximum.accumulate(np.where(samples["interpolated"], 0, np.arange(len(samples))))
+        frozen[:, tank], idle[:, tank] = frozen[latest, tank], idle[latest, tank]
+    return frozen, idle
 
 
 def _jumps(plant: Plant, times_ms: Times, levels_m: Floats) -> Flags:
@@ -78,7 +89,7 @@ def _unpriced(times_ms: Times, prices: Series | None) -> Flags:
 def judge(plant: Plant, samples: Samples, prices: Series | None, start_ms: int, end_ms: int) -> Judged:
     """Only the periods between `start_ms` and `end_ms` are listed."""
     times_ms, states = samples["time_ms"], samples["state"]
-    frozen, idle = _frozen(samples, (samples["setting"] > 0) @ (s.ratings_m3s(plant) > 0))
+    frozen, idle = _frozen(plant, samples)
     levels_m = np.where(frozen, np.nan, s.trusted_levels_m(samples))
     tanks, drives = list(plant.tanks), list(plant.actuators)
     findings = {

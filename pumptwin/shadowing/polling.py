@@ -162,6 +162,7 @@ def poll(
         watch.add(readings, stamp(readings, wall_s, now_s - before_s))
         answered, before_s = answered or readings.link_up, now_s
         if not answered and (now_s - began_s > FIRST_ANSWER_S or watch.watched_s >= duration_s):
+            watch.trial.journal.update(never_answered=True)
             raise RunError(f"The PLC at {watch.link.url} gave no reading. {watch.link.fault}")
         progress(min(watch.watched_s / duration_s, 1))
         # Polls fall just after the clock's multiples of the interval, as the plant's steps do.

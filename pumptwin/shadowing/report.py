@@ -61,7 +61,7 @@ def _findings(verdict: Fields, real: Fields) -> list[Block]:
                 Stat(period(outside_s), "outside its training", "warning" if each["drift"] else "plain")
             )
         blocks += [Callout(each["sentence"], tone), Stats(stats)]
-    return blocks
+    return [*blocks, *verdict["caveats"]]
 
 
 def _costs(summary: Fields, colours: dict[str, str]) -> list[Block]:
@@ -121,7 +121,7 @@ def _model(fit: Fields) -> list[Block]:
     ]
     return [
         "The real controller's recorded actions ran on a twin. Each switch should bend the real level as it bends "
-        "the twin's, and the size of the bend gives the pump's real flow. `pumptwin calibrate` corrects a plant file.",
+        "the twin's, and the size of the bend gives the pump's real flow. The calibrate command corrects a plant file.",
         Table(["Pump or valve", "Test", "Real flow over the twin's", "Share of the pumping"], rows, 2),
     ]
 

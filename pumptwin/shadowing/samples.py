@@ -1,5 +1,6 @@
 """A station's readings as rows, whether they were polled or logged, and the screen that they all pass."""
 
+import math
 from typing import Any
 
 import numpy as np
@@ -21,11 +22,20 @@ HIGH_FLOAT, LOW_FLOAT = 1, 2
 
 BRIM_M = 0.03  # a level this near the top may be a spill
 LONGEST_STILL_MS = 3 * 3_600_000
-_STILL_SAMPLES = 10
+_STILL_SAMPLES, _COARSEST_DIGIT_MM = 10, 10
 _STILL_DIGITS = 300  # a level is frozen once a pump alone would have moved its last digit this often
+_STILL_WAITS = (
+    20  # and once it has stood for this many of its latest waits, as a level that is turning does not
+)
 
 STILLNESS = layout(
-    height_m=float, pump_m_per_ms=float, digit_m=float, level_m=float, since_ms=int, repeats=int
+    height_m=float,
+    pump_mm_per_ms=float,
+    digit_mm=int,
+    level_m=float,
+    since_ms=int,
+    repeats=int,
+    waited_ms=int,
 )
 
 
@@ -84,12 +94,15 @@ def _screen(tanks: Rows, times_ms: Times, levels_m: Floats) -> Rows:
             if not 0 < level_m <= 1.02 * tank.height_m + 2 * BRIM_M:
                 quality[sample, index] = DEAD
             elif level_m != tank.level_m or level_m >= tank.height_m - BRIM_M:
-                if 0 < abs(level_m - tank.level_m) < tank.digit_m:
-                    tank.digit_m = max(abs(level_m - tank.level_m), 0.001)
+                tank.digit_mm = math.gcd(tank.digit_mm, round(1000 * level_m))
+                tank.waited_ms = times_ms[sample] - tank.since_ms if tank.repeats else 0
                 tank.level_m, tank.since_ms, tank.repeats = level_m, times_ms[sample], 0
             else:
                 tank.repeats += 1
-                limit_ms = min(_STILL_DIGITS * tank.digit_m / tank.pump_m_per_ms, LONGEST_STILL_MS)
+                limit_ms = max(
+                    _STILL_DIGITS * tank.digit_mm / tank.pump_mm_per_ms, _STILL_WAITS * tank.waited_ms
+                )
+                limit_ms = min(limit_ms, LONGEST_STILL_MS)
                 if tank.repeats >= _STILL_SAMPLES and times_ms[sample] - tank.since_ms >= limit_ms:
                     quality[sample, index] = FROZEN
     return quality
@@ -101,8 +114,8 @@ class Screen:
     def __init__(self, plant: Plant) -> None:
         self._tanks = np.zeros(len(plant.tanks), STILLNESS)
         self._tanks["height_m"] = [tank.height_m for tank in plant.tanks.values()]
-        self._tanks["pump_m_per_ms"] = flow_scales_m3s(plant) / mean_areas_m2(plant) / 1000
-        self._tanks["digit_m"], self._tanks["level_m"] = 0.05, np.nan
+        self._tanks["pump_mm_per_ms"] = flow_scales_m3s(plant) / mean_areas_m2(plant)
+        self._tanks["digit_mm"], self._tanks["level_m"] = _COARSEST_DIGIT_MM, np.nan
 
     def __call__(self, samples: Samples) -> None:
         samples["quality"] = _screen(self._tanks, samples["time_ms"].copy(), samples["level_m"].copy())

@@ -102,7 +102,8 @@ class Trial:
         """Compare the days that are still open. The trial can take no more samples after this."""
         if self.last_ms is None:
             return
-        days, start_ms = [], self._start_ms
+        days: list[Day] = []
+        start_ms = self._start_ms
         while start_ms < self.last_ms or not days:
             end_ms = self._day_end_ms(self._gathered(), start_ms)
             days.append(self._day(start_ms, end_ms))
@@ -115,7 +116,7 @@ class Trial:
             return
         try:
             saved = self._comparison.snapshot()
-        except TypeError:  # a Python candidate that cannot be copied; its days are compared as they close
+        except Exception:  # A Python candidate cannot be copied. Days are then compared only as they close.
             self._refresh_at = np.inf
             return
         self.conclude()

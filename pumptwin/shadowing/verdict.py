@@ -7,7 +7,7 @@ import numpy as np
 
 from pumptwin.shadowing.agreement import drift_alarm, largest
 from pumptwin.shadowing.candidates import REAL
-from pumptwin.shadowing.fit import judge_model
+from pumptwin.shadowing.fit import MAIN_SHARE, judge_model
 from pumptwin.shadowing.journal import Journal
 from pumptwin.shadowing.periods import CAUSES, EXCUSED, Period, joined, longest
 from pumptwin.shadowing.samples import BRIM_M, mean_areas_m2
@@ -16,11 +16,12 @@ from pumptwin.wording import amount, counted, period
 from twin.clock import local_time
 from twin.errors import InputError
 from twin.plant import Plant
+from twin.series import Floats
 
 Fields = dict[str, Any]
 
 SHORTEST_S = 70 * 3600  # three days, less a restart or two
-LEAST_AVAILABILITY = 0.8
+LEAST_AVAILABILITY = 0.75
 MOST_BRIEF_RUNS = 0.25
 LISTED_PERIODS = 1000
 LISTED_EVENTS = 20
@@ -42,7 +43,7 @@ def _data(journal: Journal, days: list[Fields]) -> Fields:
     )
     wanted_s = span_s - sum(left_out_s[cause] for cause in EXCUSED)
     availability = usable_s / wanted_s if wanted_s > 0 else 0.0
-    switches, brief = np.sum([day["runs"] for day in days], axis=0)
+    switches, brief = (sum(day[key] for day in days) for key in ("switches", "brief_runs"))
     problems = []
     if compared_s < SHORTEST_S:
         problems.append(f"Only {period(compared_s)} could be compared, and a verdict needs 3 days.")
@@ -119,7 +120,7 @@ def _advice(plant: Plant, days: list[Fields], number: int, trained: bool) -> Fie
 
 
 def _candidates(
-    journal: Journal, days: list[Fields], results: list[Fields], costs: Any, sound: bool
+    journal: Journal, days: list[Fields], results: list[Fields], costs: Floats, sound: bool
 ) -> list[Fields]:
     real, compared = results[0], np.array([day["compared_s"] > 0 for day in days])
     judged = []
@@ -150,7 +151,8 @@ def _candidates(
 def _alarms(
     journal: Journal, days: list[Fields], left_out: list[Period], candidates: list[Fields]
 ) -> list[str]:
-    plant, spells = journal.plant, {}
+    plant = journal.plant
+    spells: dict[str, list[float]] = {}
     for each in left_out:
         spells.setdefault(CAUSES[each.cause].format(part=each.part), []).append(
             (each.end_ms - each.start_ms) / 1000
@@ -165,14 +167,32 @@ def _alarms(
                 f"{name} was full for {period(full_s)}. A spill hides the inflow, so every controller's "
                 "overflow is understated, and fewer spills than the real controller's prove nothing."
             )
-    for each in candidates:
+    for candidate in candidates:
         alarms += [
-            drift_alarm(each["controller"], tank) for tank in dict.fromkeys(d["tank"] for d in each["drift"])
+            drift_alarm(candidate["controller"], tank)
+            for tank in dict.fromkeys(d["tank"] for d in candidate["drift"])
         ]
     events = journal.events(LISTED_EVENTS)
     return alarms + [
         f"{local_time(at_ms, plant.timezone):%Y-%m-%d %H:%M:%S}: {text}" for at_ms, text in events
     ]
+
+
+def _unproven_pumps(fit: Fields, results: list[Fields]) -> list[str]:
+    """A candidate may lean on pumps that the real controller hardly ran."""
+    remarks = []
+    for result in results[1:] if fit["status"] == "good" else ():
+        unproven = {
+            name: pump["pumped_m3"]
+            for name, pump in result["pumps"].items()
+            if fit["pumps"][name]["status"] != "good" and pump["pumped_m3"]
+        }
+        if (share := sum(unproven.values()) / (result["pumped_m3"] or 1)) >= MAIN_SHARE:
+            remarks.append(
+                f"{result['controller']} moves {share:.0%} of its water with {', '.join(unproven)}, which really "
+                "ran too little to be tested: there the plant file is taken on trust."
+            )
+    return remarks
 
 
 def summarise(journal: Journal) -> Fields:
@@ -208,6 +228,7 @@ def summarise(journal: Journal) -> Fields:
             "model_fit": fit,
             "data": data,
             "alarms": _alarms(journal, days, left_out, candidates),
+            "caveats": _unproven_pumps(fit, results),
             "left_out": [
                 _dated(plant, *each[:2]) | {"cause": each.cause, "part": each.part or None}
                 for each in longest(left_out, LISTED_PERIODS)

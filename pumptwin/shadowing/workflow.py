@@ -45,6 +45,18 @@ def _check_size(plant: Plant) -> None:
         )
 
 
+def _timing(
+    plant: Plant, duration: str | float | None, poll_every: str | float | None
+) -> tuple[float, float]:
+    duration_s = seconds(DEFAULT_DURATION if duration is None else duration)
+    poll_s = min(plant.step_s, DEFAULT_POLL_S) if poll_every is None else seconds(poll_every)
+    if not duration_s:
+        raise InputError("The trial has no length. Give a longer --duration.")
+    if not SHORTEST_POLL_S <= poll_s <= LONGEST_POLL_S:
+        raise InputError(f"--poll must lie between {SHORTEST_POLL_S:g} s and {LONGEST_POLL_S:g} s.")
+    return duration_s, poll_s
+
+
 def _on_log(
     export: Export,
     candidates: list[Candidate],
@@ -58,11 +70,10 @@ def _on_log(
     with ExitStack() as stack:
         if out and (out / JOURNAL).exists():
             stack.enter_context(sole_writer(out))
-        folder = Path(
-            stack.enter_context(
-                atomic_folder(out, overwrite) if out else tempfile.TemporaryDirectory(prefix="pumptwin-")
-            )
-        )
+        if out:
+            folder = stack.enter_context(atomic_folder(out, overwrite))
+        else:
+            folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="pumptwin-")))
         create_journal(folder / JOURNAL, export.plant, described)
         with Writer(folder / JOURNAL, durable=False) as journal, Trial(journal, candidates) as trial:
             for samples, share in export.batches():
@@ -105,11 +116,8 @@ def shadow(
     early, with its verdict so far. `announce` hears of each alarm. `log_options` are those of `replay`.
     """
     plant, options, folder = load_plant(plant), LogOptions(**log_options), Path(out) if out else None
-    progress, announce, stop = (
-        progress or (lambda _: None),
-        announce or (lambda _: None),
-        stop or threading.Event(),
-    )
+    progress, announce = progress or (lambda _: None), announce or (lambda _: None)
+    stop = stop or threading.Event()
     if (plc is not None) + (log is not None) + simulate != 1:
         raise InputError("Give one of --plc URL, --log LOG and --simulate.")
     if poll_every is not None and plc is None:
@@ -129,12 +137,7 @@ def shadow(
         return _on_log(export, candidates, seed, folder, overwrite, progress)
     if column or options != LogOptions():
         raise InputError("--column, --unit, --timezone, --from and the like describe a log. Add --log.")
-    duration_s = seconds(DEFAULT_DURATION if duration is None else duration)
-    poll_s = min(plant.step_s, DEFAULT_POLL_S) if poll_every is None else seconds(poll_every)
-    if not duration_s:
-        raise InputError("The trial has no length. Give a longer --duration.")
-    if not SHORTEST_POLL_S <= poll_s <= LONGEST_POLL_S:
-        raise InputError(f"--poll must lie between {SHORTEST_POLL_S:g} s and {LONGEST_POLL_S:g} s.")
+    duration_s, poll_s = _timing(plant, duration, poll_every)
     name = "a simulated station" if plc is None else str(parse_url(plc))
     if tag_map := load_tags(tags) if tags and plc else None:
         check_tags(plant, tag_map)
@@ -150,7 +153,9 @@ def shadow(
         watch = Watch(trial, url, page, announce)
         if trial.last_ms and name != journal.trial["source"]["name"]:
             watch.note(trial.last_ms, f"The trial went on at another address, {name}.")
-        if station:
+        if watch.watched_s >= duration_s:
+            announce("This trial has already run its length. A longer --duration extends it.")
+        elif station:
             poll(station, watch, duration_s, poll_s, stop, progress)
         else:
             watch_simulation(url, watch, duration_s, SHOWN_FOR_S if page else None, stop, progress)

@@ -54,11 +54,21 @@ def _fitness(plant: Plant, name: str, header: str, quantity: Quantity | None) ->
     return max((rank for rank, holds in enumerate(tells, 1) if holds), default=0)
 
 
-def _find(plant: Plant, name: str, offered: Offered) -> str | None:
+def _naming(plant: Plant, name: str, offered: Offered) -> list[str]:
     names = [*plant.tanks, *plant.actuators, *plant.flows]
     longer = [other for other in names if _mentions(other, name) and not _mentions(name, other)]
-    headers = [h for h in offered if _mentions(h, name) and not any(_mentions(h, other) for other in longer)]
-    fitness = {header: _fitness(plant, name, header, offered[header]) for header in headers}
+    return [h for h in offered if _mentions(h, name) and not any(_mentions(h, other) for other in longer)]
+
+
+def headers_saying(plant: Plant, name: str, words: set[str], offered: Offered) -> list[str]:
+    """Those that name a part, and hold one of the words besides."""
+    return [h for h in _naming(plant, name, offered) if words & set(_words(h)) - set(_words(name))]
+
+
+def _find(plant: Plant, name: str, offered: Offered) -> str | None:
+    fitness = {
+        header: _fitness(plant, name, header, offered[header]) for header in _naming(plant, name, offered)
+    }
     # The only one of its kind need not be named; but a flow without a name may be any flow.
     if not any(fitness.values()) and list(plant.tanks) == [name]:
         fitness = {header: _fitness(plant, name, header, offered[header]) for header in offered}

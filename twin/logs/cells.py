@@ -28,6 +28,11 @@ _STATES = {
         ["off", "false", "stop", "stopped", "closed", "no", "inactive", "idle", "aus", "falsch"], "0"
     ),
 }
+# A selector switch is 1 in auto. Elsewhere these words do not say whether a pump runs.
+_MODES = {
+    **dict.fromkeys(["auto", "automatic", "automatik", "remote"], "1"),
+    **dict.fromkeys(["hand", "manual", "local"], "0"),
+}
 _GROUPED = r"^[-+]?[1-9]\d{0,2}[.,]\d{3}$"  # 1,234 and 1.234 read both ways
 _NO_LEVEL = (-999.0, -9999.0, -99999.0, -999.9, -999.99, -6999.0, -7999.0, 9999.0, 99999.0, -32768.0)
 _LARGEST = 1e15  # beyond this lie loggers' error codes, such as 3.4e38
@@ -41,7 +46,7 @@ class Numbers:
     unit: Unit | None = None  # written beside the numbers
 
 
-def read_numbers(cells: pl.Series, quantity: Quantity, decimal: str) -> Numbers:
+def read_numbers(cells: pl.Series, quantity: Quantity, decimal: str, selector: bool = False) -> Numbers:
     unreadable, unit = np.zeros(len(cells), bool), None
     if cells.dtype.is_numeric() or cells.dtype == pl.Boolean:
         values = cells.cast(pl.Float64).to_numpy(writable=True)
@@ -57,7 +62,8 @@ def read_numbers(cells: pl.Series, quantity: Quantity, decimal: str) -> Numbers:
         if unit := _unit_beside(cells, quantity):
             tidy = tidy.str.strip_suffix(unit.text).str.strip_chars()
         tidy = tidy.str.to_lowercase()
-        parsed = _grouped_numbers(tidy.replace(_STATES) if quantity == "state" else tidy, decimal)
+        words = _STATES | _MODES if selector else _STATES
+        parsed = _grouped_numbers(tidy.replace(words) if quantity == "state" else tidy, decimal)
         if len(rest):
             values[rest] = texts.replace_strict(spellings, parsed).to_numpy()
             unreadable[rest] = texts.is_in(

@@ -24,6 +24,7 @@ class Column:
     header: str | None = None  # a header or a tag; None takes the only possible one
     quantity: Quantity = "flow"
     unit: str | None = None  # used where neither the file nor the options give one
+    selector: bool = False  # a state that is 1 in auto, and 0 in hand or off
 
 
 @dataclass(frozen=True)

@@ -42,7 +42,7 @@ def dated_rows(frame: pl.DataFrame, channel: Channel, wanted: Column, options: L
     table, cells = channel.table, frame[str(channel.column)]
     neighbours = [row[index] for row in table.sample for index in table.numeric]
     decimal = decimal_mark(cells, neighbours, table.grid.separator, options.decimal)
-    numbers = read_numbers(cells, wanted.quantity, decimal)
+    numbers = read_numbers(cells, wanted.quantity, decimal, wanted.selector)
     values, unreadable = numbers.values, numbers.unreadable
     if (quality := table.quality_column(channel.column)) is not None:
         bad = bad_quality(frame[str(quality)], table.headings[quality].name)
