@@ -1,5 +1,6 @@
 """The reference program in process against the built-in level switches, and the twin's share of a lock-step run."""
 
+from collections.abc import Callable
 from functools import partial
 from importlib.resources import as_file, files
 
@@ -34,7 +35,7 @@ def _in_the_loop(reference: str) -> Figure:
                 for _ in range(LOOP_STEPS):
                     plc.step({"tank.level": 17.5})
 
-        works = [bare, partial(hil, "poster", plc=url, duration=LOOP_STEPS)]
+        works: list[Callable[[], object]] = [bare, partial(hil, "poster", plc=url, duration=LOOP_STEPS)]
         rounds = [[best_seconds(work, 1) for work in works] for _ in range(ROUNDS)]
     bare_s, hil_s = map(min, zip(*rounds, strict=True))
     rates = f"{LOOP_STEPS / hil_s:,.0f} against {LOOP_STEPS / bare_s:,.0f} steps/s"
