@@ -14,7 +14,7 @@ from twin.simulation import simulate
 
 Levels = dict[str, tuple[float, float]]
 
-MORE_STARTS = 4  # for pumps without a start limit: how many times as often they may start
+MORE_STARTS = 4  # how many times as often the pumps may start
 
 
 def _moved(plant: Plant, station: Station, first: float, last: float, band: float) -> Levels:
@@ -34,12 +34,10 @@ def _moved(plant: Plant, station: Station, first: float, last: float, band: floa
     }
 
 
-def _no_worse(plant: Plant, tried: Result, present: Result) -> bool:
-    unlimited = [name for name, pump in plant.pumps.items() if not pump.max_starts_per_hour]
-    return all(
-        getattr(tried, harm) <= getattr(present, harm)
-        for harm in ("overflow_m3", "shortfall_m3", "below_reserve_s")
-    ) and sum(tried.pumps[name].starts for name in unlimited) <= MORE_STARTS * (present.starts + 1)
+def _no_worse(tried: Result, present: Result) -> bool:
+    harms = ("overflow_m3", "shortfall_m3", "below_reserve_s")
+    safe = all(getattr(tried, harm) <= getattr(present, harm) for harm in harms)
+    return safe and tried.starts <= MORE_STARTS * (present.starts + 1)
 
 
 def best_levels(plant: Plant, conditions: Conditions) -> Levels:
@@ -60,7 +58,7 @@ def best_levels(plant: Plant, conditions: Conditions) -> Levels:
                 if 0 < band < first <= last < 1:
                     levels = best | _moved(plant, station, first, last, band)
                     tried = simulate(plant, conditions, LevelSwitches(levels))
-                    if tried.cost < lowest_cost and _no_worse(plant, tried, present):
+                    if tried.cost < lowest_cost and _no_worse(tried, present):
                         best, lowest_cost, centre = levels, tried.cost, np.array([first, last, band])
             if centre is None or reach is None:
                 break

@@ -89,12 +89,15 @@ class Chooser:
             return Vote(voters, choice.names or list(named(choice.voters))), all(trusted)
         if isinstance(choice, Policy):
             choice.check_fits(self.plant)
+            return choice, False
         if not isinstance(choice, str | os.PathLike):
             if not isinstance(choice, Controller | CompiledController):
                 raise InputError(
                     f"{type(choice).__name__} is no controller: it needs a decide(observation) method."
                 )
-            return choice, isinstance(choice, LevelSwitches | Guard)
+            from gateway.in_process import ProgramController
+
+            return choice, isinstance(choice, LevelSwitches | Guard | ProgramController)
         name = os.fspath(choice)
         if name == "plc":
             return self.plc or LevelSwitches(), True
