@@ -83,6 +83,7 @@ def _frontier(points: Sequence[Fields], regime: str) -> Chart:
                 "customdata": [point["overflow_percent"] for point in own],
                 "text": labels,
                 "textposition": "top right",
+                "cliponaxis": False,
                 "mode": "lines+markers+text" if name == "ensemble" else "lines+markers",
                 "line": {"color": colour},
                 "marker": {"size": 12 if name == "plc" else 6},
