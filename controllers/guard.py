@@ -20,7 +20,7 @@ from twin.observation import Observation
 from twin.outside import PythonRoutine, attach
 from twin.plant import Plant
 from twin.routine import Routine, routine_layout
-from twin.seams import AnyController
+from twin.seams import AnyController, StationLogic
 
 FOLLOWED, NEAR_LIMIT, STORM, OVERRUN, UNAVAILABLE, FAILED, UNKNOWN_STATE, DEAD_SENSOR = range(8)
 CAUSES = {
@@ -240,7 +240,7 @@ def watches(plant: Plant, found: list[Station]) -> Rows:
 
 
 @dataclass(frozen=True)
-class Guard:
+class Guard(StationLogic):
     controller: AnyController
 
     def routine(self, plant: Plant, seed: int = 0) -> "GuardRoutine":

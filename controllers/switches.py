@@ -11,6 +11,7 @@ from twin.kernel.records import GAUGE, PANEL
 from twin.observation import Observation
 from twin.plant import Plant
 from twin.routine import Routine, routine_layout
+from twin.seams import StationLogic
 
 # Levels are negated for a filling pump, so that one comparison serves both kinds.
 SWITCH = layout(drive=int, tank=int, sign=float, start_m=float, stop_m=float, on=float)
@@ -60,7 +61,7 @@ def _decide(routine_at: int, panel_at: int) -> int:
 
 
 @dataclass(frozen=True)
-class LevelSwitches:
+class LevelSwitches(StationLogic):
     """`levels_m` replaces the (start, stop) levels of the pumps that it names."""
 
     levels_m: Mapping[str, tuple[float, float]] = field(default_factory=dict)

@@ -27,6 +27,7 @@ from twin.kernel.records import DRIVE, GAUGE, METER, PANEL
 from twin.observation import Observation
 from twin.plant import Plant
 from twin.routine import Routine, routine_layout
+from twin.seams import StationLogic
 
 PROGRAM = routine_layout(memory_at=int, scan_at=int, sequence=int, now_ms=int, bad_value=float)
 _TABLES = {"gauges": GAUGE, "drives": DRIVE, "meters": METER}
@@ -294,7 +295,7 @@ def _check_use(program: Program, signals: Signals) -> None:
 
 
 @dataclass(frozen=True)
-class ProgramController:
+class ProgramController(StationLogic):
     program: Program
     tags: TagMap
 

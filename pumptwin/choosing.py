@@ -18,7 +18,7 @@ from twin.conditions import Conditions
 from twin.errors import InputError
 from twin.outside import describe_exception
 from twin.plant import Plant
-from twin.seams import AnyController, CompiledController, Controller
+from twin.seams import AnyController, CompiledController, Controller, StationLogic
 
 PathLike = str | os.PathLike[str]
 Choice = PathLike | AnyController
@@ -95,9 +95,7 @@ class Chooser:
                 raise InputError(
                     f"{type(choice).__name__} is no controller: it needs a decide(observation) method."
                 )
-            from gateway.in_process import ProgramController
-
-            return choice, isinstance(choice, LevelSwitches | Guard | ProgramController)
+            return choice, isinstance(choice, StationLogic)
         name = os.fspath(choice)
         if name == "plc":
             return self.plc or LevelSwitches(), True

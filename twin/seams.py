@@ -29,6 +29,10 @@ class CompiledController(Protocol):
     def routine(self, plant: Plant, seed: int) -> Routine: ...
 
 
+class StationLogic:
+    """Marks a controller that is trusted as a station's own logic is, and so gets no guard around it."""
+
+
 AnyController = Controller | CompiledController
 
 
