@@ -39,13 +39,14 @@ def starved(plant: Plant) -> Plant:
 def measure() -> list[Figure]:
     with tempfile.TemporaryDirectory() as scratch:
         folder = Path(scratch)
-        trees = {n: pumptwin.load_plant(imported(folder, tree(50 * n, 1, 10))[1]) for n in (1, 10)}
+        trees = {n: pumptwin.load_plant(imported(folder, tree(n, 1, 10))[1]) for n in (5, 50, 500)}
         empty = {n: starved(plant) for n, plant in trees.items()}
         logs = {n: write_log(folder / f"{n}.csv", n * 1_000_000, "%Y-%m-%d %H:%M:%S") for n in (1, 10)}
         figures = [
             tenfold("duration", lambda n: pumptwin.run("storm-station", duration=f"{3 * n}y", storms=True)),
-            tenfold("tanks, from 50", lambda n: pumptwin.run(trees[n], duration="10d")),
-            tenfold("tanks, all empty", lambda n: pumptwin.run(empty[n], duration="4d")),
+            tenfold("tanks, from 5", lambda n: pumptwin.run(trees[5 * n], duration="60d")),
+            tenfold("tanks, from 50", lambda n: pumptwin.run(trees[50 * n], duration="10d")),
+            tenfold("tanks, from 50, all empty", lambda n: pumptwin.run(empty[50 * n], duration="4d")),
             tenfold("rows replayed, from a million", lambda n: pumptwin.replay("storm-station", logs[n])),
         ]
         if sys.platform == "linux":

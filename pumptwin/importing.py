@@ -38,7 +38,7 @@ class ImportedModel(Conversion):
             )
             if self.log is not None:
                 self.log.write_csv(
-                    scratch / LOG_FILE, datetime_format="%Y-%m-%d %H:%M:%S", float_scientific=False
+                    scratch / LOG_FILE, datetime_format="%Y-%m-%dT%H:%M:%SZ", float_scientific=False
                 )
 
 

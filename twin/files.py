@@ -75,10 +75,12 @@ def read_toml(path: str | os.PathLike[str], model: type[Model]) -> Model:
         raise InputError(f"{path}: TOML must be UTF-8. Save the file again with that encoding.") from None
     except (ValueError, RecursionError) as error:
         raise InputError(f"{path}: not valid TOML: {error}.") from None
+    if not keys:
+        raise InputError(f"{path}: the file is empty.")
     try:
         return model.model_validate(keys)
     except ValidationError as error:
-        raise InputError(f"{path}: {first_fault(error) if keys else 'the file is empty.'}") from None
+        raise InputError(f"{path}: {first_fault(error)}") from None
 
 
 def first_fault(error: ValidationError) -> str:

@@ -142,8 +142,9 @@ def _storms(
     """Every inflow meets the same storms, each with some local luck."""
     sky, time_ms = stream(conditions.seed, "storms"), float(conditions.start_ms)
     while True:
-        spell = stream(conditions.seed, "spell", str((time_ms - conditions.start_ms) // REGIME_SPELL_MS))
-        rate = STORM_RATES.get(conditions.regime) or spell.choice(list(STORM_RATES.values()))
+        if (rate := STORM_RATES.get(conditions.regime)) is None:
+            spell = stream(conditions.seed, "spell", str((time_ms - conditions.start_ms) // REGIME_SPELL_MS))
+            rate = spell.choice(list(STORM_RATES.values()))
         mean_ms = WEEK_MS / (storms.per_week * rate)
         close_ms = min(4 * storms.rise_h * HOUR_MS, mean_ms)
         apart_ms = (mean_ms - storms.clustering * close_ms) / (1 - storms.clustering)

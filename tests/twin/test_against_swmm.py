@@ -62,10 +62,11 @@ def test_pumps_that_share_a_rising_main_agree(tmp_path):
 @pytest.mark.parametrize(
     ("units", "shape", "inflow"),
     [
+        ("CFS", "PYRAMIDAL 30 50 1.5", "[DWF]\nBasin FLOW 0.1"),
         ("CFS", "FUNCTIONAL 900 0.7 4000", "[DWF]\nBasin FLOW 0.1 Day Rest Week Year"),
         ("GPM", "TABULAR Sides", '[DWF]\nBasin FLOW 80 "" Week Day'),
         ("MGD", "CONICAL 90 60 2", "[INFLOWS]\nBasin FLOW Surge FLOW 1 0.04 0.02 Rest"),
-        ("CMS", "PYRAMIDAL 30 50 1.5", "[INFLOWS]\nBasin FLOW Early FLOW 1 0.5"),
+        ("CMS", "FUNCTIONAL 0 0 1500", "[INFLOWS]\nBasin FLOW Early FLOW 1 0.5"),
         ("LPS", "PARABOLIC 90 70 10", '[INFLOWS]\nBasin FLOW "" FLOW 1 1 20 Year\n[DWF]\nBasin FLOW 9 Day'),
         ("MLD", "CYLINDRICAL 50 40 0", "[INFLOWS]\nBasin FLOW Surge FLOW 1 2 -1"),
     ],

@@ -131,6 +131,11 @@ def _note_the_rest(model: Model, sewers: Sewers) -> None:
 
 def convert(path: Path) -> Conversion:
     model = Model(path)
+    with model.reading("its nodes, links or inflows"):
+        return _convert(model)
+
+
+def _convert(model: Model) -> Conversion:
     sewers = Sewers(model)
     tanks, inflows = _tanks(model, sewers), Inflows(sewers)
     times, flows_m3s = inflows.log()
@@ -140,7 +145,7 @@ def convert(path: Path) -> Conversion:
         model.assume("No direct or dry-weather inflow reaches a tank, so there is no log.")
     peak_m3s = sum(float(column.max()) for column in columns.values()) or 1.0
     keys = {
-        "name": path.stem[:200],
+        "name": model.path.stem[:200],
         "tanks": {model.spelt(name): tank for name, tank in tanks.items()},
         "tariff": {"price_per_kwh": 1.0},
     }

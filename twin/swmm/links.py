@@ -13,6 +13,7 @@ class Links:
     def __init__(self, sewers: Sewers, tanks: dict[str, Tank], peak_m3s: float) -> None:
         self.model, self.sewers, self.tanks, self.peak_m3s = sewers.model, sewers, tanks, peak_m3s
         self.rules = Rules(self.model)
+        self._full_lifts_m: dict[str, float] = {}
 
     def tables(self) -> Keys:
         model = self.model
@@ -27,7 +28,7 @@ class Links:
                 table, keys = self._work(link, routes[name])
             found[table][name] = keys | self._ends(link, routes[name])
         self.rules.report_unused()
-        mains = pumps.add_friction(model, found["pumps"], routes)
+        mains = pumps.add_friction(model, found["pumps"], routes, self._full_lifts_m)
         spelt = {table: {model.spelt(name): parts[name] for name in parts} for table, parts in found.items()}
         return spelt | {"mains": mains}
 
@@ -60,14 +61,14 @@ class Links:
     def _pump(self, pump: Part, route: Route) -> Keys:
         model, well = self.model, self.tanks[pump.from_node]
         outlet_m = pumps.outlet_m(self.sewers, pump, route)
+        upper = self.tanks.get(route.tank or "")
+        top_m = max(outlet_m, upper.floor_m + upper.height_m) if upper else outlet_m
+        self._full_lifts_m[pump.name] = top_m - well.floor_m - well.height_m
         if pump.curve_name == "*":
             keys: Keys = {"flow_m3s": self.peak_m3s, "variable_speed": True}
             model.assume("an ideal pump is given the model's whole peak inflow. Set its flow_m3s.", pump.name)
         else:
-            top_m = (
-                self.tanks[route.tank].floor_m + self.tanks[route.tank].height_m if route.tank else outlet_m
-            )
-            keys = pumps.delivery(model, pump, well, max(outlet_m, top_m) - well.floor_m)
+            keys = pumps.delivery(model, pump, well, top_m - well.floor_m)
         if route.pipes or not route.tank:
             keys["outlet_m"] = outlet_m
         switch = self.rules.switch(pump, route.tank) or self.rules.own_switch(pump, well.height_m)

@@ -10,6 +10,7 @@ from functools import cache
 from pathlib import Path
 from typing import Any, Literal
 
+import numpy as np
 from charset_normalizer import from_bytes
 
 from twin.errors import InputError
@@ -158,7 +159,8 @@ class Model:
     def reading(self, place: str) -> Iterator[None]:
         """swmm-api checks nothing, so a wrong value shows itself as any of these."""
         try:
-            yield
+            with np.errstate(over="raise", divide="raise", invalid="raise"):
+                yield
         except InputError:
             raise
         except (ValueError, TypeError, LookupError, ArithmeticError, RuntimeError, AttributeError) as error:

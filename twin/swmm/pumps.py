@@ -4,6 +4,7 @@ from collections import defaultdict
 from itertools import accumulate, takewhile
 
 import numpy as np
+from scipy.optimize import brentq
 
 from twin.parts import Tank
 from twin.swmm.model import Keys, Model, Part
@@ -11,6 +12,7 @@ from twin.swmm.sewers import Pipe, Route, Sewers
 
 RAMP_M = 0.001  # a step in a curve becomes a ramp of this height
 Points = list[tuple[float, float]]
+Pipes = tuple[Pipe, ...]
 
 
 def _head_curve(model: Model, name: str, points: Points, most_lift_m: float) -> Points:
@@ -47,7 +49,7 @@ def delivery(model: Model, pump: Part, well: Tank, most_lift_m: float) -> Keys:
         return keys
     if kind in ("PUMP3", "PUMP5"):
         curve = _head_curve(model, pump.name, points, most_lift_m)
-        return keys | {"head_curve": curve, "flow_m3s": (min(flows_m3s) + max(flows_m3s)) / 2}
+        return keys | {"head_curve": curve}
     levels_m = [depth * model.m for depth in firsts]
     if kind == "PUMP1":
         grid_m = np.linspace(0, well.height_m, 200)
@@ -57,7 +59,7 @@ def delivery(model: Model, pump: Part, well: Tank, most_lift_m: float) -> Keys:
     return keys | {"level_flow_curve": curve}
 
 
-def rising_main(route: Route) -> tuple[Pipe, ...]:
+def rising_main(route: Route) -> Pipes:
     """The pipes that run full: all as far as the last of the first pressurised stretch."""
     lead = len(
         list(takewhile(lambda pipe: pipe.upper_m == pipe.lower_m and not pipe.pressurised, route.pipes))
@@ -74,25 +76,46 @@ def outlet_m(sewers: Sewers, pump: Part, route: Route) -> float:
     return max([sewers.stage_m(node), *(pipe.lower_m + pipe.diameter_m / 2 for pipe in main)])
 
 
-def add_friction(model: Model, pumps: dict[str, Keys], routes: dict[str, Route]) -> Keys:
+def _duty_flows_m3s(pumps: list[Keys], lifts_m: list[float], own: list[Pipes], shared: Pipes) -> list[float]:
+    """Each pump's flow while all run from full wells, which is when friction decides a spill."""
+
+    def flows_m3s(main_loss_m: float) -> list[float]:
+        found = []
+        for pump, lift_m, pipes in zip(pumps, lifts_m, own, strict=True):
+            flows, heads_m = np.transpose(pump.get("head_curve") or [(pump["flow_m3s"], 0)])
+            trials = np.linspace(flows[-1], flows[0], 100)
+            spare_m = np.interp(trials, flows, heads_m) - lift_m - [_loss_m(pipes, flow) for flow in trials]
+            found.append(max(float(np.interp(main_loss_m, spare_m, trials)), pump["flow_m3s"] / 10))
+        return found
+
+    most_m = _loss_m(shared, sum(flows_m3s(0))) + 1
+    return flows_m3s(brentq(lambda loss_m: _loss_m(shared, sum(flows_m3s(loss_m))) - loss_m, 0, most_m))
+
+
+def _loss_m(pipes: Pipes, flow_m3s: float) -> float:
+    return sum(pipe.friction_m(flow_m3s) for pipe in pipes)
+
+
+def add_friction(model: Model, pumps: Keys, routes: dict[str, Route], lifts_m: dict[str, float]) -> Keys:
     """Give each pump the loss in its own pipes. Returns the mains that pumps share."""
-    groups: dict[str, dict[str, tuple[Pipe, ...]]] = defaultdict(dict)
+    groups: dict[str, dict[str, Pipes]] = defaultdict(dict)
     for name in pumps:
         if pipes := rising_main(routes[name]):
-            groups[pipes[-1].name][name] = pipes
+            groups[model.spelt(pipes[-1].name)][name] = pipes
     mains = {}
-    for last, members in groups.items():
-        shared = set.intersection(*map(set, members.values())) if len(members) > 1 else set()
-        if shared:
-            flow_m3s = 0.75 * sum(pumps[name]["flow_m3s"] for name in members)
-            friction_m = sum(sorted(pipe.friction_m(flow_m3s) for pipe in shared))
-            mains[model.spelt(last)] = {"flow_m3s": flow_m3s, "friction_m": friction_m}
-        for name, pipes in members.items():
-            pump = pumps[name]
-            pump["friction_m"] = sum(
-                pipe.friction_m(pump["flow_m3s"]) for pipe in pipes if pipe not in shared
+    for main, members in groups.items():
+        first, *others = members.values()
+        shared = tuple(pipe for pipe in first if others and all(pipe in pipes for pipes in others))
+        own = [tuple(pipe for pipe in pipes if pipe not in shared) for pipes in members.values()]
+        with model.reading(f"conduit {main}"):
+            flows_m3s = _duty_flows_m3s(
+                [pumps[n] for n in members], [lifts_m[n] for n in members], own, shared
             )
-            pump["main"] = model.spelt(last) if shared else None
+        if shared:
+            mains[main] = {"flow_m3s": sum(flows_m3s), "friction_m": _loss_m(shared, sum(flows_m3s))}
+        for name, pipes, flow_m3s in zip(members, own, flows_m3s, strict=True):
+            pumps[name] |= {"flow_m3s": flow_m3s, "friction_m": _loss_m(pipes, flow_m3s)}
+            pumps[name]["main"] = main if shared else None
             model.assume(
                 "its rising main is always full, and loses head with the square of the flow. Only pipes that "
                 "all the pumps on a main use count as shared.",
