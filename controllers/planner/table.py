@@ -212,32 +212,37 @@ class TableRoutine(Routine):
         return " ".join(sentences)
 
     def weigh(self, observation: Observation) -> list[Weighing]:
-        found = []
-        for number, (station, table) in enumerate(zip(self.stations, self.station_tables, strict=True)):
-            now, level_m = self._rows[number], observation.levels_m[station.tank_index]
-            if observation.good[station.tank_index]:
-                span_m = self.plant.tanks[station.tank].height_m
-                alternatives = [Alternative(describe_stage(table.settings[0]), 0.0)] + [
-                    Alternative(
-                        describe_stage(settings),
-                        float(np.nan_to_num(now["sign"] * (level_m - switch_m), nan=-span_m)),
-                        remark=rule,
-                    )
-                    for settings, (rule, switch_m) in zip(
-                        table.settings[1:], self._switches(number), strict=True
-                    )
-                ]
-                chosen = None if self.record["unsure"][0] else int(now["stage"])
-                found.append(
-                    Weighing(
-                        station.tank,
-                        self._state(observation, number),
-                        "metres past its switch level",
-                        alternatives,
-                        chosen,
-                    )
-                )
-        return found
+        return [
+            self._weigh(observation, number)
+            for number, station in enumerate(self.stations)
+            if observation.good[station.tank_index]
+        ]
+
+    def _weigh(self, observation: Observation, number: int) -> Weighing:
+        """Each stage holds a band of levels, and the level lies inside only one of them."""
+        station, now, switches = self.stations[number], self._rows[number], self._switches(number)
+        height_m, level_m = self.plant.tanks[station.tank].height_m, observation.levels_m[station.tank_index]
+        past_m = [
+            float(np.nan_to_num(now["sign"] * (level_m - switch_m), nan=-height_m))
+            for _, switch_m in switches
+        ]
+        bands = zip(
+            [height_m, *past_m], [*past_m, -height_m], ["", *(rule for rule, _ in switches)], strict=True
+        )
+        alternatives = [
+            Alternative(describe_stage(settings), min(own_m, -next_m), remark=rule)
+            for settings, (own_m, next_m, rule) in zip(
+                self.station_tables[number].settings, bands, strict=True
+            )
+        ]
+        chosen = None if self.record["unsure"][0] else int(now["stage"])
+        return Weighing(
+            station.tank,
+            self._state(observation, number),
+            "metres inside its band of levels",
+            alternatives,
+            chosen,
+        )
 
 
 def describe_stage(settings: Floats) -> str:
