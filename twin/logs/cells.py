@@ -2,6 +2,7 @@
 
 import re
 from collections import Counter
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 import numpy as np
@@ -34,6 +35,7 @@ _MODES = {
     **dict.fromkeys(["hand", "manual", "local"], "0"),
 }
 _GROUPED = r"^[-+]?[1-9]\d{0,2}[.,]\d{3}$"  # 1,234 and 1.234 read both ways
+_POINTED = re.compile(r"-?(0\.\d+|\d+\.(\d\d?|\d{4,}))")  # these read one way only
 _NO_LEVEL = (-999.0, -9999.0, -99999.0, -999.9, -999.99, -6999.0, -7999.0, 9999.0, 99999.0, -32768.0)
 _LARGEST = 1e15  # beyond this lie loggers' error codes, such as 3.4e38
 _OPC_GOOD = 192
@@ -56,24 +58,29 @@ def read_numbers(cells: pl.Series, quantity: Quantity, decimal: str, selector: b
         numbers = simple.cast(pl.Float64, strict=False)
         values = numbers.to_numpy(writable=True)
         rest = (numbers.is_null() & cells.is_not_null()).arg_true()
-        texts = cells.gather(rest)
-        spellings = texts.unique()
-        tidy = spellings.str.normalize("NFKC").str.strip_chars(' \t"\0').str.replace("\u2212", "-")
-        if unit := _unit_beside(cells, quantity):
-            tidy = tidy.str.strip_suffix(unit.text).str.strip_chars()
-        tidy = tidy.str.to_lowercase()
-        words = _STATES | _MODES if selector else _STATES
-        parsed = _grouped_numbers(tidy.replace(words) if quantity == "state" else tidy, decimal)
         if len(rest):
-            values[rest] = texts.replace_strict(spellings, parsed).to_numpy()
-            unreadable[rest] = texts.is_in(
-                spellings.filter(parsed.is_null() & ~tidy.str.contains(MISSING)).implode()
-            )
+            unit = _unit_beside(cells, quantity)
+            words = {} if quantity != "state" else _STATES | _MODES if selector else _STATES
+            values[rest], unreadable[rest] = _read_untidy(cells.gather(rest), unit, words, decimal)
     unreadable |= (values > _LARGEST) | (values < -_LARGEST)
     values[unreadable] = np.nan
     if quantity == "level":
         values[np.isin(values, _NO_LEVEL)] = np.nan
     return Numbers(values, unreadable, unit)
+
+
+def _read_untidy(
+    texts: pl.Series, unit: Unit | None, words: dict[str, str], decimal: str
+) -> tuple[Floats, NDArray[np.bool_]]:
+    """The values of cells that are no plain numbers, and which of those cells cannot be read."""
+    spellings = texts.unique()
+    tidy = spellings.str.normalize("NFKC").str.strip_chars(' \t"\0').str.replace("\u2212", "-")
+    if unit:
+        tidy = tidy.str.strip_suffix(unit.text).str.strip_chars()
+    tidy = tidy.str.to_lowercase()
+    parsed = _grouped_numbers(tidy.replace(words) if words else tidy, decimal)
+    unreadable = spellings.filter(parsed.is_null() & ~tidy.str.contains(MISSING))
+    return texts.replace_strict(spellings, parsed).to_numpy(), texts.is_in(unreadable.implode()).to_numpy()
 
 
 def _grouped_numbers(texts: pl.Series, decimal: str) -> pl.Series:
@@ -93,7 +100,7 @@ def _unit_beside(cells: pl.Series, quantity: Quantity) -> Unit | None:
     return None
 
 
-def decimal_mark(cells: pl.Series, neighbours: list[str], separator: str, given: str | None) -> str:
+def decimal_mark(cells: pl.Series, neighbours: Iterable[str], separator: str, given: str | None) -> str:
     """The mark that a column's numbers prove, or else those in the columns beside it."""
     if given is not None:
         if given not in ("point", "comma"):
@@ -101,8 +108,12 @@ def decimal_mark(cells: pl.Series, neighbours: list[str], separator: str, given:
         return "." if given == "point" else ","
     if cells.dtype != pl.String:
         return "."
-    sample = spread(cells.drop_nulls(), 5000).str.strip_chars()
-    for texts in (sample, pl.Series(neighbours, dtype=pl.String)):
+    sample = spread(cells.drop_nulls(), 5000)
+    # Most columns are plain, and a wide log has many.
+    if not sample.cast(pl.Float64, strict=False).has_nulls() and any(map(_POINTED.fullmatch, sample[:200])):
+        return "."
+    sample = sample.str.strip_chars()
+    for texts in (sample, pl.Series(list(neighbours), dtype=pl.String)):
         texts = texts.str.extract(r"^([-+\u2212]?[\d.,\s']*\d)(?:\s*[\pL%]\S*)?$")
         texts = texts.filter(~texts.str.contains(_GROUPED))
         points = texts.str.contains(r"^[^.]*\.\d+$|^[^.]*,\d{3},\d{3}$").sum()

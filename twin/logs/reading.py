@@ -137,7 +137,7 @@ def _account(
 
 
 def _examples(texts: pl.Series) -> list[str]:
-    return texts.head(3).str.slice(0, 60).to_list()
+    return [text[:60] for text in texts.head(3)]
 
 
 def _hold(rows: Rows, max_gap_s: float | None, last_ms: int) -> tuple[Series, Times, Floats, int]:

@@ -40,7 +40,7 @@ class Rows:
 def dated_rows(frame: pl.DataFrame, channel: Channel, wanted: Column, options: LogOptions) -> Rows:
     """The rows of `frame` that have a time, in the file's order and still on its clock."""
     table, cells = channel.table, frame[str(channel.column)]
-    neighbours = [row[index] for row in table.sample for index in table.numeric]
+    neighbours = (row[index] for row in table.sample for index in table.numeric)
     decimal = decimal_mark(cells, neighbours, table.grid.separator, options.decimal)
     numbers = read_numbers(cells, wanted.quantity, decimal, wanted.selector)
     values, unreadable = numbers.values, numbers.unreadable
@@ -48,7 +48,9 @@ def dated_rows(frame: pl.DataFrame, channel: Channel, wanted: Column, options: L
         bad = bad_quality(frame[str(quality)], table.headings[quality].name)
         values[bad], unreadable[bad] = np.nan, False
     dated = frame["ms"].is_between(*ALL_TIME_MS).fill_null(False).to_numpy()
-    skipped = _skipped_texts(frame.filter(~dated), channel, values[~dated], len(frame))
+    skipped = pl.Series(dtype=pl.String)
+    if not (len(dated) and dated.all()):
+        skipped = _skipped_texts(frame.filter(~dated), channel, values[~dated], len(frame))
     texts = cells.filter(unreadable & dated).cast(pl.String).unique(maintain_order=True)
     if np.count_nonzero(unreadable & dated) > np.count_nonzero(~np.isnan(values)):
         raise InputError(f"most cells are no {wanted.quantity}, such as {texts[0][:60]!r}. Check --column.")
