@@ -1,4 +1,4 @@
-"""Shadow mode over a million samples: its memory, and its live page."""
+"""Shadow mode: how true its verdict is, and its memory and live page over a million samples."""
 
 import http.client
 import json
@@ -7,6 +7,7 @@ import sys
 import tempfile
 import time
 from contextlib import closing
+from itertools import product
 from pathlib import Path
 from urllib.parse import urlsplit
 
@@ -20,6 +21,7 @@ from pumptwin.shadowing.candidates import candidates_of
 from pumptwin.shadowing.folders import describe, journal_in
 from pumptwin.shadowing.trial import Trial
 from pumptwin.shadowing.watching import Watch
+from tests.pumptwin.shadowing.stations import export, roughened, true_saving
 
 SAMPLES, WARM = 1_000_000, 250_000  # one a second; by the second figure, days have begun to close
 
@@ -77,6 +79,30 @@ def watch_a_million() -> dict[str, float]:
     return found | {"samples": journal.trial["samples"]}
 
 
+def accuracy(log: Path) -> list[Figure]:
+    """Weeks under the level switches, logged every 1 and 5 minutes with 1 cm of noise."""
+    misses, flagged = [], []
+    for name in ("storm-station", "supply-reservoir"):
+        plant = pumptwin.load_plant(name)
+        policy = pumptwin.train(plant, storms=True)
+        for seed, every in product((1, 2, 3), (2, 10)):
+            week = {"duration": "7d", "storms": True, "seed": seed}
+            roughened(export(plant, **week), every).write_parquet(log)
+            saving = pumptwin.shadow(plant, policy, log=log).verdict["candidates"][0]["saving"]
+            misses.append(
+                np.inf if saving is None else 100 * abs(saving - true_saving(plant, policy, **week))
+            )
+            for factor in (0.8, 1.2):
+                pumps = {key: {"flow_m3s": factor * pump.flow_m3s} for key, pump in plant.pumps.items()}
+                verdict = pumptwin.shadow(plant.changed(pumps=pumps), "plc", log=log).verdict
+                flagged.append(verdict["status"] == "poor_model")
+    detail = f"median {np.median(misses):.2f}, of {len(misses)} trials"
+    return [
+        Figure("Worst error of a shadow trial's saving", max(misses), "points", detail, at_most=3),
+        Figure("Capacities wrong by 20% that were flagged", sum(flagged), "trials", at_least=len(flagged)),
+    ]
+
+
 def measure() -> list[Figure]:
     found = json.loads(
         subprocess.check_output([sys.executable, "-m", __spec__.name], cwd=Path(__file__).parents[1])
@@ -90,7 +116,10 @@ def measure() -> list[Figure]:
         memory,
         at_most=1.1,
     )
+    with tempfile.TemporaryDirectory() as folder:
+        truthful = accuracy(Path(folder, "log.parquet"))
     return [
+        *truthful,
         *([growth] if sys.platform == "linux" else []),
         Figure(
             "The live page's state after a million samples",

@@ -13,7 +13,7 @@ import numpy as np
 from pumptwin.shadowing.following import Steps
 from pumptwin.shadowing.inflow import Inferred, total_up_to
 from pumptwin.shadowing.journal import Journal
-from pumptwin.shadowing.samples import BRIM_M, Samples, mean_areas_m2, ratings_m3s
+from pumptwin.shadowing.samples import BRIM_M, Samples, mean_areas_m2, ratings_m3s, signs
 from twin.calibration.balance import MIN_READINGS, Balance, estimate_capacities
 from twin.calibration.blind_spots import Flags
 from twin.kernel.compiled import Rows
@@ -26,6 +26,8 @@ MAIN_SHARE = 0.10  # of its tank's pumping, for a pump that has to pass
 WORST_BACKWARD_SHARE = 0.10
 WORST_REPLAY_SHARE = 0.03  # of a tank's height
 
+# A smaller change of speed may just follow the inflow, as under level control, and so tells nothing.
+_LEAST_SWITCH = 0.25
 _READINGS_A_DAY, _DAYS = 1500, 21
 _READINGS_A_SWITCH, _WIDEST_MS = 20, 120_000
 
@@ -36,16 +38,16 @@ class Readings(NamedTuple):
     lengths_s: Floats
     volumes_m3: Floats
     usable: Flags
-    other_m3s: Floats  # what links other than the tank's own pumps brought it
-    settings: Floats
+    other_m3s: Floats  # what the links brought it, but for the switches of its own pumps
+    settings: Floats  # the sum of a pump's switches so far, as a share of its rated flow
     doubts: Floats  # of the settings, since a switch may lie anywhere between two samples
-    gains: Floats  # the twin's flow into its tank, for each unit of rated flow and of setting
 
 
 def readings_of(plant: Plant, samples: Samples, steps: Steps, inferred: Inferred) -> bytes | None:
     """A day's evidence, thinned to what its switches need."""
     edges_ms, step_ms, ratings = steps.edges_ms, plant.step_ms, ratings_m3s(plant)
     changes = np.abs(np.diff(steps.settings, axis=0, prepend=steps.settings[:1]))
+    changes[changes < _LEAST_SWITCH] = 0
     apart_ms = min(steps.usable.sum() * step_ms / (_READINGS_A_SWITCH * (changes.sum() + 1)), _WIDEST_MS)
     times_ms = samples["time_ms"]
     at = np.minimum((times_ms - edges_ms[0]) // step_ms, len(steps.usable) - 1)
@@ -65,13 +67,9 @@ def readings_of(plant: Plant, samples: Samples, steps: Steps, inferred: Inferred
         ]
         return np.column_stack(totals) * plant.step_s / lengths_s[:, None]
 
-    signs = np.array([1 if part.fills else -1 for part in plant.actuators.values()])
-    own_m3s = inferred.links.moved_m3 * signs / plant.step_s
-    settings = means(steps.settings * steps.usable[:, None])
-    rated_m3s = settings * ratings.sum(axis=1)
-    gains = np.divide(
-        means(own_m3s), rated_m3s, out=np.tile(signs * 1.0, (len(settings), 1)), where=rated_m3s > 1e-9
-    )
+    # The part of each pump's flow that came in steps. The rest is taken as the twin has it.
+    steps_m3s = np.diff(inferred.links.moved_m3, axis=0, prepend=0) / plant.step_s * (changes > 0)
+    stepped_m3s = np.cumsum(steps_m3s, axis=0)
     # A switch at the very edge of an interval may belong to its neighbour.
     switched = (means(changes**2, step_ms // 2) + means(np.roll(changes, -1, axis=0) ** 2)) / 2
     doubt_s = max(steps.spacing_ms, step_ms) / 1000 / np.sqrt(12)
@@ -91,10 +89,9 @@ def readings_of(plant: Plant, samples: Samples, steps: Steps, inferred: Inferred
         lengths_s,
         np.transpose(volumes_m3),
         clear[1:] & clear[:-1] & (means(~steps.usable[:, None]) < 1e-9),
-        means(inferred.links.gained_m3 / plant.step_s - own_m3s @ (ratings > 0)),
-        settings,
+        means(inferred.links.gained_m3 / plant.step_s - (stepped_m3s * signs(plant)) @ (ratings > 0)),
+        means(stepped_m3s) / np.maximum(ratings.sum(axis=1), 1e-12),
         doubts,
-        gains,
     )
     # The last reading's interval leads to another day.
     padded = [np.append(each, each[-1:], axis=0)[: len(read)] for each in rows]
@@ -125,9 +122,9 @@ def _measure(plant: Plant, days: list[bytes]) -> tuple[Floats, Floats]:
             pumps=list(range(len(own))),
             settings=rows.settings[:-1, own],
             timing_doubt=rows.doubts[:-1, own],
-            gains=rows.gains[:-1, own],
+            gains=np.tile(signs(plant)[own], (len(usable), 1)),
             metered_m3s=(
-                rows.other_m3s[:, tank] + (rows.settings * rows.gains)[:, steady] @ ratings[steady, tank]
+                rows.other_m3s[:, tank] + (rows.settings * signs(plant))[:, steady] @ ratings[steady, tank]
             )[:-1],
             usable=usable,
         )

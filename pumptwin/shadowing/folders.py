@@ -30,11 +30,11 @@ def describe(candidates: list[Candidate], seed: int, kind: str, name: str) -> di
 
 
 def _has_begun(path: Path) -> bool:
-    """A journal that a wrong address left behind holds nothing to keep."""
+    """A journal that a wrong address or tag map left behind holds nothing to keep."""
     if not path.exists():
         return False
     with open_journal(path) as journal:
-        return not journal.trial.get("never_answered")
+        return journal.trial["polls"] > 0 and not journal.trial.get("never_answered")
 
 
 def _difference(path: Path, plant: Plant, described: dict[str, Any]) -> str:

@@ -11,7 +11,7 @@ from scipy.ndimage import uniform_filter1d
 
 from pumptwin.shadowing.following import Followed, Steps, follow
 from pumptwin.shadowing.periods import Judged
-from pumptwin.shadowing.samples import Samples, flow_scales_m3s, mean_areas_m2, ratings_m3s
+from pumptwin.shadowing.samples import Samples, flow_scales_m3s, mean_areas_m2, ratings_m3s, signs
 from twin.calibration.blind_spots import Flags, runs
 from twin.flows import Inflow
 from twin.kernel.compiled import Rows, compiled
@@ -107,8 +107,7 @@ def _switch_share(plant: Plant, times_ms: Times, levels_m: Floats, settings: Flo
 
     It is halfway on average, unless the samples keep time with the controller: then it is at one end.
     """
-    signs = np.array([1 if part.fills else -1 for part in plant.actuators.values()])
-    pumped_m3s = (settings * signs) @ ratings_m3s(plant)
+    pumped_m3s = (settings * signs(plant)) @ ratings_m3s(plant)
     slopes_m3s = np.diff(levels_m, axis=0) * mean_areas_m2(plant) * 1000 / np.diff(times_ms)[:, None]
     waits_s = np.minimum(np.diff(times_ms)[1:], np.diff(times_ms)[:-1])[:, None] / 1000
 

@@ -3,9 +3,12 @@
 import math
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
-from typing import Self
+from queue import Empty, Queue
+from typing import NamedTuple, Self
 
 from gateway.link import connect_read_only
 from gateway.remote_plant import PlantReader, Readings
@@ -26,11 +29,12 @@ SHORTEST_POLL_S = 0.001
 _CLOCK_SLIP_S = 2.0
 _STALL_S = 3.0
 _TWIN_STALL_STEPS = 30
+_MOST_WAITING = 20_000  # polls
 
 
 @dataclass(frozen=True)
 class Clock:
-    wall_s: Callable[[], float] = lambda: time.time()
+    wall_s: Callable[[], float] = time.time
     steady_s: Callable[[], float] = time.monotonic
     wait: Callable[[threading.Event, float], bool] = threading.Event.wait
 
@@ -47,16 +51,16 @@ class Station:
     """Without a tag map it takes the one of `export`, or of `export --field` if the program shows that."""
 
     def __init__(self, plant: Plant, url: str, tags: TagMap | None) -> None:
-        self._plant, self._url, self._settled, self._known = plant, url, tags is not None, False
+        self.plant, self._url, self._settled, self._known = plant, url, tags is not None, False
         self._reader = PlantReader(plant, connect_read_only(url, tags or default_tags(plant)))
 
     def _choose_tags(self) -> None:
         self._reader.link.close()  # OpenPLC ignores one of two clients that connect at once
-        tags = default_tags(self._plant, "field")
+        tags = default_tags(self.plant, "field")
         with connect_read_only(self._url, tags) as link:
             field, self._settled = link.read([LAYOUT])[LAYOUT].good, not link.interruptions
         self._reader = PlantReader(
-            self._plant, connect_read_only(self._url, tags if field else self._reader.link.tags)
+            self.plant, connect_read_only(self._url, tags if field else self._reader.link.tags)
         )
 
     def read(self) -> Readings:
@@ -74,10 +78,10 @@ class Station:
         return readings
 
     def _nothing(self, why: str) -> Readings:
-        tanks, drives = len(self._plant.tanks), len(self._plant.actuators)
+        tanks, drives = len(self.plant.tanks), len(self.plant.actuators)
         unknown, off = [math.nan] * drives, [False] * drives
         gauges = [math.nan] * tanks, [math.inf] * tanks
-        floats, meters = [False] * tanks, [math.nan] * len(self._plant.meters)
+        floats, meters = [False] * tanks, [math.nan] * len(self.plant.meters)
         return Readings(
             False, *gauges, unknown, off, off, [0] * drives, floats, floats, meters, None, None, {"": why}
         )
@@ -94,7 +98,6 @@ class _Stamps:
 
     def __init__(self, watch: Watch, poll_s: float, wall_s: float) -> None:
         self._watch, self._plant, self._poll_s, self._wall_s = watch, watch.trial.plant, poll_s, wall_s
-        self.wait_s = poll_s
         self._twin_ms: int | None = None
         self._unseen_s = 0.0  # since the twin's clock was read
 
@@ -105,7 +108,6 @@ class _Stamps:
             return self._of_twin(readings.simulated_week_ms, time_ms)
         if self._twin_ms is not None:
             self._unseen_s += elapsed_s
-            self.wait_s = min(2 * self.wait_s, self._poll_s)
             return self._twin_ms + round(self._unseen_s * 1000)
         if abs(slip_s) > _CLOCK_SLIP_S:
             watch.interrupt(CLOCK_CHANGED)
@@ -131,16 +133,64 @@ class _Stamps:
         ahead_ms = (
             shown_ms - week_ms(since_ms + round(offset.total_seconds() * 1000 if offset else 0))
         ) % WEEK_MS
+        if self._twin_ms is None:
+            watch.note(since_ms + ahead_ms, "A twin steps this PLC, so times are those of its clock.")
         if self._twin_ms is None or ahead_ms > WEEK_MS / 2:
             watch.interrupt(CLOCK_CHANGED)
-        else:
-            if ahead_ms > _TWIN_STALL_STEPS * step_ms:
-                watch.interrupt(NOT_POLLING)
-            # A twin may run far faster than real time, and each of its steps is wanted.
-            factor = step_ms / ahead_ms if ahead_ms else 1.05
-            self.wait_s = min(max(self.wait_s * factor, SHORTEST_POLL_S), self._poll_s)
+        elif ahead_ms > _TWIN_STALL_STEPS * step_ms:
+            watch.interrupt(NOT_POLLING)
         self._twin_ms, self._unseen_s = since_ms + ahead_ms, 0.0
         return self._twin_ms
+
+
+class _Poll(NamedTuple):
+    readings: Readings
+    wall_s: float
+    elapsed_s: float  # since the one before
+
+
+def _polls(
+    station: Station, duration_s: float, poll_s: float, stop: threading.Event, clock: Clock
+) -> Iterator[_Poll]:
+    began_s = before_s = clock.steady_s()
+    wait_s, twin_ms = poll_s, None
+    while True:
+        readings, now_s = station.read(), clock.steady_s()
+        yield _Poll(readings, clock.wall_s(), now_s - before_s)
+        # A twin may step the PLC far faster than real time, and each of its steps is wanted.
+        shown_ms = readings.simulated_week_ms
+        ahead_ms = 0 if shown_ms is None or twin_ms is None else (shown_ms - twin_ms) % WEEK_MS
+        wait_s *= station.plant.step_ms / ahead_ms if ahead_ms else 1.05
+        wait_s, twin_ms, before_s = min(max(wait_s, SHORTEST_POLL_S), poll_s), shown_ms, now_s
+        # Polls fall just after the clock's multiples of the interval, as the plant's steps do.
+        left_s = duration_s - (now_s - began_s)
+        if left_s <= 0 or clock.wait(stop, min(wait_s - clock.wall_s() % wait_s + 1e-4, left_s)):
+            return
+
+
+@contextmanager
+def _in_background(polls: Iterator[_Poll], stop: threading.Event) -> Iterator[Iterator[_Poll]]:
+    """So that a slow candidate or disk delays the record, and never the reading."""
+    waiting: Queue[_Poll | None] = Queue(_MOST_WAITING)
+
+    def fill() -> None:
+        try:
+            for each in polls:
+                waiting.put(each)
+        finally:
+            waiting.put(None)
+
+    with ThreadPoolExecutor(1) as pool:
+        filling = pool.submit(fill)
+        try:
+            yield iter(waiting.get, None)
+        except BaseException:
+            stop.set()
+            while not filling.done():
+                with suppress(Empty):
+                    waiting.get(timeout=0.05)
+            raise
+        filling.result()
 
 
 def poll(
@@ -150,21 +200,18 @@ def poll(
     poll_s: float,
     stop: threading.Event,
     progress: Progress,
-    clock: Clock = Clock(),
+    clock: Clock,
 ) -> None:
     """Until the trial has been watched for `duration_s`, over all its restarts."""
-    began_s = before_s = clock.steady_s()
-    stamp, answered = _Stamps(watch, poll_s, clock.wall_s()), watch.trial.journal.trial["samples"] > 0
-    while watch.watched_s < duration_s and not stop.is_set():
-        readings = station.read()
-        now_s, wall_s = clock.steady_s(), clock.wall_s()
-        watch.watched_s += now_s - before_s
-        watch.add(readings, stamp(readings, wall_s, now_s - before_s))
-        answered, before_s = answered or readings.link_up, now_s
-        if not answered and (now_s - began_s > FIRST_ANSWER_S or watch.watched_s >= duration_s):
-            watch.trial.journal.update(never_answered=True)
-            raise RunError(f"The PLC at {watch.link.url} gave no reading. {watch.link.fault}")
-        progress(min(watch.watched_s / duration_s, 1))
-        # Polls fall just after the clock's multiples of the interval, as the plant's steps do.
-        wait_s = stamp.wait_s - clock.wall_s() % stamp.wait_s + 1e-4
-        clock.wait(stop, max(min(wait_s, duration_s - watch.watched_s), 0))
+    stamp, answered = _Stamps(watch, poll_s, clock.wall_s()), watch.trial.journal.trial["polls"] > 0
+    with _in_background(_polls(station, duration_s - watch.watched_s, poll_s, stop, clock), stop) as polls:
+        for readings, wall_s, elapsed_s in polls:
+            watch.watched_s += elapsed_s
+            watch.add(readings, stamp(readings, wall_s, elapsed_s))
+            answered |= readings.link_up
+            if not answered and watch.watched_s > FIRST_ANSWER_S:
+                stop.set()
+            progress(min(watch.watched_s / duration_s, 1))
+    if not answered:
+        watch.trial.journal.update(never_answered=True)
+        raise RunError(f"The PLC at {watch.link.url} gave no reading. {watch.link.fault}")

@@ -78,6 +78,11 @@ def ratings_m3s(plant: Plant) -> Floats:
     return ratings
 
 
+def signs(plant: Plant) -> Floats:
+    """1 for a pump or valve that fills its tank, and -1 for one that empties it."""
+    return np.array([1.0 if part.fills else -1.0 for part in plant.actuators.values()])
+
+
 def flow_scales_m3s(plant: Plant) -> Floats:
     """The flow against which each tank's errors are judged: its largest pump's, else the plant's."""
     largest = ratings_m3s(plant).max(axis=0)

@@ -189,8 +189,8 @@ def _unproven_pumps(fit: Fields, results: list[Fields]) -> list[str]:
         }
         if (share := sum(unproven.values()) / (result["pumped_m3"] or 1)) >= MAIN_SHARE:
             remarks.append(
-                f"{result['controller']} moves {share:.0%} of its water with {', '.join(unproven)}, which really "
-                "ran too little to be tested: there the plant file is taken on trust."
+                f"{result['controller']} moves {share:.0%} of its water with {', '.join(unproven)}, which the "
+                "real switches did not test: there the plant file is taken on trust."
             )
     return remarks
 

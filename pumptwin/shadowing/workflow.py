@@ -18,7 +18,7 @@ from pumptwin.shadowing.folders import default_folder, describe, journal_in
 from pumptwin.shadowing.historian import Export, read_export
 from pumptwin.shadowing.journal import JOURNAL, Writer, create_journal, drop_side_files, sole_writer
 from pumptwin.shadowing.outcome import Outcome, read_journal
-from pumptwin.shadowing.polling import SHORTEST_POLL_S, Station, check_tags, poll
+from pumptwin.shadowing.polling import SHORTEST_POLL_S, Clock, Station, check_tags, poll
 from pumptwin.shadowing.simulating import simulated_plc, watch_simulation
 from pumptwin.shadowing.trial import Trial
 from pumptwin.shadowing.watching import Watch
@@ -156,11 +156,11 @@ def shadow(
         if watch.watched_s >= duration_s:
             announce("This trial has already run its length. A longer --duration extends it.")
         elif station:
-            poll(station, watch, duration_s, poll_s, stop, progress)
+            poll(station, watch, duration_s, poll_s, stop, progress, Clock())
         else:
             watch_simulation(url, watch, duration_s, SHOWN_FOR_S if page else None, stop, progress)
         watch.commit()
-        journal.update(watched_s=watch.watched_s)
+        journal.update(watched_s=round(watch.watched_s, 3))
         trial.conclude()
         outcome = read_journal(folder)
         outcome.save(folder, overwrite=True)

@@ -82,6 +82,8 @@ class Replayed:
     `spoil(hours, readings)` may change what it shows, and `slip_s(hours)` puts the wall clock wrong.
     """
 
+    plant = STORM
+
     def __init__(self, log, spoil=lambda _, readings: readings, slip_s=lambda _: 0, first_s=0):
         self._rows, self._start_s = log.drop("time").rows(), log["time"][0].timestamp()
         self._spoil, self.elapsed_s, self.reads = spoil, first_s, 0
@@ -91,8 +93,9 @@ class Replayed:
             self._wait,
         )
 
-    def _wait(self, _, seconds):
+    def _wait(self, stop, _):
         self.elapsed_s += 30
+        return stop.is_set()
 
     def read(self):
         self.reads += 1

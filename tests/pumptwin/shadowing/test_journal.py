@@ -85,16 +85,17 @@ def test_a_database_with_no_room_left_is_a_run_error(tmp_path, monkeypatch):
 
 
 def test_a_report_can_be_made_while_the_trial_runs(tmp_path):
-    def report_once(hours, readings):
-        if hours == 30:
-            seen.append(read_journal(tmp_path / "out").summary["duration_s"])
+    def report(number):
+        if number == 1:
             report_journal(tmp_path / "out/journal.sqlite", tmp_path / "so-far.html")
-        return readings
+        if number == 200:
+            raise KeyboardInterrupt(read_journal(tmp_path / "out"))
 
-    seen = []
-    watch(tmp_path / "out", Replayed(history()), hours=28)
-    watch(tmp_path / "out", Replayed(history(), report_once, first_s=28 * 3600 + 30), hours=31)
-    assert 28 * 3600 <= seen[0] <= 30 * 3600 < read_journal(tmp_path / "out").summary["duration_s"]
+    with pytest.raises(KeyboardInterrupt) as stopped:
+        child.record(tmp_path / "out", report)
+    (so_far,) = stopped.value.args
+    assert so_far.verdict["data"]["samples"] == 201
+    assert 86_400 < so_far.summary["duration_s"] <= 200 * 900
     assert "a verdict needs 3 days" in (tmp_path / "so-far.html").read_text(encoding="utf-8")
 
 
@@ -117,8 +118,8 @@ def test_a_candidate_whose_file_was_edited_is_another_candidate(tmp_path):
     source, name = tmp_path / "mine.py", f"{tmp_path / 'mine.py'}:Mine"
     source.write_text("class Mine:\n    def decide(self, observation):\n        return 1\n")
     for _ in range(2):
-        with trial_in(tmp_path / "out", name):
-            pass
+        with trial_in(tmp_path / "out", name) as trial:
+            trial.journal.update(polls=1)
     source.write_text(source.read_text().replace("1", "0.0"))
     with pytest.raises(InputError, match="other versions"), trial_in(tmp_path / "out", name):
         pass
@@ -127,7 +128,7 @@ def test_a_candidate_whose_file_was_edited_is_another_candidate(tmp_path):
 def test_force_replaces_another_trial_but_never_the_same_one(tmp_path):
     same, other = describe([], 0, "plc", "test"), describe([], 1, "plc", "test")
     with journal_in(tmp_path, STORM, same, False) as journal:
-        journal.update(watched_s=60)
+        journal.update(watched_s=60, polls=60)
     for described, watched_s in ((same, 60), (other, 0)):
         with journal_in(tmp_path, STORM, described, True) as journal:
             assert journal.trial["watched_s"] == watched_s
@@ -137,7 +138,7 @@ def test_without_a_folder_a_trial_is_resumed_until_it_is_over(tmp_path, monkeypa
     monkeypatch.setattr("platformdirs.user_data_path", lambda _: tmp_path)
     described = describe([], 0, "plc", "test")
     with journal_in(folder := default_folder(STORM, described, 100), STORM, described, False) as journal:
-        journal.update(watched_s=60)
+        journal.update(watched_s=60, polls=60)
     assert default_folder(STORM, described, 100) == folder != default_folder(STORM, described, 60)
 
 

@@ -3,10 +3,12 @@ import sqlite3
 import threading
 import time
 from contextlib import closing
+from dataclasses import replace
 
 import numpy as np
 import pytest
 
+import pumptwin
 from gateway.soft_plc_process import soft_plc_process
 from plc_programs.errors import ProgramError
 from pumptwin.exporting import program_text
@@ -100,24 +102,39 @@ def test_a_server_sees_reads_only(server, tags, tmp_path):
     ]
 
 
-def test_polling_rides_out_a_plc_that_is_down_at_the_start_and_again_later(tags, tmp_path):
+def test_polling_rides_out_a_plc_that_is_down_at_the_start_and_again_later(tags, tmp_path, monkeypatch):
     stop, heard = threading.Event(), []
     with modbus() as plc, FaultProxy(plc.url) as proxy:
-        script = iter([True] * 3 + [False] * 5 + [True] * 3 + [False] * 5)
+        script, read = iter([True] * 3 + [False] * 5 + [True] * 3 + [False] * 5), polling.Station.read
 
-        def next_poll(_):
+        def scripted(station):
             proxy.down = next(script, None)
             if proxy.down is None:
                 stop.set()
             time.sleep(0.02)
+            return read(station)
 
-        proxy.down = True
-        options = {"poll_every": "0.1s", "stop": stop, "progress": next_poll, "announce": heard.append}
+        monkeypatch.setattr(polling.Station, "read", scripted)
+        options = {"poll_every": "0.1s", "stop": stop, "announce": heard.append}
         outcome = shadow(STORM, "plc", plc=proxy.url, tags=tags, out=tmp_path / "out", **options)
     assert [each["cause"] for each in outcome.verdict["left_out"]] == ["link_down", "link_down"]
     assert rows(tmp_path / "out", "SELECT DISTINCT level_m_0 FROM samples") == [(None,), (2.5,)]
     assert "The link to the PLC is down." in heard
     assert outcome.verdict["status"] == "poor_data"
+
+
+def test_a_slow_candidate_holds_up_no_poll_and_a_failing_one_ends_them(tmp_path):
+    station = Replayed(history())
+
+    class Slow:
+        def decide(self, observation):
+            deadline = time.monotonic() + 20
+            while station.reads < 100 and time.monotonic() < deadline:
+                time.sleep(0.01)
+            raise RunError(f"It thought through {min(station.reads, 100)} polls.")
+
+    with pytest.raises(RunError, match="through 100 polls"):
+        watch(tmp_path, station, 100, Slow())
 
 
 def test_an_address_that_never_answers_is_an_error(free_port, tmp_path, monkeypatch):
@@ -159,6 +176,14 @@ def test_faults_are_gaps_and_alarms_from_the_first_sample_on(tmp_path, monkeypat
     ]
     assert {*past, "p2 is in hand."} <= set(heard)
     assert page.state()["now"]["link"]["interruptions"] == 1
+
+
+def test_drift_is_an_alarm_while_the_trial_runs(tmp_path):
+    policy = pumptwin.train(STORM)
+    narrow = replace(policy, training={"inflow_m3s": {"well": [0.9, 1.5]}})
+    watch(tmp_path, Replayed(history()), 2, narrow)
+    heard = watch(tmp_path, Replayed(history(), first_s=2 * 3600 + 30), 2.1, narrow)
+    assert heard == ["Drift: the flow at well is outside the range that planner was trained on."]
 
 
 @pytest.mark.parametrize("slip_h", [2, -2])

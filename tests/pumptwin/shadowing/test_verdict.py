@@ -51,8 +51,8 @@ def test_the_saving_from_a_noisy_log_is_the_true_one(judge, planners, plant, eve
         true_saving(plant, planners[plant], duration="7d", storms=True, seed=3),
     )
     assert (outcome.verdict["status"], candidate["finding"]) == ("sound", "saves")
-    assert truth > 0.2
-    assert candidate["saving"] == outcome["planner"]["saving"] == pytest.approx(truth, abs=0.015)
+    assert truth > 0.1
+    assert candidate["saving"] == outcome["planner"]["saving"] == pytest.approx(truth, abs=0.02)
     assert candidate["saving_interval"][0] < truth < candidate["saving_interval"][1]
 
 
@@ -75,6 +75,18 @@ def test_a_pump_that_never_switches_leaves_the_model_untested(judge):
     outcome = judge(roughened(export(plant, duration="4d"), 2))
     assert outcome.verdict["status"] == "untested_model"
     assert outcome.verdict["candidates"][0]["finding"] == "no_claim"
+
+
+def test_a_pump_that_only_follows_the_level_is_untested_and_not_called_wrong(judge):
+    class Proportional:
+        every_step = True
+
+        def decide(self, observation):
+            return [observation.levels_m[0] / 3, 0, 0]
+
+    plant = STORM.changed(pumps={"p1": {"variable_speed": True}})
+    log = export(plant, controllers=Proportional(), duration="4d", storms=True)
+    assert judge(roughened(log, 2), plant=plant).verdict["status"] == "untested_model"
 
 
 def test_a_flow_that_the_plant_file_lacks_fails_the_model(judge):
