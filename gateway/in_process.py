@@ -95,6 +95,9 @@ class _Number:
     def _with(self, operation: Any, operand: int) -> "_Number":
         return _Number(self.builder, operation(self.value, _LONG(operand)))
 
+    def __pos__(self) -> "_Number":
+        return self
+
     def __add__(self, other: int) -> "_Number":
         return self._with(self.builder.add, other)
 
@@ -184,9 +187,9 @@ class _Wiring:
 
     def _write_inputs(self) -> None:
         starts = {table: self._panel[f"{table}_at"].value for table in _TABLES}
+        raws = []  # All are read before any is stored, so that the bits of one word take one store.
         for word in self._signals.measured():
-            table, measure, _, _ = SIGNALS[word]
-            assert measure
+            table, field, to_si, _, _ = SIGNALS[word]
             for index, name in self._signals.found[word].items():
                 if self._unused(name):
                     continue
@@ -195,8 +198,10 @@ class _Wiring:
                     if table in starts
                     else self._panel
                 )
-                cell, number = self._bound(name), measure(row)
-                self._store(cell, self._raw(cell, number))
+                cell, number = self._bound(name), to_si(row[field])
+                raws.append((cell, self._raw(cell, number)))
+        for cell, raw in raws:
+            self._store(cell, raw)
         if SEQUENCE in self._signals.tags:
             cell = self._bound(SEQUENCE)
             sequence = (self._own["sequence"] + 1).value

@@ -21,6 +21,7 @@ from gateway.signals import (
     RESET,
     SIGNALS,
     STAMP,
+    Sampler,
     Signals,
     bad_setting,
     next_beat,
@@ -91,10 +92,6 @@ class LinkedPlc(Inbox):
         self.inputs: dict[str, float] = {}  # of the step under way
         self.fault = ""  # why the last step in real time got no answer
 
-        measured = signals.measured()
-        self._sample = signals.sampler(word for word in measured if not SIGNALS[word].steady)
-        self._sample_steady = signals.sampler(word for word in measured if SIGNALS[word].steady)
-        self._steady: dict[str, float] = {}
         self._orders = dict.fromkeys(signals.names(RESET, BALLOT_ONLY), 0.0)
         self._stamps = [name for name in link.tags.tags if STAMP.fullmatch(name)]
         self._beat = self._stamp = 0
@@ -117,21 +114,19 @@ class LinkedPlc(Inbox):
         self._requests = 0
 
     def poll(self, observation: Observation) -> None:
-        if self._speed and self.steps:
-            self._due_at += observation.elapsed_s / self._speed
-            time.sleep(max(self._due_at - time.monotonic(), 0))
-        self.inputs = self._sample(observation) | self._orders
-        if (steady := self._sample_steady(observation)) != self._steady:
-            self.inputs |= {name: value for name, value in steady.items() if self._steady.get(name) != value}
-            self._steady = steady
         if not self.steps:
-            self._begin()
+            self._begin(observation)
+        else:
+            if self._speed:
+                self._due_at += observation.elapsed_s / self._speed
+                time.sleep(max(self._due_at - time.monotonic(), 0))
+            self._sample()
         if self.agent:
             self.inputs |= setpoints(self.signals, self.agent.decide(observation), observation)
             if HEARTBEAT in self.link.tags:
                 self.inputs[HEARTBEAT] = self._beat = next_beat(self.link.tags, self._beat)
         answers = self._exchange(self.inputs)
-        self.put([math.prod([answers[name] for name in names]) if names else 0.0 for names in self._factors])
+        self.put([math.prod(map(answers.__getitem__, names)) if names else 0.0 for names in self._factors])
         self.steps += 1
         self.unfollowed_steps += answers.get(FOLLOWING) == 0
         if self._speed:
@@ -141,7 +136,15 @@ class LinkedPlc(Inbox):
         if self._watch:
             self._watch(self, observation)
 
-    def _begin(self) -> None:
+    def _sample(self) -> None:
+        self._changing.update()
+        self.inputs = self._changing.values | self._orders | self._steady.update()
+
+    def _begin(self, observation: Observation) -> None:
+        words = self.signals.measured()
+        self._changing = Sampler(self.signals, observation, (w for w in words if not SIGNALS[w].steady))
+        self._steady = Sampler(self.signals, observation, (w for w in words if SIGNALS[w].steady))
+        self._sample()
         if self._lockstep and isinstance(self.link, Listener) and not self.link.writes:
             self._lockstep.timeout_s = math.inf  # The PLC may be started long after the twin.
         if self._lockstep and RESET in self.link.tags:
@@ -164,8 +167,9 @@ class LinkedPlc(Inbox):
         return self._checked(readings)
 
     def _checked(self, readings: Mapping[str, Reading]) -> dict[str, float]:
-        answers = {name: reading.value for name, reading in readings.items()}
-        for name, value in answers.items():
+        answers = {}
+        for name, reading in readings.items():
+            answers[name] = value = reading.value
             if (bounds := self._bounds.get(name)) and not bounds[0] <= value <= bounds[1]:
                 raise RunError(bad_setting(name, value))
         return answers
@@ -174,7 +178,7 @@ class LinkedPlc(Inbox):
         """Through a short outage the outputs hold, and each such step counts as late."""
         assert self._speed
         try:
-            self.link.write(self._steady | inputs)
+            self.link.write(self._steady.values | inputs)
             self.fault = ""
         except LinkError as error:
             self.fault = str(error)

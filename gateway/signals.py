@@ -5,7 +5,9 @@ of a pump. A map may leave out whatever its program lacks, and may hold other ta
 """
 
 import math
+import operator
 import re
+from collections import defaultdict
 from collections.abc import Callable, Iterable
 from difflib import get_close_matches
 from typing import Any, NamedTuple
@@ -33,8 +35,8 @@ _WIDEST_SETTING = (-0.5, 1.5)  # Beyond this a tag has the wrong scale.
 
 class Signal(NamedTuple):
     table: str  # of an Observation
-    # From rows of that table to SI values. None for a signal that the plant does not give.
-    measure: Callable[[Any], Any] | None = None
+    field: str = ""  # of that table; none for a signal that the plant does not give
+    to_si: Callable[[Any], Any] = operator.pos
     unit: str = ""
     steady: bool = False  # It seldom changes, so a link need not send it with every step.
 
@@ -45,26 +47,25 @@ def week_ms(local_ms: Any) -> Any:
 
 
 SIGNALS = {
-    "level": Signal("gauges", lambda gauge: gauge["level_m"], "m"),
-    "level_ok": Signal("gauges", lambda gauge: gauge["good"], steady=True),
-    "high_float": Signal("gauges", lambda gauge: gauge["high_float"], steady=True),
-    "low_float": Signal("gauges", lambda gauge: gauge["low_float"], steady=True),
-    "applied": Signal("drives", lambda drive: drive["applied"]),
-    "running": Signal("drives", lambda drive: drive["applied"] > 0, steady=True),
-    "tripped": Signal("drives", lambda drive: drive["tripped"], steady=True),
-    "dry": Signal("drives", lambda drive: drive["dry"], steady=True),
-    "auto": Signal("drives", lambda drive: drive["mode"] == AUTO, steady=True),
-    "hand": Signal("drives", lambda drive: drive["mode"] == HAND, steady=True),
-    "off": Signal("drives", lambda drive: drive["mode"] == OFF, steady=True),
-    "flow": Signal("meters", lambda meter: meter["flow_m3s"], "m3/s"),
-    "elapsed": Signal("panel", lambda panel: panel["elapsed_ms"] / 1000, "s"),
-    "clock": Signal("panel", lambda panel: week_ms(panel["local_ms"]) // _MINUTE_MS * 60, "s"),
-    "clock_ms": Signal("panel", lambda panel: panel["local_ms"] % _MINUTE_MS / 1000, "s"),
-    "time_of_day": Signal("panel", lambda panel: panel["local_ms"] % DAY_MS / 1000, "s"),
-    "price": Signal("panel", lambda panel: panel["price_per_kwh"]),
+    "level": Signal("gauges", "level_m", unit="m"),
+    "level_ok": Signal("gauges", "good", steady=True),
+    "high_float": Signal("gauges", "high_float", steady=True),
+    "low_float": Signal("gauges", "low_float", steady=True),
+    "applied": Signal("drives", "applied"),
+    "running": Signal("drives", "applied", lambda applied: applied > 0, steady=True),
+    "tripped": Signal("drives", "tripped", steady=True),
+    "dry": Signal("drives", "dry", steady=True),
+    "auto": Signal("drives", "mode", lambda mode: mode == AUTO, steady=True),
+    "hand": Signal("drives", "mode", lambda mode: mode == HAND, steady=True),
+    "off": Signal("drives", "mode", lambda mode: mode == OFF, steady=True),
+    "flow": Signal("meters", "flow_m3s", unit="m3/s"),
+    "elapsed": Signal("panel", "elapsed_ms", lambda ms: ms / 1000, "s"),
+    "clock": Signal("panel", "local_ms", lambda ms: week_ms(ms) // _MINUTE_MS * 60, "s"),
+    "clock_ms": Signal("panel", "local_ms", lambda ms: ms % _MINUTE_MS / 1000, "s"),
+    "time_of_day": Signal("panel", "local_ms", lambda ms: ms % DAY_MS / 1000, "s"),
+    "price": Signal("panel", "price_per_kwh"),
     # In the twin the clock is always right, and the operator always allows an agent.
-    "clock_valid": Signal("panel", lambda panel: panel["step_ms"] > 0, steady=True),
-    ENABLE: Signal("panel", lambda panel: panel["step_ms"] > 0, steady=True),
+    **dict.fromkeys(("clock_valid", ENABLE), Signal("panel", "step_ms", lambda ms: ms > 0, steady=True)),
     **dict.fromkeys(("setting", "run", "ballot", "setpoint"), Signal("drives")),
     **dict.fromkeys((SEQUENCE, ACKNOWLEDGE, COUNT, RESET, BALLOT_ONLY, HEARTBEAT), Signal("panel")),
     **dict.fromkeys((MARKER, LAYOUT, FOLLOWING, ALARM), Signal("panel")),
@@ -121,7 +122,7 @@ class Signals:
 
     def measured(self) -> list[str]:
         """The signals in the map that the plant gives."""
-        return [word for word, signal in SIGNALS.items() if signal.measure and self.found[word]]
+        return [word for word, signal in SIGNALS.items() if signal.field and self.found[word]]
 
     def lacking(self, *signals: str) -> list[str]:
         """The pumps and valves that have none of these signals."""
@@ -153,25 +154,6 @@ class Signals:
             {"remark": f"The tag map has no setting for {idle}, so the program left it off."} if idle else {}
         )
 
-    def sampler(self, signals: Iterable[str]) -> Callable[[Observation], dict[str, float]]:
-        """A function from an observation to the values of these signals' tags."""
-        plan = [(SIGNALS[word], list(self.found[word].items())) for word in signals]
-        dead = {name: self.tags[name].decode(dead_raw(self.tags[name])) for name in self.names("level")}
-
-        def sample(observation: Observation) -> dict[str, float]:
-            values = {}
-            for (table, measure, _, _), places in plan:
-                assert measure
-                if table == "panel":
-                    values[places[0][1]] = float(measure(observation.panel[0]))
-                else:
-                    column = measure(getattr(observation, table)).tolist()
-                    for row, name in places:
-                        values[name] = column[row] if column[row] == column[row] else dead[name]
-            return values
-
-        return sample
-
     def check_layout(self, reading: Reading, program: str) -> None:
         """Any other number there comes from a program that was not exported, and says nothing."""
         if not reading.good and LAYOUTS.start <= reading.value < LAYOUTS.stop:
@@ -179,6 +161,35 @@ class Signals:
                 f"{program} was made for another plant or build than this tag map. Export the program again "
                 "from this plant, or give its own map with --tags."
             )
+
+
+class Sampler:
+    """The values of some signals' tags, kept up with an observation that changes in place."""
+
+    def __init__(self, signals: Signals, observation: Observation, words: Iterable[str]) -> None:
+        tags = signals.tags
+        self.values: dict[str, float] = {}
+        self._dead = {name: tags[name].decode(dead_raw(tags[name])) for name in signals.names("level")}
+        places = defaultdict(list)
+        for word in words:
+            table, field, to_si, _, _ = SIGNALS[word]
+            places[table, field] += [(name, row, to_si) for row, name in signals.found[word].items()]
+        # This runs on every step, and a memoryview is the quickest way to read a field.
+        self._columns = [getattr(observation, table)[field].data for table, field in places]
+        self._places = list(places.values())
+        self._seen: list[Any] = [None] * len(places)
+
+    def update(self) -> dict[str, float]:
+        """Bring `values` up to date, and return those that have changed."""
+        seen, changed = list(map(memoryview.tolist, self._columns)), {}
+        if seen != self._seen:
+            for column, before, places in zip(seen, self._seen, self._places, strict=True):
+                for name, row, to_si in places if column != before else ():
+                    value = to_si(column[row]) if column[row] == column[row] else self._dead[name]
+                    if value != self.values.get(name):
+                        self.values[name] = changed[name] = value
+            self._seen = seen
+        return changed
 
 
 def dead_raw(tag: Tag, kind: DataType | None = None) -> int:

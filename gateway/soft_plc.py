@@ -2,7 +2,7 @@
 
 import threading
 import time
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing
 from typing import Self
@@ -45,12 +45,12 @@ class SoftPlc:
         self._stopping = False
         self._servers = ExitStack()
         self._nodes: dict[Node, np.ndarray] = {}
-        self._areas: dict[Table, list[tuple[int, np.ndarray]]] = {area.table: [] for area in AREAS.values()}
-        for name, area in AREAS.items():
-            cells = getattr(self._machine.image, name.lower())
-            if area.span > 1:  # The high word comes first.
-                cells = cells.view("<u2").reshape(-1, area.span)[:, ::-1]
-            self._areas[area.table].append((area.start, cells))
+        self._cells: dict[Table, list[tuple[memoryview, int]]] = defaultdict(list)  # by address
+        for name, area in sorted(AREAS.items(), key=lambda item: item[1].start):
+            values = getattr(self._machine.image, name.lower())
+            view = values.view(np.uint16 if area.bits > 1 else np.uint8).data
+            # The high word of each value comes first.
+            self._cells[area.table] += [(view, index ^ (area.span - 1)) for index in range(len(view))]
         # The program sees the time of day, on a clock that is never set back.
         self._epoch_ns = time.time_ns() - time.perf_counter_ns()
         self._machine.scan(self._epoch_ns + time.perf_counter_ns())  # No client sees it before it has run.
@@ -101,27 +101,18 @@ class SoftPlc:
         return True
 
     def load(self, table: Table, address: int, count: int) -> list[int] | None:
-        found: list[int] = []
-        for cells, part in self._parts(table, address, count):
-            found += cells.flat[part].tolist()
+        found = [view[index] for view, index in self._cells[table][address : address + count]]
         return found if len(found) == count and self._fault is None else None  # Half a scan is never shown.
 
     def store(self, table: Table, address: int, cells: Sequence[int]) -> bool:
-        parts = list(self._parts(table, address, len(cells)))
-        if self._fault or sum(part.stop - part.start for _, part in parts) != len(cells):
+        places = self._cells[table][address : address + len(cells)]
+        if self._fault or len(places) != len(cells):
             return False
-        for area, part in parts:
-            size = part.stop - part.start
-            area.flat[part], cells = cells[:size], cells[size:]
+        for (view, index), cell in zip(places, cells, strict=True):
+            view[index] = cell
         if self.scan_on_write:
             self._scan()
         return True
-
-    def _parts(self, table: Table, address: int, count: int) -> Iterator[tuple[np.ndarray, slice]]:
-        for start, cells in self._areas[table]:
-            first, end = max(address - start, 0), min(address + count - start, cells.size)
-            if first < end:
-                yield cells, slice(first, end)
 
     def load_node(self, node: Node) -> float | None:
         return None if self._fault else self._nodes[node].item()

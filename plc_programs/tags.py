@@ -170,14 +170,14 @@ class Tag(_Record):
         `valid` does not bind here: a value outside it is how a dead sensor is shown to a PLC.
         """
         kind = self.data_type or TYPES["float64"]
-        raw = self.scaling.to_raw(value)
-        if kind.whole and kind.bits > 1 and math.isfinite(raw):
+        raw, whole = self.scaling.to_raw(value), kind.whole
+        if whole and kind.bits > 1 and math.isfinite(raw):
             raw = round(raw)
         if not kind.low <= raw <= kind.high or (kind.bits == 1 and raw % 1):
             low, high = sorted((self.decode(kind.low), self.decode(kind.high)))
             holds = "0 or 1" if kind.bits == 1 else f"{low:g} to {high:g} {self.si_unit}".strip()
             raise ValueError(f"{value:g} does not fit the tag, which holds {holds}")
-        return int(raw) if kind.whole else raw
+        return int(raw) if whole else raw
 
     @field_validator("at", mode="before")
     @classmethod

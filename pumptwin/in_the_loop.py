@@ -13,7 +13,7 @@ from gateway.addresses import MODBUS, OPC_UA, parse_url, server_url
 from gateway.link import Link, Listener, connect, listen
 from gateway.linked_plc import Ballot, LinkedPlc, check_fit, check_program
 from gateway.lockstep import has_handshake
-from gateway.signals import RESET, Signals
+from gateway.signals import RESET, Sampler, Signals
 from gateway.soft_plc_process import soft_plc_process
 from plc_programs.tags import TagMap
 from pumptwin.choosing import Choices, Chooser, PathLike, named
@@ -269,7 +269,7 @@ def serve(
     _require_reset(loop)
     signals, first = loop.signals, Twin(plant, loop.conditions).observe()
     assert first
-    initial = signals.sampler(signals.measured())(first)
+    initial = Sampler(signals, first, signals.measured()).update()
     with ExitStack() as stack:
         links = [stack.enter_context(listen(url, signals.tags, initial)) for url in urls]
         if on_ready:

@@ -7,7 +7,7 @@ from typing import Any
 
 from gateway.addresses import Address
 from gateway.codecs import Codec
-from gateway.link import Client, LinkError, Reader, Reading, reading
+from gateway.link import Client, LinkError, Reader, Reading
 from gateway.modbus import wire
 from gateway.modbus.plans import Block, plan_reads, plan_writes, split_read
 from plc_programs.tags import TagMap
@@ -54,10 +54,10 @@ class ModbusReader(Reader):
         return self._connection.ask(wire.READS[block.table], address=block.start, count=block.size)
 
     def _decode(self, block: Block, cells: Sequence[int]) -> dict[str, Reading]:
-        readings = {
-            codec.name: reading(codec.tag, codec.unpack(cells, block.start)) for codec in block.codecs
-        }
-        self._received_at.update(dict.fromkeys(readings, time.monotonic()))
+        readings, now = {}, time.monotonic()
+        for codec in block.codecs:
+            readings[codec.name] = codec.decode(codec.unpack(cells, block.start))
+            self._received_at[codec.name] = now
         return readings
 
     def _count_interruption(self) -> None:
@@ -92,16 +92,8 @@ class ModbusClient(ModbusReader, Client):
         return self.read(names)
 
     def _encode(self, values: Mapping[str, float]) -> list[tuple[Block, list[int]]]:
-        encode = self.tags.encode
         return [
-            (
-                block,
-                [
-                    cell
-                    for codec in block.codecs
-                    for cell in codec.pack(encode(codec.name, values[codec.name]))
-                ],
-            )
+            (block, [cell for codec in block.codecs for cell in codec.encode(values[codec.name])])
             for block in self._write_plan(tuple(values))
         ]
 

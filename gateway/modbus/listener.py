@@ -32,7 +32,7 @@ class ModbusListener(Listener):
 
     def write(self, values: Mapping[str, float]) -> None:
         codecs = [self._codecs.get(name) or Codec(name, self.tags) for name in values]
-        packed = [codec.pack(self.tags.encode(codec.name, values[codec.name])) for codec in codecs]
+        packed = [codec.encode(values[codec.name]) for codec in codecs]
         with self.lock:
             for codec, cells in zip(codecs, packed, strict=True):
                 table, address = self._tables[codec.point.table], codec.point.address

@@ -81,7 +81,8 @@ class Connection:
         request = DefinePDU.pdu_table[function](True, self._address.unit, self._transaction, **fields)
         was_open, channel = self._socket is not None, self.open()
         try:
-            channel.settimeout(self._timeout_s)
+            if channel.gettimeout() != self._timeout_s:  # The last reply came in parts.
+                channel.settimeout(self._timeout_s)
             channel.sendall(self._framer.buildFrame(request))
             reply = self._receive(channel)
             if isinstance(reply, PDUexception) and reply.function_code == function | 0x80:

@@ -4,7 +4,7 @@ import pytest
 
 from gateway.link import Reader, Reading, reading
 from gateway.remote_plant import PlantReader
-from gateway.signals import Signals
+from gateway.signals import Sampler, Signals
 from plc_programs.errors import ProgramError
 from plc_programs.tags import Tag, TagMap
 from pumptwin.exporting import default_tags
@@ -48,14 +48,10 @@ def test_an_observation_survives_the_journey_through_its_tags():
     plant = random_plant(5)
     plc, seen = Registers(default_tags(plant)), Observation(plant)
     reader, signals = PlantReader(plant, plc), Signals(plant, plc.tags)
-    twin, sample = (
-        Twin(plant, hard_conditions(plant, 5, 200), Inbox(plant, True)),
-        signals.sampler(signals.measured()),
-    )
+    twin = Twin(plant, hard_conditions(plant, 5, 200), Inbox(plant, True))
+    sampler, plc.raw = Sampler(signals, twin.observation, signals.measured()), {"sequence": 1}
     while sent := twin.observe():
-        plc.raw = {name: plc.tags.encode(name, value) for name, value in sample(sent).items()} | {
-            "sequence": 1
-        }
+        plc.raw |= {name: plc.tags.encode(name, value) for name, value in sampler.update().items()}
         (readings := reader.read()).enter(seen, sent.time_ms, round(sent.elapsed_s * 1000))
         for field in (
             "levels_m",
