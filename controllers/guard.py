@@ -128,8 +128,7 @@ def load_rate_m3s(panel: Record, tank: int, sign: float, drives: Record, count: 
     """The estimated flow that a station has to keep up with."""
     own_m3s = 0.0
     for place in range(count):
-        drive = drive_of(panel, drives[place])
-        own_m3s += drive.rated_m3s * drive.applied
+        own_m3s += drive_of(panel, drives[place]).flow_m3s
     gauge = gauge_of(panel, tank)
     return sign * (gauge.inflow_m3s + gauge.moved_m3s) + own_m3s
 

@@ -51,7 +51,7 @@ def stations(plant: Plant) -> list[Station]:
                 fills,
                 names,
                 drives,
-                sum(rated_flow_m3s(plant, actuators[name]) for name in names),
+                sum(rated_flow_m3s(plant, actuators[name], together=True) for name in names),
                 *_limits_m(plant, tank, dry_run_m[tank], crest_m[tank]),
                 min(stops_m) if fills else max(stops_m),
                 frozenset(end for end in ends if end and end != tank),

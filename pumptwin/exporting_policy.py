@@ -53,6 +53,11 @@ def policy_tables(policy: Policy, plant: Plant) -> Requests:
             "name": name,
             "symbol": row.symbol,
             "curve": tank.volume_curve,
+            "curves": {
+                index: drive
+                for index, drive in enumerate(nameplates.drives)
+                if drive["shutoff_m"] and tanks[drive["tank"]] is row
+            },
             **{key: float(gauge[key]) for key in ("a", "b", "c", "filter_s")},
         }
         for (name, tank), row, gauge in zip(plant.tanks.items(), tanks, nameplates.gauges, strict=True)

@@ -37,18 +37,43 @@ def static_lift_m(plant: Plant, part: Actuator, level_m: float | None = None) ->
     return delivery_m - surface_m(part.source, part.source_m)
 
 
-def rated_flow_m3s(plant: Plant, part: Actuator) -> float:
-    """Its flow at full setting, running alone with tanks half full."""
+def _resistance(pipe: Pump | Main) -> float:
+    return pipe.friction_m / (pipe.flow_m3s or 1) ** 2
+
+
+def rated_flow_m3s(plant: Plant, part: Actuator, together: bool = False) -> float:
+    """Its flow at full setting with tanks half full: alone, or together with the others on its main."""
     assert isinstance(part, Pump | Valve)
     if isinstance(part, Pump) and part.level_flow_curve and part.source:
         return float(np.interp(plant.tanks[part.source].height_m / 2, *np.transpose(part.level_flow_curve)))
     if isinstance(part, Valve) or not part.head_curve:
         return part.flow_m3s or 0.0
-    losses: list[Pump | Main] = [part, plant.mains[part.main]] if part.main else [part]
-    resistance = sum(pipe.friction_m / (pipe.flow_m3s or 1) ** 2 for pipe in losses)
+    resistance = _resistance(part)
+    if part.main:
+        sharing = sum(pump.main == part.main for pump in plant.pumps.values()) if together else 1
+        resistance += _resistance(plant.mains[part.main]) * sharing**2
     flows_m3s = np.linspace(part.head_curve[-1][0], 0, 400)
     spare_m = np.interp(flows_m3s, *np.transpose(part.head_curve)) - resistance * flows_m3s**2
     return float(f"{np.interp(static_lift_m(plant, part), spare_m, flows_m3s):.5g}")
+
+
+def describe_curve(drive: Record, plant: Plant, pump: Pump) -> None:
+    """Fit a parabola to the working part of a head curve. A PLC can evaluate that on every step."""
+    duty_m3s, height_m = rated_flow_m3s(plant, pump), plant.tanks[pump.tank].height_m
+    if not pump.head_curve or not 0 < duty_m3s < pump.head_curve[-1][0]:
+        return
+    flows_m3s = np.linspace(0.25 * duty_m3s, min(1.25 * duty_m3s, pump.head_curve[-1][0]), 21)
+    shutoff_m = np.polyfit(flows_m3s**2, np.interp(flows_m3s, *np.transpose(pump.head_curve)), 1)[1]
+    lowest_m, highest_m = (static_lift_m(plant, pump, level_m) for level_m in (0, height_m))
+    main_resistance = _resistance(plant.mains[pump.main]) if pump.main else 0.0
+    # It passes through the duty point.
+    resistance = (shutoff_m - (lowest_m + highest_m) / 2) / duty_m3s**2 - main_resistance
+    if resistance > 0:
+        fitted = {"shutoff_m": shutoff_m, "resistance": resistance, "main_resistance": main_resistance}
+        for name, value in (
+            fitted | {"lift_m": lowest_m, "lift_per_m": (highest_m - lowest_m) / height_m}
+        ).items():
+            drive[name] = float(f"{value:.5g}")
 
 
 def notches(part: Actuator) -> int:

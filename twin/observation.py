@@ -10,7 +10,14 @@ from twin.clock import DAY_MS, local_time
 from twin.kernel.compiled import Rows, address, invoke
 from twin.kernel.panel import take_readings
 from twin.kernel.records import AUTO, DRIVE, GAUGE, HAND, METER, NEVER, OFF, OUTSIDE, PANEL
-from twin.nameplates import describe_shape, filter_s, notches, rated_flow_m3s, start_spacing_ms
+from twin.nameplates import (
+    describe_curve,
+    describe_shape,
+    filter_s,
+    notches,
+    rated_flow_m3s,
+    start_spacing_ms,
+)
 from twin.parts import Pump, Valve
 from twin.plant import Plant
 
@@ -39,7 +46,7 @@ class Observation:
         self._knots = self._describe_gauges()
         panel = self.panel[0]
         panel["step_ms"], panel["interval_ms"] = plant.step_ms, plant.control_interval_ms
-        panel["next_due_ms"] = -NEVER
+        panel["next_due_ms"], panel["has_curves"] = -NEVER, self.drives["shutoff_m"].any()
         panel["staggers_at"] = address(self.staggers)
         for name, rows in (("gauge", self.gauges), ("drive", self.drives), ("meter", self.meters)):
             panel[f"{name}s_at"], panel[f"{name}_count"] = address(rows), len(rows)
@@ -56,7 +63,10 @@ class Observation:
         }
         for drive, (name, part) in zip(self.drives, self.plant.actuators.items(), strict=True):
             drive["tank"], drive["fills"], drive["available"] = tanks[part.tank], part.fills, True
-            drive["rated_m3s"], drive["notches"] = rated_flow_m3s(self.plant, part), notches(part)
+            drive["rated_m3s"], drive["notches"] = (
+                rated_flow_m3s(self.plant, part, together=True),
+                notches(part),
+            )
             drive["fallback"] = part.fallback
             drive["group"], drive["stagger_ms"] = groups.get(name, (OUTSIDE, 0))
             if isinstance(part, Pump):
@@ -66,6 +76,8 @@ class Observation:
                     round(part.min_rest_s * 1000),
                 )
                 drive["start_spacing_ms"] = start_spacing_ms(part)
+                if part.head_curve:
+                    describe_curve(drive, self.plant, part)
             elif isinstance(part, Valve):
                 drive["stroke_ms"] = part.stroke_s * 1000
 

@@ -152,3 +152,16 @@ def test_an_override_is_explained():
         twin.run(until_ms=twin.time_ms + 1)
     assert "could let the level in reservoir pass its limit" in twin.routine.reason(twin.observation)
     assert 2 < twin.observation.levels_m[0] < 2.1
+
+
+@pytest.mark.parametrize("settings", [[1, 0, 0], [1, 1, 1], [0.75, 0.75, 0]])
+def test_the_inflow_estimate_allows_for_curves_speed_and_a_shared_main(settings):
+    pump = {"head_curve": [[0, 22], [0.4, 19.5], [0.7, 14], [1, 6]], "main": "main", "variable_speed": True}
+    plant = STORM.changed(
+        tanks={"well": {"initial_level_m": 7}},
+        mains={"main": {"friction_m": 3, "flow_m3s": 2}},
+        pumps=dict.fromkeys(STORM.pumps, pump),
+    )
+    twin = Twin(plant, generated(plant, "30min"), Fixed(settings))
+    twin.run()
+    assert twin.observation.inflows_m3s[0] == pytest.approx(0.42, abs=0.04)

@@ -13,6 +13,10 @@ PLANTS = {
         tanks={"well": {"top_area_m2": 2500, "high_float_m": 7.5, "low_float_m": 0.3}},
         duty={"all": {"pumps": ["p1", "p2", "p3"], "stagger_s": 60}},
     ),
+    "curves on a shared main": STORM.changed(
+        mains={"main": {"friction_m": 3, "flow_m3s": 2}},
+        pumps={name: {"head_curve": [[0, 22], [0.7, 14], [1.1, 6]], "main": "main"} for name in STORM.pumps},
+    ),
     "table and variable speed": STORM.changed(
         tanks={"well": {"area_m2": None, "volume_curve": [[0, 0], [2, 1000], [5, 6000], [8, 12000]]}},
         pumps={name: {"variable_speed": True, "min_speed": 0.45} for name in ("p1", "p2")},

@@ -94,13 +94,30 @@ def _note_change(panel: Record, drive: Record, setting: float) -> None:
 
 
 @inlined
-def _sum_moved(panel: Record) -> None:
+def _nameplate_flow_m3s(drive: Record, gauge: Record) -> float:
+    if drive.shutoff_m == 0 or drive.applied == 0 or not gauge.good:
+        return drive.rated_m3s * drive.applied
+    spare_m = drive.applied * drive.applied * drive.shutoff_m - (
+        drive.lift_m + drive.lift_per_m * gauge.level_m
+    )
+    return np.sqrt(
+        max(spare_m, 0.0) / (drive.resistance + drive.main_resistance * (gauge.on_main * gauge.on_main))
+    )
+
+
+@inlined
+def sum_moved(panel: Record) -> None:
     for tank in range(panel.gauge_count):
-        gauge_of(panel, tank).moved_m3s = 0.0
+        gauge = gauge_of(panel, tank)
+        gauge.moved_m3s, gauge.on_main = 0.0, 0
+    for index in range(panel.drive_count if panel.has_curves else 0):
+        drive = drive_of(panel, index)
+        gauge_of(panel, drive.tank).on_main += drive.applied > 0 and drive.main_resistance > 0
     for index in range(panel.drive_count):
         drive = drive_of(panel, index)
-        flow_m3s = drive.rated_m3s * drive.applied
-        gauge_of(panel, drive.tank).moved_m3s += flow_m3s if drive.fills else -flow_m3s
+        gauge = gauge_of(panel, drive.tank)
+        drive.flow_m3s = _nameplate_flow_m3s(drive, gauge)
+        gauge.moved_m3s += drive.flow_m3s if drive.fills else -drive.flow_m3s
 
 
 @inlined
@@ -150,7 +167,7 @@ def protect(panel: Record, settings: Record) -> bool:
             _note_change(panel, drive, setting)
             changed = True
     if changed:
-        _sum_moved(panel)
+        sum_moved(panel)
     return True
 
 
@@ -169,5 +186,5 @@ def take_readings(panel_at: int, applied_at: int) -> int:
         setting = thousandths(pointer(applied_at, np.float64)[index])
         if setting != drive.applied and setting == setting:
             _note_change(panel, drive, setting)
-    _sum_moved(panel)
+    sum_moved(panel)
     return 0

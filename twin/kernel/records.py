@@ -45,6 +45,7 @@ PANEL = layout(
     drive_count=int,
     meters_at=int,
     meter_count=int,
+    has_curves=bool,  # some pump's flow depends on the level
     changes=int,  # counts the changes of applied settings
     staggers_at=int,  # for each duty group, the running_ms from which a pump may start
 )
@@ -58,7 +59,8 @@ GAUGE = layout(
     age_s=float,
     inflow_m3s=float,  # estimated: all that its own pumps and valves do not explain
     volume_m3=float,  # at the previous reading
-    moved_m3s=float,  # into the tank by its own pumps and valves, at their ratings
+    moved_m3s=float,  # into the tank by its own pumps and valves, as their nameplates give it
+    on_main=int,  # how many of those are running on a shared main
     filter_s=float,
     **_SHAPE,
 )
@@ -72,7 +74,8 @@ DRIVE = layout(
     dry=bool,
     fills=bool,
     mode=int,
-    rated_m3s=float,
+    rated_m3s=float,  # flat out, with any others on its main running too
+    flow_m3s=float,  # at the applied setting
     notches=float,  # 1 for on and off, 10 for tenths, 1000 for continuous
     min_setting=float,
     stroke_ms=float,
@@ -85,6 +88,12 @@ DRIVE = layout(
     may_start_ms=int,
     may_stop_ms=int,
     starts=int,
+    # A head curve as the parabola shutoff_m - resistance q^2, against a lift that is linear in the level
+    shutoff_m=float,  # 0 without a curve
+    resistance=float,
+    main_resistance=float,
+    lift_m=float,
+    lift_per_m=float,
 )
 
 METER = layout(flow_m3s=float)

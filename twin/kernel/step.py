@@ -14,6 +14,7 @@ from twin.kernel.panel import (
     mark_availability,
     protect,
     settings_of,
+    sum_moved,
     thousandths,
     tick,
 )
@@ -74,6 +75,8 @@ def _sense(net: Record, panel: Record) -> bool:
         gauge.low_float = tank.level_m <= tank.low_float_m
         calm &= not (gauge.high_float or gauge.low_float)
     if net.estimating:
+        if panel.has_curves:
+            sum_moved(panel)
         elapsed_s = net.last_step_ms / 1000.0
         for index in range(net.tank_count):
             estimate_inflow(row(gauges_at, index, GAUGE), elapsed_s)
