@@ -1,11 +1,16 @@
 """The command line. Each module here holds a few commands, and imports the API only when one runs."""
 
+import atexit
+import gc
 import importlib
-import pkgutil
+import io
 import signal
 import sys
 
 import typer
+
+# In the order that --help lists their commands.
+MODULES = ("demo", "simulate", "loop", "shadow", "links", "export", "calibrate", "swmm", "studies", "reports")
 
 app = typer.Typer(
     help="A twin of a tank and pump network, for testing learned controllers against PLC programs.",
@@ -22,8 +27,13 @@ def _group() -> None:
 
 
 def main() -> None:
-    for module in pkgutil.iter_modules(__path__):
-        importlib.import_module(f"{__name__}.{module.name}")
+    # Loading the libraries makes many objects and no garbage; searching them would take a tenth of a short job.
+    gc.set_threshold(100_000)
+    atexit.register(gc.freeze)
+    if isinstance(sys.stdout, io.TextIOWrapper):  # a name may not fit a Windows code page
+        sys.stdout.reconfigure(errors="replace")
+    for module in MODULES:
+        importlib.import_module(f"{__name__}.{module}")
     # A polite kill cleans up as Ctrl-C does.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:

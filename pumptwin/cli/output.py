@@ -13,7 +13,7 @@ from pumptwin.wording import amount, period
 if TYPE_CHECKING:
     from pumptwin.summary import Summary
 
-QUIET_S = 1.0  # short jobs show no progress
+QUIET_S = 2.5  # short jobs show no progress
 LOG_EVERY_S = 5.0
 
 
