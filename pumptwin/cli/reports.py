@@ -2,6 +2,7 @@
 
 import json
 import sys
+from contextlib import nullcontext
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -16,6 +17,12 @@ if TYPE_CHECKING:
     from pumptwin.fleet.results import StudyResult
 
 MOST_PRINTED = 30
+_HARMS = {
+    "overflow_m3": "overflow",
+    "spills": "spills",
+    "shortfall_m3": "supply",
+    "below_reserve_s": "reserve",
+}
 
 
 @app.command()
@@ -47,11 +54,11 @@ def _print_ranking(result: "StudyResult") -> None:
             *(row[key] for key in ("plant", "controller", "faults")),
             *saving_words(row),
             amount(row["saved_per_year"]),
-            f"{row['harmful_cases']} of {row['cases']}",
+            ", ".join(_HARMS[field] for field in row["worse_in"]),
         ]
-        for row in sorted(result.ranking, key=lambda row: row["harmful_cases"] > 0)[:MOST_PRINTED]
+        for row in sorted(result.ranking, key=lambda row: bool(row["worse_in"]))[:MOST_PRINTED]
     ]
-    headers = ["Station", "Controller", "Faults", "Saving", "95% interval", "Saved a year", "Worse cases"]
+    headers = ["Station", "Controller", "Faults", "Saving", "95% interval", "Saved a year", "Worse in"]
     print_table(title, headers, rows, left=3)
     if rest := result.ranking[MOST_PRINTED:]:
         print(f"The report has {len(rest):,} more.")
@@ -75,12 +82,13 @@ def study(
     force: o.Force = False,
 ) -> None:
     """Train and compare controllers across a fleet. Run it again to resume."""
-    from pumptwin.fleet import studying
-    from twin.errors import RunError
+    from pumptwin.fleet.child import head_start
 
     out = out or Path(f"{file.stem}-results")
     check_out(out, force=True)  # the study itself knows whose results a folder holds
-    with progress("Studying") as report:
+    with nullcontext() if scheduler or jobs == 1 else head_start(), progress("Studying") as report:
+        from pumptwin.fleet import studying
+
         result = studying.study(file, out, scheduler=scheduler, jobs=jobs, overwrite=force, progress=report)
     if as_json:
         print(json.dumps(result.to_dict(), indent=1))
@@ -88,6 +96,8 @@ def study(
         _print_ranking(result)
     print(f"Report: {out / 'report.html'}", file=sys.stderr)
     if failed := result.failed:
+        from twin.errors import RunError
+
         first = failed[0]
         raise RunError(
             f"{len(failed):,} of {len(result.table):,} cases failed, and the rest are saved. The first was "

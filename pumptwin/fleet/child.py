@@ -11,11 +11,15 @@ import subprocess
 import sys
 import tempfile
 import threading
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import TYPE_CHECKING, Any, BinaryIO
 
-from pumptwin.fleet.work import Failure, Job, attempt
+if TYPE_CHECKING:  # a child must be able to start before the slow imports
+    from pumptwin.fleet.work import Job
+
+_early: list["Child"] = []
 
 
 class Child:
@@ -36,7 +40,9 @@ class Child:
     def alive(self) -> bool:
         return self._process.poll() is None
 
-    def attempt(self, job: Job) -> Any:
+    def attempt(self, job: "Job") -> Any:
+        from pumptwin.fleet.work import Failure
+
         process = self._process
         assert process.stdin and process.stdout
         try:
@@ -58,6 +64,26 @@ class Child:
         self._scratch.cleanup()
 
 
+def usable_cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+@contextmanager
+def head_start() -> Iterator[None]:
+    """Let the first child load on a second core while this process loads and reads the study."""
+    if usable_cores() > 1:
+        _early.append(Child())
+    try:
+        yield
+    finally:
+        while _early:
+            _early.pop().stop()
+
+
+def new_child() -> Child:
+    return _early.pop() if _early else Child()
+
+
 def _listen(pipe: BinaryIO, jobs: "queue.SimpleQueue[Job]") -> None:
     try:
         while True:
@@ -71,8 +97,12 @@ def _serve() -> None:
     requests, answers = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb")
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
     os.dup2(2, 1)
+    from pumptwin.fleet.work import attempt
+    from twin.kernel.step import advance
+
     jobs: queue.SimpleQueue[Job] = queue.SimpleQueue()
     threading.Thread(target=_listen, args=(requests, jobs), daemon=True).start()
+    _ = advance.at  # loaded before the first job comes
     while True:
         answer = attempt(jobs.get())
         sys.stdout.flush()

@@ -9,8 +9,20 @@ import polars as pl
 from pumptwin.fleet.design import BASELINE
 from pumptwin.fleet.ranking import best_of_each, rank
 from pumptwin.fleet.work import Row
-from pumptwin.report.findings import YEAR_S, is_worse
-from pumptwin.report.page import Block, Callout, Cell, Chart, Folded, Section, Stat, Stats, Table, write_page
+from pumptwin.report.findings import YEAR_S
+from pumptwin.report.page import (
+    Block,
+    Callout,
+    Cell,
+    Chart,
+    Folded,
+    Section,
+    Stat,
+    Stats,
+    Table,
+    Tone,
+    write_page,
+)
 from pumptwin.report.runs import colours_of
 from pumptwin.wording import amount, counted, period
 
@@ -49,8 +61,8 @@ def _table(rows: Sequence[Row], labels: Mapping[str, str], ranked: bool = False)
 
     def compared(row: Row, field: str, show: Any) -> Cell:
         ours, theirs = row["per_year"], row["baseline_per_year"]
-        worse = field != "starts" and is_worse(ours, theirs, field)
-        return Cell(f"{show(ours[field])} ({show(theirs[field])})", "bad" if worse else "plain")
+        tone: Tone = "bad" if field in row["worse_in"] else "plain"
+        return Cell(f"{show(ours[field])} ({show(theirs[field])})", tone)
 
     body = [
         [
@@ -59,14 +71,14 @@ def _table(rows: Sequence[Row], labels: Mapping[str, str], ranked: bool = False)
             *saving_words(row),
             amount(row["saved_per_year"]),
             *(compared(row, *measure) for measure in measures.values()),
-            Cell(f"{row['harmful_cases']} of {row['cases']}", "bad" if row["harmful_cases"] else "plain"),
+            f"{row['harmful_cases']} of {row['cases']}",
         ]
         for place, row in enumerate(rows[:MOST_LISTED], 1)
     ]
     texts = [*(["#"] if ranked else []), *labels]
     caption = (
-        f"Amounts are for a year, with those of {BASELINE} in brackets. A case is worse if it had more "
-        f"overflow, spills, unmet demand or time under the reserve than {BASELINE}."
+        f"Amounts are for a year, with those of {BASELINE} in brackets. Red is worse than {BASELINE} "
+        "under some inflow, over all seeds. The last column counts the single runs that were worse."
     )
     caption += f" These are the first {MOST_LISTED:,} of {len(rows):,} rows." if rows[MOST_LISTED:] else ""
     return Table(
@@ -81,7 +93,7 @@ def _chart(ranking: Sequence[Row], stations: list[str], colours: Mapping[str, st
     data = []
     for number, name in enumerate(names):
         rows = [row for row in shown if row["controller"] == name]
-        symbols = ["x" if row["harmful_cases"] else "circle" for row in rows]
+        symbols = ["x" if row["worse_in"] else "circle" for row in rows]
         data.append(
             {
                 "name": name,
@@ -113,16 +125,14 @@ def _chart(ranking: Sequence[Row], stations: list[str], colours: Mapping[str, st
             "zeroline": False,
         },
     }
-    caption = (
-        f"Lines are 95% intervals. A cross marks a controller that was worse than {BASELINE} in some case."
-    )
+    caption = f"Lines are 95% intervals. A cross marks a controller that did more harm than {BASELINE}."
     caption += f" The first {MOST_CHARTED} stations are shown." if stations[MOST_CHARTED:] else ""
     return Chart({"data": data, "layout": layout}, caption)
 
 
 def _headline(best: Sequence[Row]) -> list[Block]:
     gains = [row for row in best if (row["saving_low"] or 0) > 0]
-    safe = [row for row in gains if not row["harmful_cases"]]
+    safe = [row for row in gains if not row["worse_in"]]
     text = f"At {len(safe)} of {counted(len(best), 'station')} a controller clearly saves money and does no harm."
     text = text if safe else "No controller clearly saves money without doing harm."
     if len(gains) > len(safe):

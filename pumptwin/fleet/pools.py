@@ -1,7 +1,6 @@
 """Where jobs run: on threads here, or on the threads of Dask workers. Both go through `perform`."""
 
 import logging
-import os
 import threading
 import uuid
 from collections import defaultdict
@@ -13,7 +12,7 @@ from functools import partial
 from queue import Empty, SimpleQueue
 from typing import Any
 
-from pumptwin.fleet.child import Child
+from pumptwin.fleet.child import Child, new_child, usable_cores
 from pumptwin.fleet.shipping import code_digest
 from pumptwin.fleet.work import Failure, Job, attempt
 from twin.errors import InputError, RunError
@@ -42,7 +41,7 @@ class _Crew:
         if job.compiled and (few or thread == self.host):
             return None
         if not (thread in self.children and self.children[thread].alive):
-            self.children[thread] = Child()
+            self.children[thread] = new_child()
         return self.children[thread]
 
     def check(self, _share: float = 0) -> None:
@@ -109,8 +108,7 @@ class Pool:
 
 @contextmanager
 def local_pool(jobs: int | None) -> Iterator[Pool]:
-    if jobs is None:
-        jobs = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    jobs = usable_cores() if jobs is None else jobs
     if not 1 <= jobs <= MAX_JOBS:
         raise InputError(f"--jobs must lie between 1 and {MAX_JOBS}, not {jobs}.")
     executor, study = ThreadPoolExecutor(jobs), uuid.uuid4().hex

@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike
 
 from pumptwin.fleet.design import BASELINE
 from pumptwin.fleet.work import Row
-from pumptwin.report.findings import HARMS, YEAR_S, does_harm
+from pumptwin.report.findings import HARMS, YEAR_S, does_harm, is_worse
 from twin.series import Floats
 
 SAME_WATER = ["plant", "inflow", "faults", "seed"]
@@ -72,19 +72,28 @@ def saving_interval(pairs: Sequence[tuple[Row, Row]]) -> tuple[float, float | No
     )
 
 
+def _totals(pairs: Sequence[tuple[Row, Row]], per: float = 1) -> list[Row]:
+    keys, sides = ("cost", *HARMS, "spills", "starts"), zip(*pairs, strict=True)
+    return [{key: sum(case[key] for case in side) / per for key in keys} for side in sides]
+
+
+def _worse_in(pairs: Sequence[tuple[Row, Row]]) -> list[str]:
+    """Seeds are pooled, since luck goes both ways. Inflows are not, or a wet year would hide a dry one."""
+    inflows = {case["inflow"] for case, _ in pairs}
+    totals = [_totals([pair for pair in pairs if pair[0]["inflow"] == inflow]) for inflow in inflows]
+    return [key for key in (*HARMS, "spills") if any(is_worse(ours, theirs, key) for ours, theirs in totals)]
+
+
 def _pooled(pairs: Sequence[tuple[Row, Row]]) -> Row:
     years = sum(case["duration_s"] for case, _ in pairs) / YEAR_S
-    sides = zip(*pairs, strict=True)
-    ours, theirs = (
-        {key: sum(case[key] for case in side) / years for key in ("cost", *HARMS, "spills", "starts")}
-        for side in sides
-    )
+    ours, theirs = _totals(pairs, years)
     saving, low, high = saving_interval(pairs) if theirs["cost"] > 0 else (None, None, None)
     return {
         "saving": saving,
         "saving_low": low,
         "saving_high": high,
         "saved_per_year": theirs["cost"] - ours["cost"],
+        "worse_in": _worse_in(pairs),
         "harmful_cases": sum(does_harm(case, base) for case, base in pairs),
         "per_year": ours,
         "baseline_per_year": theirs,
@@ -109,6 +118,6 @@ def best_of_each(ranking: Sequence[Row]) -> list[Row]:
     """For each station, the controller that saves most with no harm; failing that, the one that saves most."""
     deployable = [row for row in ranking if row["controller"] != "optimum"] or ranking
     best: dict[str, Row] = {}
-    for row in sorted(deployable, key=lambda row: ((row["saving"] or 0) <= 0, row["harmful_cases"] > 0)):
+    for row in sorted(deployable, key=lambda row: ((row["saving"] or 0) <= 0, bool(row["worse_in"]))):
         best.setdefault(row["plant"], row)
     return [row for row in ranking if best.get(row["plant"]) is row]

@@ -19,7 +19,12 @@ def baseline(results: list[Fields]) -> Fields:
 
 
 def is_worse(result: Fields, base: Fields, field: str) -> bool:
-    return result[field] > base[field] * (1 + 1e-9) + 1e-6
+    """By more than timing explains: the level at which a storm happens to find the tank, and the hour."""
+    if field == "spills":
+        # The 12/24 rule counts one discharge as one or two, by when it begins.
+        less_water = result["overflow_m3"] < base["overflow_m3"]
+        return result[field] > base[field] + (max(1, base[field] // 10) if less_water else 0)
+    return result[field] > base[field] * 1.01 + 1e-6
 
 
 def does_harm(result: Fields, base: Fields) -> bool:
@@ -46,6 +51,8 @@ def _water_sentence(result: Fields, base: Fields) -> str:
     ]
     if worse:
         return f"It had {'; and '.join(worse)}."
+    if any(result[field] > base[field] + 1e-6 for field in (*HARMS, "spills")):
+        return f"It had {_harms(result)}, against {_harms(base)}."
     if harms := _harms(result):
         return f"It had {harms}, which is no worse than {base['controller']}."
     return "It had no overflow" + (" and met all demand." if result["demand_m3"] else ".")

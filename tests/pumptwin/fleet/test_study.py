@@ -16,7 +16,7 @@ from polars.testing import assert_frame_equal
 from controllers.policy import load_policy
 from pumptwin.fleet.cases import list_cases
 from pumptwin.fleet.design import Design
-from pumptwin.fleet.ranking import best_of_each, saving_interval
+from pumptwin.fleet.ranking import best_of_each, case_table, rank, saving_interval
 from pumptwin.fleet.store import open_store
 from pumptwin.fleet.studying import study
 from pumptwin.report.stored import rebuild_report
@@ -225,11 +225,38 @@ def test_the_interval_covers_the_true_saving_19_times_in_20(seeds, between_seeds
 
 
 def test_a_station_is_ranked_by_its_best_controller_that_does_no_harm():
-    rows = [("a", "optimum", 0.5, 0), ("a", "rash", 0.4, 1), ("b", "rash", 0.3, 2), ("a", "careful", 0.2, 0)]
-    ranking = [
-        dict(zip(("plant", "controller", "saving", "harmful_cases"), row, strict=True)) for row in rows
+    rows = [
+        ("a", "optimum", 0.5, []),
+        ("a", "rash", 0.4, ["spills"]),
+        ("b", "rash", 0.3, ["overflow_m3"]),
+        ("a", "careful", 0.2, []),
     ]
+    ranking = [dict(zip(("plant", "controller", "saving", "worse_in"), row, strict=True)) for row in rows]
     assert best_of_each(ranking) == [ranking[2], ranking[3]]
+
+
+@pytest.mark.parametrize(
+    ("runs", "worse_in", "harmful_cases"),
+    [  # each run: its inflow, and the overflow and spills of plc and of the agent
+        ([("wet", (900, 1), (400, 2))], [], 0),
+        ([("wet", (900, 1), (400, 3))], ["spills"], 1),
+        ([("wet", (900, 1), (900, 2))], ["spills"], 1),
+        ([("wet", (900, 4), (905, 4))], [], 0),
+        ([("wet", (900, 4), (950, 3))], ["overflow_m3"], 1),
+        ([("wet", (900, 3), (400, 1)), ("wet", (0, 0), (20, 1))], [], 1),
+        ([("wet", (900, 3), (400, 1)), ("dry", (0, 0), (20, 1))], ["overflow_m3", "spills"], 1),
+    ],
+)
+def test_only_a_real_rise_in_harm_counts_against_a_controller(runs, worse_in, harmful_cases):
+    same = {"plant": "a", "faults": "none", "duration_s": 86_400, "cost": 1, "period_costs": [1], "starts": 1}
+    same |= {"shortfall_m3": 0, "below_reserve_s": 0}
+    cases = [
+        same | {"controller": name, "inflow": inflow, "seed": seed, "overflow_m3": volume, "spills": spills}
+        for seed, (inflow, *sides) in enumerate(runs)
+        for name, (volume, spills) in zip(("plc", "agent"), sides, strict=True)
+    ]
+    (row,) = rank(case_table(cases))
+    assert (row["worse_in"], row["harmful_cases"]) == (worse_in, harmful_cases)
 
 
 def test_the_example_study_runs(write):

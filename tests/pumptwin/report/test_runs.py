@@ -12,6 +12,7 @@ from hypothesis import strategies as st
 
 from controllers.switches import LevelSwitches
 from pumptwin.report import write_report
+from pumptwin.report.findings import headline
 from pumptwin.report.history import history, pack
 from pumptwin.report.page import Chart, Section, Table, render_page
 from pumptwin.report.stored import rebuild_report
@@ -70,6 +71,15 @@ def test_a_gap_is_kept_and_what_the_log_lost_is_told(tmp_path):
     text = report_words(summary, tmp_path)
     assert "Another 2 d had no data" in text
     assert "1 not numbers ('oops')" in text
+
+
+def test_one_more_spill_of_less_water_is_told_but_is_no_harm():
+    summary = run("poster", {"plc": "plc", "agent": MIDDLE}, duration=2000).to_dict()
+    summary["results"][0] |= {"overflow_m3": 900, "spills": 1}
+    summary["results"][1] |= {"overflow_m3": 400, "spills": 2}
+    finding = headline(summary)[0]
+    assert "400 m³ of overflow in 2 spills, against 900 m³ of overflow in 1 spill." in finding.text
+    assert finding.tone == "good"
 
 
 def test_the_headline_passes_over_a_saving_that_is_paid_for_in_overflow(tmp_path):
