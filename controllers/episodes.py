@@ -29,7 +29,8 @@ from twin.schema import suggest
 from twin.simulation import Twin
 
 REWARDS = ["cost", "poster", "thesis"]
-MAX_TWINS = 100_000
+MAX_TWINS = 20_000  # each holds a block of weather, about 0.3 MB
+TOGETHER = 16  # twins whose tables fit the fastest cache
 
 READY, AT_EVENT, OVER = range(3)
 BAD_ACTION = -1
@@ -143,6 +144,17 @@ def _actions_are_sound(batch: Record) -> bool:
     return True
 
 
+@inlined
+def _take_action(batch: Record, number: int) -> None:
+    seat = row(batch.seats_at, number, SEAT)
+    net, settings = record(seat.net_at, NETWORK), pointer(seat.inbox_at, np.float64)
+    action = pointer(batch.actions_at + 8 * number * batch.action_size, np.float64)
+    for drive in range(record(net.panel_at, PANEL).drive_count):
+        settings[drive] = setting_for(record(batch.code_at, CODE), action, drive)
+    for index in range(batch.goal_count):
+        mark(net, row(seat.goals_at, index, GOAL))
+
+
 @Entry
 def _step(batch_at: int, _: int) -> int:
     """Returns how many twins need Python: those at an event, and those whose episode was already over."""
@@ -150,22 +162,21 @@ def _step(batch_at: int, _: int) -> int:
     if not _actions_are_sound(batch):
         return BAD_ACTION
     waiting = 0
-    for number in range(batch.seat_count):
-        seat = row(batch.seats_at, number, SEAT)
-        if seat.state == OVER:
-            waiting += 1
-            continue
-        net, settings = record(seat.net_at, NETWORK), pointer(seat.inbox_at, np.float64)
-        action = pointer(batch.actions_at + 8 * number * batch.action_size, np.float64)
-        for drive in range(record(net.panel_at, PANEL).drive_count):
-            settings[drive] = setting_for(record(batch.code_at, CODE), action, drive)
-        for index in range(batch.goal_count):
-            mark(net, row(seat.goals_at, index, GOAL))
-        if call(batch.advance_at, seat.net_at, 0) == PAUSED:
-            _score(batch, number)
-        else:
-            seat.state = AT_EVENT
-            waiting += 1
+    # One twin's step is a chain in which each result waits for the last. Those of a few twins can overlap.
+    for first in range(0, batch.seat_count, TOGETHER):
+        last = min(first + TOGETHER, batch.seat_count)
+        for number in range(first, last):
+            if row(batch.seats_at, number, SEAT).state != OVER:
+                _take_action(batch, number)
+        for number in range(first, last):
+            seat = row(batch.seats_at, number, SEAT)
+            if seat.state != OVER and call(batch.advance_at, seat.net_at, 0) != PAUSED:
+                seat.state = AT_EVENT
+        for number in range(first, last):
+            if row(batch.seats_at, number, SEAT).state == READY:
+                _score(batch, number)
+            else:
+                waiting += 1
     return waiting
 
 
