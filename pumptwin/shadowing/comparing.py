@@ -66,6 +66,7 @@ class Comparison:
             "left_out_s": left_out_s,
             "left_out": longest(judged.left_out, PERIODS_A_DAY),
             "compared_s": 0,
+            "spacing_s": 0,
             "switches": 0,
             "brief_runs": 0,
             "candidates": [],
@@ -125,6 +126,7 @@ class Comparison:
         return {
             "compared_s": int(steps.usable.sum()) * plant.step_s,
             "backward_s": (backward.sum(axis=0) * plant.step_s).tolist(),
+            "spacing_s": steps.spacing_ms / 1000,
             "switches": int(switched.sum()),
             "brief_runs": int((switched[1:] & switched[:-1]).sum()) if sparse else 0,
             "candidates": [

@@ -13,7 +13,7 @@ import numpy as np
 from pumptwin.shadowing.following import Steps
 from pumptwin.shadowing.inflow import Inferred, total_up_to
 from pumptwin.shadowing.journal import Journal
-from pumptwin.shadowing.samples import BRIM_M, Samples, mean_areas_m2, ratings_m3s, signs
+from pumptwin.shadowing.samples import BRIM_M, Samples, flow_scales_m3s, mean_areas_m2, ratings_m3s, signs
 from twin.calibration.balance import MIN_READINGS, Balance, estimate_capacities
 from twin.calibration.blind_spots import Flags
 from twin.kernel.compiled import Rows
@@ -28,6 +28,9 @@ WORST_REPLAY_SHARE = 0.03  # of a tank's height
 
 # A smaller change of speed may just follow the inflow, as under level control, and so tells nothing.
 _LEAST_SWITCH = 0.25
+_BREAK_S = (
+    6 * 3600
+)  # so that no inflow is expected to carry on over a gap, or from one chosen day to the next
 _READINGS_A_DAY, _DAYS = 1500, 21
 _READINGS_A_SWITCH, _WIDEST_MS = 20, 120_000
 
@@ -68,8 +71,10 @@ def readings_of(plant: Plant, samples: Samples, steps: Steps, inferred: Inferred
         return np.column_stack(totals) * plant.step_s / lengths_s[:, None]
 
     # The part of each pump's flow that came in steps. The rest is taken as the twin has it.
-    steps_m3s = np.diff(inferred.links.moved_m3, axis=0, prepend=0) / plant.step_s * (changes > 0)
-    stepped_m3s = np.cumsum(steps_m3s, axis=0)
+    steps_m3s = np.diff(inferred.links.moved_m3, axis=0, prepend=0) / plant.step_s
+    stepped_m3s = np.cumsum(
+        steps_m3s * ((changes > 0) | np.diff(steps.usable, prepend=False)[:, None]), axis=0
+    )
     # A switch at the very edge of an interval may belong to its neighbour.
     switched = (means(changes**2, step_ms // 2) + means(np.roll(changes, -1, axis=0) ** 2)) / 2
     doubt_s = max(steps.spacing_ms, step_ms) / 1000 / np.sqrt(12)
@@ -116,7 +121,7 @@ def _measure(plant: Plant, days: list[bytes]) -> tuple[Floats, Floats]:
             continue
         steady = np.setdiff1d(np.flatnonzero(ratings[:, tank]), own)
         balance = Balance(
-            times_s=np.append(0, np.cumsum(rows.lengths_s[:-1])),
+            times_s=np.append(0, np.cumsum(rows.lengths_s[:-1] + _BREAK_S * ~usable)),
             volumes_m3=rows.volumes_m3[:, tank],
             areas_m2=np.full(len(rows.lengths_s), area_m2),
             pumps=list(range(len(own))),
@@ -167,6 +172,8 @@ def judge_model(journal: Journal, days: list[dict[str, Any]], real: dict[str, An
             untested.append(
                 doubt if told else f"{name} has not switched where the level could show its flow."
             )
+    # Between two samples, a pump can move the level this far without anyone knowing when.
+    unseen_m = max(day["spacing_s"] for day in days) * flow_scales_m3s(plant) / mean_areas_m2(plant)
     tanks = {}
     for index, (name, tank) in enumerate(plant.tanks.items()):
         backward = sum(day["backward_s"][index] for day in days) / compared_s
@@ -176,7 +183,7 @@ def judge_model(journal: Journal, days: list[dict[str, Any]], real: dict[str, An
             poor.append(
                 f"For {backward:.0%} of the time, {name} has a flow that the plant file cannot explain."
             )
-        if error_m > max(WORST_REPLAY_SHARE * tank.height_m, 0.1):
+        if error_m > max(WORST_REPLAY_SHARE * tank.height_m, 0.1, unseen_m[index]):
             poor.append(
                 f"Under the recorded actions, the twin misses the level of {name} by {error_m:.2f} m."
             )

@@ -21,8 +21,9 @@ from twin.plant import Plant
 from twin.series import Floats, Times
 from twin.simulation import Twin
 
-_NOISE_SHARE = 0.03  # of a pump's flow: the noise that may remain in the inflow
+_NOISE_SHARE = 0.003  # of a pump's flow: the noise that may remain in the inflow
 _WIDEST_S = 3600
+_SWITCH_READINGS = 8
 _SUSTAINED_STEPS, _SUSTAINED_READINGS = 30, 12
 
 
@@ -146,7 +147,10 @@ def _level_noise_m3(flows_m3s: Floats, usable: Flags, stride: int, step_s: float
     changes = np.diff(volumes_m3)
     products = changes[2:] * changes[:-2]
     products = products[np.isfinite(products)]
-    return float(np.sqrt(max(products.mean(), 0))) if len(products) else 0.0
+    if not len(products):
+        return 0.0
+    # Only what chance cannot explain counts, since smoothing real gusts away would flatter a candidate.
+    return float(np.sqrt(max(products.mean() - 2 * products.std() / np.sqrt(len(products)), 0)))
 
 
 @dataclass(frozen=True, eq=False)
@@ -168,9 +172,9 @@ def infer(twin: Twin, steps: Steps) -> Inferred:
     for flows_m3s, scale_m3s in zip(net_m3s.T, flow_scales_m3s(plant), strict=True):
         excess_s = _level_noise_m3(flows_m3s, steps.usable, stride, step_s) / (_NOISE_SHARE * scale_m3s)
         # The half width of a triangle that brings the noise down to its share.
-        width_s = min((2 * stride * step_s * excess_s**2) ** (1 / 3), _WIDEST_S)
+        width_s = (2 * stride * step_s * excess_s**2) ** (1 / 3)
         # Between sparse readings the moment of a switch is unsure, which looks like a gust.
-        width = max(width_s / step_s, 3 * (stride - 1))
+        width = min(max(width_s / step_s, _SWITCH_READINGS * (stride - 1)), _WIDEST_S / step_s)
         flows_m3s[:] = _averaged(_averaged(flows_m3s, steps.usable, width), steps.usable, width)
     width = max(_SUSTAINED_STEPS, _SUSTAINED_READINGS * stride)
     sustained_m3s = np.column_stack([_averaged(flows_m3s, steps.usable, width) for flows_m3s in net_m3s.T])

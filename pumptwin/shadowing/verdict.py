@@ -64,11 +64,15 @@ def _data(journal: Journal, days: list[Fields]) -> Fields:
     }
 
 
-def _harms(plant: Plant, result: Fields, real: Fields) -> list[str]:
-    """What it did worse than the real controller, beyond what the readings' noise can do."""
+def _harms(plant: Plant, result: Fields, real: Fields, hidden: bool) -> list[str]:
+    """What it did worse than the real controller, beyond what the readings' noise can do.
+
+    `hidden` says that a real tank spilled an amount that no level shows.
+    """
+    spilled = "beside real spills of unknown size" if hidden else "more"
     noise_m3 = BRIM_M * float(mean_areas_m2(plant).min()) * real["spills"] + 1e-6
     limits = {
-        "overflow_m3": (noise_m3, lambda more: f"spills {amount(more)} m3 more"),
+        "overflow_m3": (noise_m3, lambda more: f"spills {amount(more)} m3 {spilled}"),
         "shortfall_m3": (1e-6, lambda more: f"leaves {amount(more)} m3 more of the demand unmet"),
         "below_reserve_s": (0, lambda more: f"is under the reserve for {period(more)} longer"),
     }
@@ -123,11 +127,11 @@ def _candidates(
     journal: Journal, days: list[Fields], results: list[Fields], costs: Floats, sound: bool
 ) -> list[Fields]:
     real, compared = results[0], np.array([day["compared_s"] > 0 for day in days])
-    judged = []
+    judged, hidden = [], any(any(day["full_s"]) for day in days)
     for number, (described, result) in enumerate(zip(journal.trial["candidates"], results[1:], strict=True)):
         name, theirs, ours = described["name"], costs[compared, 0], costs[compared, number + 1]
         estimate = float(1 - ours.sum() / theirs.sum()) if theirs.sum() > 0 else None
-        interval, harms = saving_interval(theirs, ours), _harms(journal.plant, result, real)
+        interval, harms = saving_interval(theirs, ours), _harms(journal.plant, result, real, hidden)
         finding, sentence = _finding(name, estimate, interval, harms)
         if not sound:
             finding, sentence = "no_claim", f"No saving is claimed for {name}."

@@ -65,7 +65,7 @@ def test_a_capacity_that_is_wrong_by_a_fifth_fails_the_model(judge, name, factor
     )
     outcome = judge(roughened(history(name, "7d"), 10), "plc", wrong)
     assert outcome.verdict["status"] == "poor_model"
-    assert outcome.verdict["model_fit"]["pumps"]["p1"]["flow_ratio"] == pytest.approx(1 / factor, rel=0.06)
+    assert outcome.verdict["model_fit"]["pumps"]["p1"]["flow_ratio"] == pytest.approx(1 / factor, rel=0.04)
     assert outcome.verdict["candidates"][0]["saving"] is None
     assert "saving" not in outcome["plc"]
 
