@@ -15,9 +15,11 @@ from gateway.link import connect
 from gateway.lockstep import LockStep
 from gateway.soft_plc_process import soft_plc_process
 from plc_programs.tags import Tag, TagMap
+from pumptwin.in_the_loop import hil, program_file
+from twin.plant import load_plant
 
-STEPS = 2000
-ROUNDS = 5
+STEPS = 3000
+ROUNDS = 4
 
 
 def _station(folder: Path, tanks: int) -> tuple[Path, TagMap]:
@@ -56,8 +58,9 @@ def _serve_plainly(ports: "Queue[int]") -> None:
     asyncio.run(serve())
 
 
-def _modbus(folder: Path) -> Figure:
-    program, tags = _station(folder, 1)
+def _modbus(name: str) -> Figure:
+    """All that `hil` does for a step, against a loop that only writes two registers and reads three."""
+    plant = load_plant(name)
     context = multiprocessing.get_context("spawn")
     ports = context.Queue()
     server = context.Process(target=_serve_plainly, args=(ports,), daemon=True)
@@ -65,14 +68,12 @@ def _modbus(folder: Path) -> Figure:
     try:
         with (
             ModbusTcpClient("127.0.0.1", port=ports.get(timeout=30)) as client,
+            program_file(plant, None) as program,
             soft_plc_process(program) as url,
-            connect(url, tags) as link,
         ):
-            plc = LockStep(link, ["setting0"])
 
             def in_lock_step() -> None:
-                for step in range(STEPS):
-                    assert plc.step({"level0": 30.0 * (step % 2)})["setting0"].value == step % 2
+                assert hil(plant, plc=url, duration=STEPS * plant.step_s).extra["steps"] == STEPS
 
             def plainly() -> None:
                 for step in range(STEPS):
@@ -85,7 +86,7 @@ def _modbus(folder: Path) -> Figure:
     ours, peer = (STEPS / min(times) for times in zip(*rounds, strict=True))
     detail = f"{ours:,.0f} against {peer:,.0f} steps/s"
     return Figure(
-        "Lock-step over Modbus, against a plain pymodbus loop", ours / peer, "x", detail, at_least=2
+        f"hil {name} over Modbus, against a plain pymodbus loop", ours / peer, "x", detail, at_least=2
     )
 
 
@@ -106,6 +107,6 @@ def measure() -> list[Figure]:
         one, fifty = (_opcua_requests_a_step(Path(folder), tanks) for tanks in (1, 50))
         detail = f"{fifty:g} against {one:g} requests a step"
         return [
-            _modbus(Path(folder)),
+            *map(_modbus, ("poster", "storm-station")),
             Figure("OPC UA requests a step, 50 tanks against one", fifty / one, "x", detail, at_most=1),
         ]
