@@ -40,7 +40,10 @@ LONGEST_SETTLE_S = 1.0  # Without a handshake, the program has half a step to an
 
 def check_program(signals: Signals, link: Reader, needs_marker: bool) -> None:
     """Before the first write: is this the map's program, and is it meant for simulated levels?"""
-    read = link.read(signals.names(MARKER, LAYOUT))
+    interruptions, read = link.interruptions, link.read(signals.names(MARKER, LAYOUT))
+    silence = [each.fault for each in read.values() if math.isnan(each.value)]
+    if silence and link.interruptions > interruptions:
+        raise RunError(f"{silence[0]} Nothing was written.")
     if needs_marker and not (MARKER in read and read[MARKER].value == wiring.MARKER):
         fault = read[MARKER].fault if MARKER in read and math.isnan(read[MARKER].value) else ""
         raise InputError(

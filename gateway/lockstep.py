@@ -203,8 +203,10 @@ class LockStep:
         waited_s = time.monotonic() - self._started_at
         if waited_s > self.timeout_s:
             cause = fault or "Check that its program is running, has the handshake, and fits the tag map"
+            remedy = f" A program without the handshake needs a map without {SEQUENCE} and {ACKNOWLEDGE}."
+            answers = not self.steps and self.link.interruptions == self._interruptions
             raise RunError(
                 f"The PLC at {self.link.url} did not acknowledge step {self.steps + 1} within "
-                f"{self.timeout_s:g} s. {cause.removesuffix('.')}."
+                f"{self.timeout_s:g} s. {cause.removesuffix('.')}.{remedy * answers}"
             )
         return waited_s

@@ -14,7 +14,7 @@ from plc_programs.tags import TagMap, dump_tags, load_tags
 from plc_programs.wiring import Build, wire
 from pumptwin.choosing import PathLike
 from twin.errors import InputError
-from twin.files import atomic_folder
+from twin.files import atomic_file, atomic_folder
 from twin.observation import Observation
 from twin.plant import Plant, PlantLike, load_plant
 
@@ -168,6 +168,14 @@ def _is_policy(source: PlantLike) -> bool:
         return file.read(9)[7:] == b"\0{"
 
 
+def is_program_name(path: PathLike) -> bool:
+    return Path(path).suffix.lower() == ".st"
+
+
+def tags_beside(program: PathLike) -> Path:
+    return Path(program).with_suffix(".tags.toml")
+
+
 def export(
     source: PlantLike | Policy,
     controller: PathLike | Policy | None = None,
@@ -182,6 +190,7 @@ def export(
 
     program.st and program.tags.toml are for `hil`, or with `field` for a real station. serve.st, serve.tags.toml
     and mbconfig.cfg let OpenPLC poll `serve` at `serve_at`; they are left out if it has no room for the plant.
+    An `out` that ends in .st gets the program alone, with its map beside it.
     """
     from plc_programs.rendering import fits_remote, render_program, render_slave_devices
 
@@ -200,7 +209,11 @@ def export(
     for stem, build in builds.items():
         files[f"{stem}.st"] = render_program(station, build, supervisor, requests)
         files[f"{stem}.tags.toml"] = dump_tags(wire(station, build).tag_map)
-    if out is not None:
+    if out is not None and is_program_name(out):
+        with atomic_file(Path(out), overwrite) as program, atomic_file(tags_beside(out), overwrite) as tags:
+            program.write_text(files["program.st"], encoding="utf-8", newline="\n")
+            tags.write_text(files["program.tags.toml"], encoding="utf-8", newline="\n")
+    elif out is not None:
         with atomic_folder(Path(out), overwrite) as folder:
             for name, text in files.items():
                 (folder / name).write_text(text, encoding="utf-8", newline="\n")

@@ -6,6 +6,7 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass
+from itertools import repeat
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -13,11 +14,11 @@ from gateway.addresses import MODBUS, OPC_UA, parse_url, server_url
 from gateway.link import Link, Listener, connect, listen
 from gateway.linked_plc import Ballot, LinkedPlc, check_fit, check_program
 from gateway.lockstep import has_handshake
-from gateway.signals import RESET, Sampler, Signals
+from gateway.signals import RESET, SIGNALS, Sampler, Signals
 from gateway.soft_plc_process import soft_plc_process
 from plc_programs.tags import TagMap
-from pumptwin.choosing import Choices, Chooser, PathLike, named
-from pumptwin.exporting import DEFAULT_SERVE, program_tags, program_text, tags_for
+from pumptwin.choosing import Choice, Choices, Chooser, PathLike, named
+from pumptwin.exporting import DEFAULT_SERVE, default_tags, program_tags, program_text, tags_for
 from pumptwin.inputs import Columns, conditions_for
 from pumptwin.running import part_of
 from pumptwin.summary import Summary
@@ -39,7 +40,7 @@ if TYPE_CHECKING:
 DEFAULT_STEPS = 2880  # a day of 30 s steps
 DEFAULT_PACED_S = 60.0  # of the wall clock
 PROTOCOLS = {"modbus": MODBUS, "opcua": OPC_UA}
-_FIRST_WRITE_S = 0.5
+_FIRST_WRITE_S, _LOOK_AGAIN_S = 0.5, 0.02
 
 
 def dead_sensors(observation: Observation) -> list[str]:
@@ -117,6 +118,7 @@ def _prepare(
     plant: Plant,
     tags: TagMap,
     controllers: Choices | None,
+    controller_tags: PathLike | TagMap | None = None,
     *,
     conditions: Conditions | None = None,
     duration: str | float | None = None,
@@ -152,7 +154,7 @@ def _prepare(
     )
     agents: dict[str, Routine | None] = {}
     for name, choice in named(controllers).items():
-        chosen = Chooser(plant, conditions, None, guard, ballot := Ballot(plant))(choice)
+        chosen = Chooser(plant, conditions, controller_tags, guard, ballot := Ballot(plant))(choice)
         agents[name] = None if chosen is ballot else attach(chosen, plant, conditions.seed)
         check_fit(signals, agents[name])
     row_s = trace if isinstance(trace, bool) else max(seconds(trace), plant.step_s)
@@ -169,11 +171,6 @@ def _require_reset(loop: _Loop) -> None:
             f"Each controller needs the PLC in a fresh state, but its map has no handshake with a {RESET} tag. "
             "Run one controller at a time, and restart the PLC in between."
         )
-
-
-def _forever(link: Link) -> Iterator[Link]:
-    while True:
-        yield link
 
 
 @contextmanager
@@ -195,7 +192,30 @@ def _own_plcs(stack: ExitStack, signals: Signals, program: PathLike, protocol: s
         url = stack.enter_context(soft_plc_process(program, protocol, has_handshake(signals.tags)))
         link = stack.enter_context(connect(url, signals.tags))
         check_program(signals, link, needs_marker=False)
-        yield from _forever(link) if _resets(signals.tags) else [link]
+        yield from repeat(link) if _resets(signals.tags) else [link]
+
+
+def _own_tags(plant: Plant, program: PathLike | None, tags: PathLike | TagMap | None) -> TagMap:
+    if program is None or tags is not None:
+        return tags_for(plant, tags)
+    from plc_programs.compiler import load_program
+
+    return program_tags(plant, load_program(program), None)
+
+
+def _able_protocol(signals: Signals) -> str:
+    """Modbus, unless the map has a tag without an address, or an input in %I, which Modbus cannot write."""
+    points = {name: signals.tags[name].point for name in signals.names(*SIGNALS)}
+    unwritable = {name for name, point in points.items() if point and point.table in ("input", "discrete")}
+    return (
+        "modbus"
+        if all(points.values()) and unwritable.isdisjoint(signals.names(*signals.measured()))
+        else "opcua"
+    )
+
+
+def _names_program(choice: Choice) -> bool:
+    return isinstance(choice, str | Path) and ".st," in f"{choice},".lower()
 
 
 def hil(
@@ -218,13 +238,13 @@ def hil(
     if protocol not in (None, *PROTOCOLS):
         raise InputError(f"There is no protocol {protocol}. Choose modbus or opcua.")
     if plc is None:
-        if program is not None and tags is None:
-            from plc_programs.compiler import load_program
-
-            tags = program_tags(plant, load_program(program), None)
-        loop = _prepare(plant, tags_for(plant, tags), controllers, **options)
+        if program is None and any(map(_names_program, named(controllers).values())):
+            # The soft-PLC runs the exported program, so a map can only be meant for the controller.
+            loop = _prepare(plant, default_tags(plant), controllers, tags, **options)
+        else:
+            loop = _prepare(plant, _own_tags(plant, program, tags), controllers, **options)
         with program_file(plant, program) as path, ExitStack() as stack:
-            return loop.run(_own_plcs(stack, loop.signals, path, protocol or "modbus"))
+            return loop.run(_own_plcs(stack, loop.signals, path, protocol or _able_protocol(loop.signals)))
     if program is not None:
         raise InputError("Give --plc for a PLC that is running, or --program for the soft-PLC, but not both.")
     if parse_url(plc).scheme != PROTOCOLS.get(protocol or "", parse_url(plc).scheme):
@@ -233,19 +253,25 @@ def hil(
     _require_reset(loop)
     with connect(plc, loop.signals.tags) as link:
         check_program(loop.signals, link, needs_marker=not allow_writes)
-        return loop.run(_forever(link))
+        return loop.run(repeat(link))
 
 
 def _first_master(links: Sequence[Listener]) -> Listener:
-    """The link on which a PLC writes first. On a lone link it may wait to be asked, so a read will do."""
+    """The link on which a PLC writes first. It may write only to answer, so on a lone link reads will do.
+
+    Real time does not wait for a PLC, so there a single look, as with `probe`, must not start the run.
+    """
     while True:
         for link in links:
             if link.writes:
                 return link
-            if link.requests and len(links) == 1 and has_handshake(link.tags):
-                link.wait_for_write(_FIRST_WRITE_S, after=0)
-                return link
-        time.sleep(0.02)
+        if len(links) == 1 and link.requests:
+            link.wait_for_write(_FIRST_WRITE_S, after=0)
+            looks = link.requests
+            while not (has_handshake(link.tags) or link.writes or link.requests > looks):
+                time.sleep(_LOOK_AGAIN_S)
+            return link
+        time.sleep(_LOOK_AGAIN_S)
 
 
 def serve(
@@ -276,4 +302,4 @@ def serve(
             on_ready([link.url for link in links])
         master = _first_master(links)
         check_program(signals, master, needs_marker=False)
-        return loop.run(_forever(master), [link for link in links if link is not master])
+        return loop.run(repeat(master), [link for link in links if link is not master])

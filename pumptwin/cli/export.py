@@ -38,20 +38,26 @@ def export(
     ] = "127.0.0.1:5021",
     out: Annotated[
         Path | None,
-        Option("--out", help="A folder for the program and its tag map. Default: print the program."),
+        Option(
+            "--out", help="A folder, or FILE.st, for the program and its tag map. Default: print the program."
+        ),
     ] = None,
     force: o.Force = False,
 ) -> None:
     """Write a Structured Text program for OpenPLC, with its tag map."""
     from pumptwin import exporting
 
-    check_out(out, force)
+    one_file = out is not None and exporting.is_program_name(out)
+    check_out(None if one_file else out, force)
     files = exporting.export(
         source, controller, field=field, supervisor=supervisor, serve_at=serve_at, out=out, overwrite=force
     )
     if out is None:
         print(files["program.st"], end="")
         print("Add --out DIR to save this program with its tag map.", file=sys.stderr)
+        return
+    if one_file:
+        print(f"{out}: the program\n{exporting.tags_beside(out)}: its tag map")
         return
     for name in filter(files.__contains__, _PURPOSES):
         print(f"{out / name}: {_PURPOSES[name]}")

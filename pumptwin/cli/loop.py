@@ -65,7 +65,12 @@ def hil(
             "--program", metavar="FILE.st", help="The soft-PLC's program. Default: the plant's exported one."
         ),
     ] = None,
-    protocol: Annotated[str | None, Option("--protocol", help="The soft-PLC's: modbus or opcua.")] = None,
+    protocol: Annotated[
+        str | None,
+        Option(
+            "--protocol", help="The soft-PLC's: modbus or opcua. Default: modbus, if it reaches every tag."
+        ),
+    ] = None,
     controller: o.Controllers = None,
     tags: o.Tags = None,
     allow_writes: Annotated[

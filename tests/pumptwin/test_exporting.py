@@ -29,3 +29,14 @@ def test_the_build_for_serve_is_left_out_where_it_has_no_use_or_no_room():
 def test_only_the_level_switches_or_a_policy_can_be_exported():
     with pytest.raises(InputError, match="Only plc or a policy"):
         export("poster", "vote:plc,plc,plc")
+
+
+def test_a_name_that_ends_in_st_gets_the_program_with_its_map_beside_it(cli, tmp_path):
+    assert cli("export", "poster", "--out", "mine.st").returncode == 0
+    written = {path.name: path.read_text() for path in tmp_path.iterdir()}
+    files = export("poster")
+    assert written == {"mine.st": files["program.st"], "mine.tags.toml": files["program.tags.toml"]}
+    (tmp_path / "mine.st").unlink()
+    with pytest.raises(InputError, match=r"mine\.tags\.toml already exists"):
+        export("storm-station", out=tmp_path / "mine.st")
+    assert not (tmp_path / "mine.st").exists()

@@ -1,16 +1,19 @@
 import json
 import re
 import signal
+import socket
 import subprocess
 import sys
+import threading
 import time
 import urllib.request
+from contextlib import suppress
 from pathlib import Path
 
 import pytest
 
 import plc_programs
-from gateway.link import connect_read_only
+from gateway.link import LinkError, connect, connect_read_only
 from plc_programs.compiler import compile_program
 from plc_programs.errors import ProgramError
 from plc_programs.tags import Tag, TagMap
@@ -111,6 +114,53 @@ def test_nothing_is_written_to_a_plc_without_the_marker():
             hil("poster", plc=plc.urls[0])
         assert plc.load("holding", 1024, 20) == [0] * 20
         assert hil("poster", plc=plc.urls[0], allow_writes=True, duration="50s").results[0].starts == 4
+
+
+def test_a_silent_plc_is_a_failed_run_and_no_reason_to_allow_writes():
+    with (
+        socket.create_server(("127.0.0.1", 0)) as silent,
+        pytest.raises(RunError, match="No answer") as error,
+    ):
+        hil("poster", plc=f"modbus://127.0.0.1:{silent.getsockname()[1]}")
+    assert "--allow-writes" not in str(error.value)
+
+
+def test_tags_belong_to_a_controller_that_is_a_program_unless_the_plc_is_the_users(tmp_path):
+    (plain := tmp_path / "plain.st").write_text(PLAIN.replace("25.0", "20.0"))
+    options = {"tags": PLAIN_TAGS, "duration": "60s"}
+    assert hil("poster", plain, **options).results == run("poster", plain, **options).results
+
+
+def test_a_program_that_reads_its_inputs_is_reached_over_opc_ua(tmp_path):
+    (wired := tmp_path / "wired.st").write_text(
+        PLAIN.replace("%MD0 : REAL", "%IW0 : INT").replace(".0 THEN", " THEN")
+    )
+    tags = TagMap(tags=PLAIN_TAGS.tags | {"tank.level": Tag(at="%IW0")})
+    looped = hil("poster", program=wired, tags=tags, speed=10, duration="8s")
+    assert looped.extra["plc_url"].startswith("opc.tcp://")
+    assert looped.results[0].starts == 1
+
+
+def test_serve_starts_for_a_master_that_has_no_handshake_and_writes_only_on_change():
+    tags, done = (
+        TagMap(tags={"tank.level": Tag(at="30001", unit="mm"), "pump.run": Tag(at="00001")}),
+        threading.Event(),
+    )
+
+    def master(url):
+        with connect(url, tags) as link, suppress(LinkError):
+            while not done.wait(0.005):
+                if link.read(["tank.level"])["tank.level"].value > 20:
+                    link.write({"pump.run": 1})
+
+    def start(urls):
+        threading.Thread(target=master, args=urls, daemon=True).start()
+
+    try:
+        served = serve("poster", modbus="127.0.0.1:0", tags=tags, on_ready=start, speed=20, duration="10s")
+    finally:
+        done.set()
+    assert served.results[0].starts == 1
 
 
 def test_another_plants_program_is_refused():
