@@ -93,6 +93,15 @@ def test_a_historians_tags_with_states_logged_on_change(fitted, truth):
     assert causes(found) == set()
 
 
+def test_states_polled_with_the_level_but_stored_only_on_change(fitted, truth):
+    log = scada_log(truth, 120)
+    rows = log.cast(dict.fromkeys(log.columns[1:], pl.Float64)).unpivot(index="time", variable_name="tag")
+    stored = pl.col("tag").str.contains("level") | pl.col("value").diff().over("tag").ne_missing(0)
+    found = fitted(STATION.plant(), rows.filter(stored).sort("time"))
+    assert_recovers(found)
+    assert_same_daily_volumes(found.flows["sewer"], truth["time"], truth["inflow"])
+
+
 def test_flow_meters_give_the_capacities_and_expose_a_wrong_area(fitted, truth):
     noise = np.random.default_rng(1).normal(0, 0.5, (2, len(truth[::6])))
     meters = {

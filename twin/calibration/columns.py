@@ -111,6 +111,8 @@ def station_columns(
     pumps = [name for name, part in plant.actuators.items() if {part.source, part.to} & tanks]
     for name in [name for name in pumps if headers.get(name, "") is None] if tanks else plant.tanks:
         what, remedy = ("state or flow", f", or --column {name}= if it never ran") if tanks else ("level", "")
+        if tanks and len(pumps) > 1:
+            remedy += f", or --column {'+'.join(pumps[:3])}=HEADER for one meter on several"
         raise InputError(
             f"Found no column for the {what} of {name}. Pass --column {name}=HEADER{remedy}. "
             f"The log has {', '.join(map(repr, list(offered)[:20]))}."

@@ -108,9 +108,19 @@ def _duty(plant: Plant, log: Log, name: str, rated_m3s: float | None) -> Duty:
     if polled or not logged_on_change(times_ms, settings):
         return Duty(times_ms / 1000, settings)
     known = ~np.isnan(series.values)
+    scan_s = _scan_s(times_ms, log.samples[part.tank][0]) if part.tank in log.samples else 0.0
     return Duty.of_changes(
-        series.edges_ms[:-1][known] / 1000, series.values[known], series.edges_ms[-1] / 1000
+        series.edges_ms[:-1][known] / 1000, series.values[known], series.edges_ms[-1] / 1000, scan_s
     )
+
+
+def _scan_s(changes_ms: Times, readings_ms: Times) -> float:
+    """Changes that fall on the level's regular readings were seen by the same scan, and came before it."""
+    if len(waits_ms := np.diff(readings_ms)) == 0:
+        return 0.0
+    usual_ms = float(np.median(waits_ms))
+    regular_ms = readings_ms[1:][waits_ms > 0.9 * usual_ms]
+    return usual_ms / 1000 if np.isin(changes_ms[1:], regular_ms).sum() > 0.8 * (len(changes_ms) - 1) else 0.0
 
 
 def _expected_m3s(

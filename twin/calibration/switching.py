@@ -21,10 +21,10 @@ class Duty:
     settings: Floats
 
     @classmethod
-    def of_changes(cls, times_s: Floats, settings: Floats, end_s: float) -> "Duty":
-        """From a log that has a row at the very moment of each change."""
+    def of_changes(cls, times_s: Floats, settings: Floats, end_s: float, scan_s: float = 0) -> "Duty":
+        """From a log with a row for each change, which came at most `scan_s` before the row."""
         following = np.append(times_s[1:], max(end_s, times_s[-1] + _RUN_UP_S))
-        until = np.maximum(following - _RUN_UP_S, (times_s + following) / 2)
+        until = np.maximum(following - max(scan_s, _RUN_UP_S), times_s + 0.01 * (following - times_s))
         return cls(np.column_stack([times_s, until]).ravel(), settings.repeat(2))
 
     def delayed(self, seconds: float) -> "Duty":
