@@ -52,11 +52,12 @@ def measure() -> list[Figure]:
         (gymnasium.vector.SyncVectorEnv([PlainTank] * TWINS), many[:200]),
         (PumpEnv("poster", reward="poster"), one),
         (PumpVectorEnv("poster", TWINS, reward="poster"), many),
+        (PumpVectorEnv("storm-station", TWINS, storms=True), many[:1000] % 4),
     ]
     for env, _ in contenders:
         env.reset(seed=0)
     rounds = [[actions.size / _seconds(env, list(actions)) for env, actions in contenders] for _ in range(4)]
-    plain, synced, single, vector = np.max(rounds, axis=0)
+    plain, synced, single, vector, station = np.max(rounds, axis=0)
 
     def figure(work: str, ours: float, peer: float, at_least: float | None) -> Figure:
         return Figure(work, ours / peer, "x", f"{ours:,.0f} against {peer:,.0f} steps/s", at_least)
@@ -65,4 +66,5 @@ def measure() -> list[Figure]:
         figure("PumpEnv, against a plain Python tank", single, plain, None),
         figure(f"PumpVectorEnv of {TWINS}, against a plain Python tank", vector, plain, 20),
         figure(f"PumpVectorEnv of {TWINS}, against SyncVectorEnv of that tank", vector, synced, 20),
+        figure("The same of storm-station, whose step is 30 of its plant's", station, plain, None),
     ]

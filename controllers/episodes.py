@@ -243,6 +243,8 @@ class Episodes:
             raise InputError(f"There is no reward called {reward}. {suggest(str(reward), REWARDS)}")
         if episode_steps is not None and not 1 <= episode_steps <= NEVER:
             raise InputError(f"episode_steps must be at least 1, or None, not {episode_steps}.")
+        if not 0 <= k < math.inf:
+            raise InputError(f"k must be finite and not negative, not {k}.")
         if not 1 <= count <= MAX_TWINS:
             raise InputError(f"num_envs must lie between 1 and {MAX_TWINS:,}, not {count}.")
         self.encoding, self.plant, self.conditions = encoding, encoding.plant, conditions

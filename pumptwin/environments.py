@@ -1,5 +1,6 @@
 """Any plant as a Gymnasium environment, single or vectorised."""
 
+from inspect import signature
 from typing import Any
 
 import gymnasium
@@ -20,6 +21,7 @@ from twin.errors import InputError
 from twin.logs import LogOptions
 from twin.plant import PlantLike, load_plant
 from twin.scenario import ScenarioLike
+from twin.schema import suggest
 
 ENV_ID = "PumpTwin-v0"
 
@@ -44,11 +46,12 @@ def _episodes(
     scenario: ScenarioLike = None,
     log: PathLike | None = None,
     column: Columns = None,
-    render_mode: None = None,
+    render_mode: str | None = None,  # nothing is drawn, but Stable-Baselines3 passes it unasked
     **log_options: str | None,
 ) -> Episodes:
-    if render_mode:
-        raise InputError("These environments draw nothing. For charts, give the agent to `run` with --out.")
+    known = [*signature(_episodes).parameters, *LogOptions.__dataclass_fields__]
+    for name in log_options.keys() - known:
+        raise InputError(f"The environments have no option {name}. {suggest(name, known)}")
     plant = load_plant(plant)
     conditions = conditions_for(
         plant,
@@ -125,6 +128,8 @@ class PumpVectorEnv(VectorEnv[Vector, Any, NDArray[Any]], EzPickle):
 
     def __init__(self, plant: PlantLike = "poster", num_envs: int = 1, **options: Any) -> None:
         EzPickle.__init__(self, plant, num_envs, **options)
+        if "max_episode_steps" in options:  # gymnasium.make_vec leaves it to the environment
+            options["episode_steps"] = options.pop("max_episode_steps")
         self._episodes = _episodes(plant, num_envs, **options)
         self.plant, self.encoding, self.num_envs = self._episodes.plant, self._episodes.encoding, num_envs
         self.single_observation_space, self.single_action_space = _spaces(self.encoding)

@@ -165,6 +165,8 @@ def test_a_wrong_action_is_refused_and_moves_nothing(action):
         ({"reward": "costs"}, "Did you mean cost"),
         ({"reward": "thesis"}, "target_level_m"),
         ({"actions": "box"}, "discrete, continuous"),
+        ({"storm": True}, "no option storm. Did you mean storms"),
+        ({"k": np.nan}, "k must be finite"),
         ({"episode_steps": 0}, "at least 1"),
         ({"penalties": Penalties(start=-1)}, "not negative"),
     ],
@@ -172,6 +174,15 @@ def test_a_wrong_action_is_refused_and_moves_nothing(action):
 def test_a_wrong_option_is_named(options, message):
     with pytest.raises(InputError, match=message):
         PumpEnv("poster", **options)
+
+
+@pytest.mark.filterwarnings("ignore:.*render_mode")
+def test_the_options_that_other_libraries_pass_are_understood():
+    env = gymnasium.make(ENV_ID, render_mode="rgb_array")  # as Stable-Baselines3's make_vec_env does
+    assert env.reset(seed=0)[0] in env.observation_space
+    envs = gymnasium.make_vec(ENV_ID, 2, max_episode_steps=3)
+    envs.reset(seed=0)
+    assert [envs.step([0, 0])[3].all() for _ in range(4)] == [False, False, True, False]
 
 
 def test_misuse_raises_and_never_reaches_compiled_code():
