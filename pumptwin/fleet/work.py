@@ -1,6 +1,8 @@
 """The two kinds of job. Each carries all that it needs, so it gives the same numbers wherever it runs."""
 
 import importlib
+import os
+import re
 import sys
 import tempfile
 import threading
@@ -58,6 +60,12 @@ def period_ends_ms(conditions: Conditions) -> list[int]:
     return [*(conditions.start_ms + period_ms * number for number in range(1, count)), conditions.end_ms]
 
 
+def _without_scratch(message: str) -> str:
+    """Files go by their names in the study, so that one fault reads the same in every case and on every worker."""
+    roots = {tempfile.gettempdir(), os.path.realpath(tempfile.gettempdir())}
+    return re.sub(rf"({'|'.join(map(re.escape, roots))}).pumptwin-\w+.", "", message)
+
+
 def _row(result: Result, conditions: Conditions, costs: list[float]) -> Row:
     fields = result.to_dict()
     guard = fields.get("guard", {})
@@ -66,7 +74,7 @@ def _row(result: Result, conditions: Conditions, costs: list[float]) -> Row:
         "duration_s": conditions.duration_s,
         "gap_s": conditions.gap_s,
         "guard_overrides": guard.get("overrides"),
-        "alarms": [*result.alarms, *handed_over],
+        "alarms": [*result.alarms, *map(_without_scratch, handed_over)],
         "remark": fields.get("remark"),
         "period_costs": np.diff(costs, prepend=0).tolist(),
     }
@@ -142,7 +150,7 @@ class Failure:
         message = str(error) if explained else describe_exception(error)
         if "No such file" in message:
             message += " If the controller opens that file, list it under the controller's `files`."
-        return Failure(message)
+        return Failure(_without_scratch(message))
 
 
 def attempt(job: Job, progress: Progress | None = None) -> Any:

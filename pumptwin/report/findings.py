@@ -92,7 +92,11 @@ def _alone(result: Fields, duration_s: float) -> list[Block]:
     harms = _harms(result)
     sentence = (
         f"Over {period(duration_s)}, {result['controller']} pumped {amount(result['pumped_m3'])} m³ with "
-        f"{amount(result['energy_kwh'])} kWh, at a cost of {amount(result['cost'])}. "
+        f"{amount(result['energy_kwh'])} kWh"
+    )
+    priced = result["cost"] or not result["energy_kwh"]
+    sentence += (
+        f", at a cost of {amount(result['cost'])}. " if priced else ", on which no tariff put a price. "
     )
     water = f"It had {harms}." if harms else _water_sentence(result, result)
     stats = [Stat(amount(result["cost"]), "cost"), Stat(f"{amount(result['energy_kwh'])} kWh", "energy")]

@@ -17,6 +17,8 @@ async function unpack({ low, quantum, packed }) {
   return values;
 }
 
+// Plotly keeps groups in a plain object, where some names are taken.
+const groupOf = (name) => `of ${name}`;
 const valuesOf = (series) => (series.values ??= unpack(series));
 // Plotly would read a number as the browser's local time.
 const stamp = (ms) => new Date(ms).toISOString().slice(0, -1);
@@ -76,12 +78,12 @@ async function bandTraces(series, stretches, { name, colour, format, showlegend 
   });
   return [
     {
-      ...joined(outlines), name, legendgroup: name, meta: "band", showlegend: false, hoverinfo: "skip",
+      ...joined(outlines), name, legendgroup: groupOf(name), meta: "band", showlegend: false, hoverinfo: "skip",
       fill: "toself", fillcolor: `${colour}24`, line: { color: `${colour}70`, width: 0.6, shape },
     },
     {
       ...joined(parts.map((points) => points.map((p) => [p.x, p.mean, [p.low, p.high]]))),
-      name, legendgroup: name, showlegend, line: { color: colour, width: 1.4, shape },
+      name, legendgroup: groupOf(name), showlegend, line: { color: colour, width: 1.4, shape },
       hovertemplate: `%{y:${format}} (%{customdata[0]:${format}} to %{customdata[1]:${format}})`,
     },
   ];
@@ -95,7 +97,7 @@ async function totalTrace(series, stretches, { name, colour }) {
     [stamp(columns[0].start), before(columns[0]) - origin],
     ...columns.map((column) => [stamp(column.end), totals[column.last] - origin]),
   ]);
-  return { ...joined(parts), name, legendgroup: name, showlegend: false, line: { color: colour, width: 1.6 }, hovertemplate: "%{y:,.4~r}" };
+  return { ...joined(parts), name, legendgroup: groupOf(name), showlegend: false, line: { color: colour, width: 1.6 }, hovertemplate: "%{y:,.4~r}" };
 }
 
 // A strip for each pump, darker as it runs harder.
@@ -104,7 +106,7 @@ async function stripsTrace(controller, stretches, drives, names, firstStrip) {
   const settings = await Promise.all(drives.map((drive) => (controller.settings[drive] ? valuesOf(controller.settings[drive]) : [])));
   const z = settings.map((values) => columns.slice(0, -1).map((column) => summarise(values, values, column).mean));
   return {
-    type: "heatmap", name: controller.name, legendgroup: controller.name, z, zmin: 0, zmax: 1,
+    type: "heatmap", name: controller.name, legendgroup: groupOf(controller.name), z, zmin: 0, zmax: 1,
     x: columns.map((column) => stamp(column.start)),
     y: [...drives, null].map((_, strip) => firstStrip + strip - 0.5),
     text: z.map((strip, place) => strip.map(() => names[drives[place]])),
@@ -132,6 +134,7 @@ async function panelsOf(history, tank, views) {
   const short = (name) => (name.length > 22 && !name.includes("&") ? `…${name.slice(-21)}` : name);
   const flows = [tank.inflow && "Inflow", tank.demand && (tank.inflow ? "demand (brown)" : "Demand")].filter(Boolean);
   const number = history.tanks.indexOf(tank);
+  const costs = await Promise.all(controllers.map((c) => valuesOf(c.cost)));
   return [
     {
       title: "Level, m", height: 270, axis: { range: [0, tank.height * 1.07] }, limits: tank.limits,
@@ -152,7 +155,7 @@ async function panelsOf(history, tank, views) {
       traces: [...(await shared(tank.inflow, "Inflow", WATER)), ...(await shared(tank.demand, "Demand", "#8a5a2b"))],
     },
     history.price && { title: "Tariff, per kWh", height: 70, axis: { rangemode: "tozero" }, traces: await shared(history.price, "Tariff", "#8c7a1c", "hvh") },
-    { title: "Cost of the whole plant, added up from the left", height: 130, axis: { tickformat: ",~r" }, traces: await each((c, view) => totalTrace(c.cost, view, c)) },
+    costs.some((totals) => totals.at(-1)) && { title: "Cost of the whole plant, added up from the left", height: 130, axis: { tickformat: ",~r" }, traces: await each((c, view) => totalTrace(c.cost, view, c)) },
     {
       title: "Overflow of the whole plant, added up from the left, m³", height: 80, axis: { rangemode: "nonnegative", tickformat: ",~r" },
       traces: await each((c, view) => totalTrace(c.overflow, view, c)),

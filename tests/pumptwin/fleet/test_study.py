@@ -145,6 +145,7 @@ def test_a_crash_an_error_and_a_bad_log_each_fail_only_their_own_cases(write, cl
     errors = pl.read_parquet(tmp_path / "study-results" / "results.parquet")["error"]
     assert errors[0] is errors[3] is None
     assert "status 9" in errors[1] and "ZeroDivisionError" in errors[2] and "empty.csv" in errors[4]
+    assert "(broken.py, line" in errors[2]
 
 
 @pytest.mark.skipif(os.name == "nt", reason="sends POSIX signals")
