@@ -130,15 +130,19 @@ def _chart(ranking: Sequence[Row], stations: list[str], colours: Mapping[str, st
     return Chart({"data": data, "layout": layout}, caption)
 
 
-def _headline(best: Sequence[Row]) -> list[Block]:
-    gains = [row for row in best if (row["saving_low"] or 0) > 0]
-    safe = [row for row in gains if not row["worse_in"]]
+def _headline(best: Sequence[Row], ranking: Sequence[Row]) -> list[Block]:
+    safe = [row for row in best if (row["saving_low"] or 0) > 0 and not row["worse_in"]]
     text = f"At {len(safe)} of {counted(len(best), 'station')} a controller clearly saves money and does no harm."
     text = text if safe else "No controller clearly saves money without doing harm."
-    if len(gains) > len(safe):
-        text += f" At {counted(len(gains) - len(safe), 'station')} the saving comes with harm."
+    kept = {row["plant"]: row["saving"] for row in safe}
+    risky = {
+        row["plant"]
+        for row in ranking
+        if row["worse_in"] and (row["saving_low"] or 0) > kept.get(row["plant"], 0)
+    }
+    caution = f" At {counted(len(risky), 'station')} a larger saving comes with harm." if risky else ""
     if not safe:
-        return [Callout(text, "warning")]
+        return [Callout(text + caution, "warning")]
     saved, spent = (
         sum(row["saved_per_year"] for row in safe),
         sum(r["baseline_per_year"]["cost"] for r in best),
@@ -150,7 +154,7 @@ def _headline(best: Sequence[Row]) -> list[Block]:
         Stat(amount(saved), "saved a year at those, if they share a currency"),
         Stat(f"{saved / spent:.1%}" if spent > 0 else "", "of the fleet's cost"),
     ]
-    return [Callout(text, "good"), Stats(stats)]
+    return [Callout(text + caution, "good"), Stats(stats)]
 
 
 def _troubles(summary: Mapping[str, Any], table: pl.DataFrame) -> list[Block]:
@@ -202,7 +206,7 @@ def write_study_report(
             continue
         best = best_of_each(ranking)
         blocks = [
-            *_headline(best),
+            *_headline(best, ranking),
             _chart(ranking, [row["plant"] for row in best], colours),
             _table(best, labels, True),
         ]

@@ -17,6 +17,7 @@ from controllers.policy import load_policy
 from pumptwin.fleet.cases import list_cases
 from pumptwin.fleet.design import Design
 from pumptwin.fleet.ranking import best_of_each, case_table, rank, saving_interval
+from pumptwin.fleet.results import StudyResult
 from pumptwin.fleet.store import open_store
 from pumptwin.fleet.studying import study
 from pumptwin.report.stored import rebuild_report
@@ -258,6 +259,18 @@ def test_only_a_real_rise_in_harm_counts_against_a_controller(runs, worse_in, ha
     ]
     (row,) = rank(case_table(cases))
     assert (row["worse_in"], row["harmful_cases"]) == (worse_in, harmful_cases)
+
+
+def test_the_report_tells_of_a_saving_that_it_passed_over(tmp_path):
+    same = {"plant": "a", "inflow": "wet", "faults": "none", "seed": 0, "duration_s": 86_400, "starts": 1}
+    same |= {"shortfall_m3": 0, "below_reserve_s": 0, "spills": 1}
+    cases = [
+        same | {"controller": name, "cost": 2 * cost, "period_costs": [cost, cost], "overflow_m3": volume}
+        for name, cost, volume in (("plc", 10, 5), ("careful", 9, 5), ("rash", 5, 50))
+    ]
+    StudyResult("fleet", case_table(cases)).save(tmp_path / "out")
+    page = (tmp_path / "out" / "report.html").read_text(encoding="utf-8")
+    assert "10.0% with careful. At 1 station a larger saving comes with harm." in page
 
 
 def test_the_example_study_runs(write):
