@@ -6,7 +6,6 @@ what a link does with the same tag map, at the cost of a few instructions a tag.
 
 import math
 import re
-from collections import Counter
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -14,13 +13,13 @@ import numpy as np
 from llvmlite import ir
 
 from gateway.link import reading
+from gateway.locating import check_use, mentions, place_of
 from gateway.lockstep import SEQUENCE
 from gateway.signals import LAYOUT, SIGNALS, Signals, bad_setting, dead_raw, setting_bounds
 from plc_programs.compiler import Machine, Program
 from plc_programs.compiler.datatypes import Kind
 from plc_programs.compiler.native import address_of
 from plc_programs.errors import ProgramError
-from plc_programs.locations import AREAS, Location
 from plc_programs.tags import TYPES, DataType, Tag, TagMap
 from twin.errors import RunError
 from twin.kernel.records import DRIVE, GAUGE, METER, PANEL
@@ -52,19 +51,8 @@ class Cell(NamedTuple):
         return ir.FloatType() if self.kind.bits == 32 else _DOUBLE
 
 
-def _location(name: str, tag: Tag) -> str:
-    """Where a tag without a variable lies, by OpenPLC's map if it has only a Modbus address."""
-    if tag.point and tag.data_type:
-        bits = 16 if tag.bit is not None else tag.data_type.bits
-        for key, area in AREAS.items():
-            offset, within = divmod(tag.point.address - area.start, area.span)
-            if (area.table, area.bits, within) == (tag.point.table, bits, 0) and 0 <= offset < area.size:
-                return str(Location(key, offset))
-    raise ProgramError(f"Tag {name} is at no location of the program. Give it at, such as %IW0, or variable.")
-
-
 def _cell(program: Program, name: str, tag: Tag) -> Cell:
-    variable = program.variable(tag.variable or _location(name, tag))
+    variable = program.variable(place_of(name, tag))
     dtype, bits = variable.dtype, 8 * variable.dtype.itemsize
     if variable.type.kind is Kind.BOOL:
         return Cell(name, tag.model_copy(update={"bit": None}), variable.offset, TYPES["bit"])
@@ -79,11 +67,6 @@ def _cell(program: Program, name: str, tag: Tag) -> Cell:
             raise ProgramError(f"Tag {name} is a {tag.type}, but {variable.name} is a {variable.type_name}.")
         kind = tag.data_type if tag.type else kind
     return Cell(name, tag, variable.offset, kind)
-
-
-def _mentions(program: Program) -> Counter[str]:
-    """How often each name and location stands in the text."""
-    return Counter(re.findall(r"%[A-Z]+[\d.]*\d|\w+", program.source.upper()))
 
 
 class _Number:
@@ -157,7 +140,7 @@ class _Wiring:
 
     def __init__(self, signals: Signals, program: Program) -> None:
         self.cells: list[Cell] = []
-        self._signals, self._program, self._mentions = signals, program, _mentions(program)
+        self._signals, self._program, self._mentions = signals, program, mentions(program)
         self.code = ir.Module()
         function = ir.Function(self.code, ir.FunctionType(_LONG, [_LONG, _LONG]), "step")
         self.builder = builder = ir.IRBuilder(function.append_basic_block())
@@ -287,18 +270,6 @@ class _Wiring:
         return value
 
 
-def _check_use(program: Program, signals: Signals) -> None:
-    """A location that the program never names would hold 0 for ever, and the run would look sound."""
-    named = {*_mentions(program), *(each.location for each in program.variables)}
-    for words in (("level", "high_float", "low_float"), ("setting", "run")):
-        tags = {name: signals.tags[name] for name in signals.names(*words)}
-        if tags and not any(tag.variable or _location(name, tag) in named for name, tag in tags.items()):
-            name, tag = next(iter(tags.items()))
-            raise ProgramError(
-                f"{program.name} does not use {_location(name, tag)}, where the map has {name}."
-            )
-
-
 @dataclass(frozen=True)
 class ProgramController(StationLogic):
     program: Program
@@ -317,7 +288,7 @@ class ProgramRoutine(Routine):
 
     def __init__(self, plant: Plant, program: Program, signals: Signals) -> None:
         signals.require_outputs()
-        _check_use(program, signals)
+        check_use(program, signals)
         self.machine, self._signals = Machine(program), signals
         if LAYOUT in signals.tags:
             cell, trial = _cell(program, LAYOUT, signals.tags[LAYOUT]), Machine(program)

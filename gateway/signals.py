@@ -170,7 +170,7 @@ class Sampler:
         tags = signals.tags
         self.values: dict[str, float] = {}
         self._dead = {name: tags[name].decode(dead_raw(tags[name])) for name in signals.names("level")}
-        places = defaultdict(list)
+        places: dict[tuple[str, str], list[tuple[str, int, Callable[[Any], Any]]]] = defaultdict(list)
         for word in words:
             table, field, to_si, _, _ = SIGNALS[word]
             places[table, field] += [(name, row, to_si) for row, name in signals.found[word].items()]

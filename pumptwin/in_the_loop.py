@@ -13,8 +13,9 @@ from typing import TYPE_CHECKING, Any
 from gateway.addresses import MODBUS, OPC_UA, parse_url, server_url
 from gateway.link import Link, Listener, connect, listen
 from gateway.linked_plc import Ballot, LinkedPlc, check_fit, check_program
+from gateway.locating import check_use, soft_plc_protocol, with_soft_plc_nodes
 from gateway.lockstep import has_handshake
-from gateway.signals import RESET, SIGNALS, Sampler, Signals
+from gateway.signals import RESET, Sampler, Signals
 from gateway.soft_plc_process import soft_plc_process
 from plc_programs.tags import TagMap
 from pumptwin.choosing import Choice, Choices, Chooser, PathLike, named
@@ -118,7 +119,7 @@ def _prepare(
     plant: Plant,
     tags: TagMap,
     controllers: Choices | None,
-    controller_tags: PathLike | TagMap | None = None,
+    controller_tags: Any = None,  # of a controller that is a program
     *,
     conditions: Conditions | None = None,
     duration: str | float | None = None,
@@ -196,22 +197,14 @@ def _own_plcs(stack: ExitStack, signals: Signals, program: PathLike, protocol: s
 
 
 def _own_tags(plant: Plant, program: PathLike | None, tags: PathLike | TagMap | None) -> TagMap:
-    if program is None or tags is not None:
+    if program is None:
         return tags_for(plant, tags)
     from plc_programs.compiler import load_program
 
-    return program_tags(plant, load_program(program), None)
-
-
-def _able_protocol(signals: Signals) -> str:
-    """Modbus, unless the map has a tag without an address, or an input in %I, which Modbus cannot write."""
-    points = {name: signals.tags[name].point for name in signals.names(*SIGNALS)}
-    unwritable = {name for name, point in points.items() if point and point.table in ("input", "discrete")}
-    return (
-        "modbus"
-        if all(points.values()) and unwritable.isdisjoint(signals.names(*signals.measured()))
-        else "opcua"
-    )
+    compiled = load_program(program)
+    signals = Signals(plant, program_tags(plant, compiled, tags))
+    check_use(compiled, signals)
+    return with_soft_plc_nodes(compiled, signals)
 
 
 def _names_program(choice: Choice) -> bool:
@@ -244,7 +237,7 @@ def hil(
         else:
             loop = _prepare(plant, _own_tags(plant, program, tags), controllers, **options)
         with program_file(plant, program) as path, ExitStack() as stack:
-            return loop.run(_own_plcs(stack, loop.signals, path, protocol or _able_protocol(loop.signals)))
+            return loop.run(_own_plcs(stack, loop.signals, path, protocol or soft_plc_protocol(loop.signals)))
     if program is not None:
         raise InputError("Give --plc for a PLC that is running, or --program for the soft-PLC, but not both.")
     if parse_url(plc).scheme != PROTOCOLS.get(protocol or "", parse_url(plc).scheme):

@@ -8,6 +8,7 @@ import threading
 import time
 import urllib.request
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 
 import pytest
@@ -135,10 +136,24 @@ def test_a_program_that_reads_its_inputs_is_reached_over_opc_ua(tmp_path):
     (wired := tmp_path / "wired.st").write_text(
         PLAIN.replace("%MD0 : REAL", "%IW0 : INT").replace(".0 THEN", " THEN")
     )
-    tags = TagMap(tags=PLAIN_TAGS.tags | {"tank.level": Tag(at="%IW0")})
+    tags = TagMap(
+        tags={"tank.level": Tag(at="30001", node="ns=7;s=Elsewhere"), "pump.run": Tag(variable="RUN")}
+    )
     looped = hil("poster", program=wired, tags=tags, speed=10, duration="8s")
     assert looped.extra["plc_url"].startswith("opc.tcp://")
     assert looped.results[0].starts == 1
+
+
+@pytest.mark.parametrize(
+    "work", [lambda plain, **given: hil("poster", program=plain, **given), partial(run, "poster")]
+)
+@pytest.mark.parametrize(
+    "astray", [{"tank.level": Tag(at="%MD1", type="float32")}, {"pump.setting": Tag(at="%QW3", unit="%")}]
+)
+def test_a_tag_that_the_program_never_names_is_refused(tmp_path, work, astray):
+    (plain := tmp_path / "plain.st").write_text(PLAIN)
+    with pytest.raises(ProgramError, match=r"plain\.st does not use %(MD1|QW3)"):
+        work(plain, tags=TagMap(tags=PLAIN_TAGS.tags | astray))
 
 
 def test_serve_starts_for_a_master_that_has_no_handshake_and_writes_only_on_change():
