@@ -141,8 +141,9 @@ def _measure(plant: Plant, days: list[bytes]) -> tuple[Floats, Floats]:
     return ratios, errors
 
 
-def _status(ratio: float, error: float) -> str:
-    if abs(ratio - 1) > max(TOLERATED, 3 * error):
+def _status(ratio: float, error: float, share: float) -> str:
+    # A pump that seldom runs switches at the fronts of storms, where the inflow does come near to jumping.
+    if abs(ratio - 1) > max(TOLERATED, (3 if share >= MAIN_SHARE else 5) * error):
         return "poor"
     return "good" if abs(ratio - 1) <= min(TOLERATED, EXCLUDED - 2 * error) else "untested"
 
@@ -157,7 +158,8 @@ def judge_model(journal: Journal, days: list[dict[str, Any]], real: dict[str, An
         plant.actuators.items(), ratios.tolist(), errors.tolist(), strict=True
     ):
         tank_m3 = sum(moved_m3[other] for other, each in plant.actuators.items() if each.tank == part.tank)
-        share, status, told = moved_m3[name] / (tank_m3 or 1), _status(ratio, error), np.isfinite(error)
+        share, told = moved_m3[name] / (tank_m3 or 1), np.isfinite(error)
+        status = _status(ratio, error, share)
         pumps[name] = {
             "status": status,
             "flow_ratio": ratio if told else None,

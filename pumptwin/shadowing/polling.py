@@ -161,6 +161,8 @@ def _polls(
         shown_ms = readings.simulated_week_ms
         ahead_ms = 0 if shown_ms is None or twin_ms is None else (shown_ms - twin_ms) % WEEK_MS
         wait_s *= station.plant.step_ms / ahead_ms if ahead_ms else 1.05
+        if shown_ms is not None and twin_ms is None:  # Its pace is not known yet.
+            wait_s = SHORTEST_POLL_S
         wait_s, twin_ms, before_s = min(max(wait_s, SHORTEST_POLL_S), poll_s), shown_ms, now_s
         # Polls fall just after the clock's multiples of the interval, as the plant's steps do.
         left_s = duration_s - (now_s - began_s)
