@@ -26,7 +26,7 @@ _HOMES = {
     "pumptwin.in_the_loop": ["hil", "serve"],
     "pumptwin.live": ["LivePage"],
     "pumptwin.reproduction": ["reproduce"],
-    "pumptwin.shadowing": ["read_journal", "shadow"],
+    "pumptwin.shadowing": ["Outcome", "read_journal", "shadow"],
     "pumptwin.environments": ["PumpEnv", "PumpVectorEnv"],
     "pumptwin.fleet.results": ["StudyResult"],
     "pumptwin.fleet.studying": ["study"],
