@@ -21,6 +21,7 @@ _FIGURES = {
 
 
 @app.command()
+@o.taking(o.log_options)
 def calibrate(
     plant: o.Plant,
     log: Annotated[Path, Argument(metavar="LOG", help="A log of levels and of pump states or flows.")],
@@ -28,29 +29,21 @@ def calibrate(
         list[str] | None,
         Option("--column", metavar="NAME=HEADER", help="The column of a tank, pump, valve or metered flow."),
     ] = None,
-    unit: o.Unit = None,
-    level_unit: Annotated[str, Option("--level-unit", help="Of levels whose header gives none.")] = "m",
-    timezone: o.Timezone = None,
-    start: o.From = None,
-    end: o.To = None,
-    date_order: o.DateOrder = None,
-    max_gap: o.MaxGap = None,
-    decimal: o.Decimal = None,
+    level_unit: o.LevelUnit = "m",
     out: Annotated[
         Path | None, Option("--out", help="A folder for plant.toml, inflow.csv and summary.json.")
     ] = None,
     as_json: o.Json = False,
     force: o.Force = False,
+    **log_options: Any,
 ) -> None:
     """Estimate the inflow, pump capacities and switch levels from a log of levels."""
     from pumptwin import calibrating
 
     check_out(out, force)
-    reading = {"unit": unit, "timezone": timezone, "start": start, "end": end}
-    reading |= {"date_order": date_order, "max_gap": max_gap, "decimal": decimal}
     with progress("Calibrating") as report:
         found = calibrating.calibrate(
-            plant, log, column=column, level_unit=level_unit, progress=report, **reading
+            plant, log, column=column, level_unit=level_unit, progress=report, **log_options
         )
     if as_json:
         print(json.dumps(found.summary, indent=1))

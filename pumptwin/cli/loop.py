@@ -3,10 +3,11 @@
 import json
 import sys
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Option
 
@@ -41,7 +42,49 @@ def live_page(plant: str, title: str, wanted: bool, port: int | None) -> Iterato
         yield page
 
 
-def _finish(summary: "Summary", out: Path | None, as_json: bool, force: bool) -> None:
+def _run_loop(
+    work: Callable[..., "Summary"],
+    title: str,
+    plant: str,
+    *,
+    controller: o.Controllers = None,
+    speed: Speed = None,
+    duration: o.Duration = None,
+    regime: o.Regime = None,
+    storms: o.Storms = False,
+    scenario: o.Faults = None,
+    seed: o.Seed = 0,
+    no_guard: o.NoGuard = False,
+    page: Page = False,
+    page_port: PagePort = None,
+    out: o.Out = None,
+    trace_step: o.TraceStep = None,
+    as_json: o.Json = False,
+    force: o.Force = False,
+    log: o.Log = None,
+    column: o.Columns = None,
+    **options: Any,
+) -> None:
+    """What hil and serve share, options included."""
+    check_out(out, force)
+    with live_page(plant, title, page, page_port) as live, progress(title) as report:
+        summary = work(
+            plant,
+            controller,
+            speed=speed,
+            duration=duration,
+            regime=regime,
+            storms=storms,
+            log=log,
+            column=column,
+            scenario=scenario,
+            seed=seed,
+            guard=not no_guard,
+            trace=bool(out) and (trace_step or True),
+            progress=report,
+            page=live,
+            **options,
+        )
     finish(summary, out, as_json, force)
     if not as_json:
         facts = summary.extra
@@ -54,6 +97,7 @@ def _finish(summary: "Summary", out: Path | None, as_json: bool, force: bool) ->
 
 
 @app.command()
+@o.taking(_run_loop, o.log_options)
 def hil(
     plant: o.Plant,
     plc: Annotated[
@@ -71,72 +115,22 @@ def hil(
             "--protocol", help="The soft-PLC's: modbus or opcua. Default: modbus, if it reaches every tag."
         ),
     ] = None,
-    controller: o.Controllers = None,
     tags: o.Tags = None,
     allow_writes: Annotated[
         bool,
         Option("--allow-writes", help="Write simulated levels to a PLC that shows no simulation marker."),
     ] = False,
-    speed: Speed = None,
-    duration: o.Duration = None,
-    regime: o.Regime = None,
-    storms: o.Storms = False,
-    log: o.Log = None,
-    column: o.Columns = None,
-    unit: o.Unit = None,
-    timezone: o.Timezone = None,
-    start: o.From = None,
-    end: o.To = None,
-    date_order: o.DateOrder = None,
-    max_gap: o.MaxGap = None,
-    decimal: o.Decimal = None,
-    scenario: o.Faults = None,
-    seed: o.Seed = 0,
-    no_guard: o.NoGuard = False,
-    page: Page = False,
-    page_port: PagePort = None,
-    out: o.Out = None,
-    trace_step: o.TraceStep = None,
-    as_json: o.Json = False,
-    force: o.Force = False,
+    **options: Any,
 ) -> None:
     """Run the twin against a PLC, alone or following a controller's setpoints."""
     from pumptwin import in_the_loop
 
-    check_out(out, force)
-    with live_page(plant, "Hardware in the loop", page, page_port) as live, progress("In the loop") as report:
-        summary = in_the_loop.hil(
-            plant,
-            controller,
-            plc=plc,
-            program=program,
-            protocol=protocol,
-            tags=tags,
-            allow_writes=allow_writes,
-            speed=speed,
-            duration=duration,
-            regime=regime,
-            storms=storms,
-            log=log,
-            column=column,
-            scenario=scenario,
-            seed=seed,
-            guard=not no_guard,
-            trace=bool(out) and (trace_step or True),
-            progress=report,
-            page=live,
-            unit=unit,
-            timezone=timezone,
-            start=start,
-            end=end,
-            date_order=date_order,
-            max_gap=max_gap,
-            decimal=decimal,
-        )
-    _finish(summary, out, as_json, force)
+    work = partial(in_the_loop.hil, plc=plc, program=program, protocol=protocol, allow_writes=allow_writes)
+    _run_loop(work, "Hardware in the loop", plant, tags=tags, **options)
 
 
 @app.command()
+@o.taking(_run_loop, o.log_options)
 def serve(
     plant: o.Plant,
     modbus: Annotated[
@@ -144,32 +138,10 @@ def serve(
         Option(metavar="HOST:PORT", help="Serve Modbus TCP here. With neither option: 127.0.0.1:5021."),
     ] = None,
     opcua: Annotated[str | None, Option(metavar="HOST:PORT", help="Serve OPC UA here.")] = None,
-    controller: o.Controllers = None,
     tags: Annotated[
         Path | None, Option("--tags", help="A tag map. Default: the serve.tags.toml that export gives.")
     ] = None,
-    speed: Speed = None,
-    duration: o.Duration = None,
-    regime: o.Regime = None,
-    storms: o.Storms = False,
-    log: o.Log = None,
-    column: o.Columns = None,
-    unit: o.Unit = None,
-    timezone: o.Timezone = None,
-    start: o.From = None,
-    end: o.To = None,
-    date_order: o.DateOrder = None,
-    max_gap: o.MaxGap = None,
-    decimal: o.Decimal = None,
-    scenario: o.Faults = None,
-    seed: o.Seed = 0,
-    no_guard: o.NoGuard = False,
-    page: Page = False,
-    page_port: PagePort = None,
-    out: o.Out = None,
-    trace_step: o.TraceStep = None,
-    as_json: o.Json = False,
-    force: o.Force = False,
+    **options: Any,
 ) -> None:
     """Offer the twin as remote I/O, and run it when a PLC polls it."""
     from pumptwin import in_the_loop
@@ -177,36 +149,8 @@ def serve(
     def announce(urls: list[str]) -> None:
         print(f"Waiting for a PLC to poll {' or '.join(urls)}", file=sys.stderr, flush=True)
 
-    check_out(out, force)
-    with live_page(plant, "Remote I/O", page, page_port) as live, progress("Serving") as report:
-        summary = in_the_loop.serve(
-            plant,
-            controller,
-            modbus=modbus,
-            opcua=opcua,
-            tags=tags,
-            on_ready=announce,
-            speed=speed,
-            duration=duration,
-            regime=regime,
-            storms=storms,
-            log=log,
-            column=column,
-            scenario=scenario,
-            seed=seed,
-            guard=not no_guard,
-            trace=bool(out) and (trace_step or True),
-            progress=report,
-            page=live,
-            unit=unit,
-            timezone=timezone,
-            start=start,
-            end=end,
-            date_order=date_order,
-            max_gap=max_gap,
-            decimal=decimal,
-        )
-    _finish(summary, out, as_json, force)
+    work = partial(in_the_loop.serve, modbus=modbus, opcua=opcua, on_ready=announce)
+    _run_loop(work, "Remote I/O", plant, tags=tags, **options)
 
 
 @app.command()

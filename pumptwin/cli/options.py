@@ -1,5 +1,7 @@
 """Arguments and options that several commands share."""
 
+import inspect
+from collections.abc import Callable
 from pathlib import Path
 from typing import Annotated
 
@@ -46,3 +48,35 @@ Decimal = Annotated[
 ]
 Storms = Annotated[bool, Option("--storms", help="Add a daily pattern and random storms to generated flows.")]
 TraceStep = Annotated[str | None, Option("--trace-step", help="The time that each row of the trace covers.")]
+LevelUnit = Annotated[str, Option("--level-unit", help="Of levels whose header gives none.")]
+
+Command = Callable[..., None]
+
+
+def log_options(
+    *,
+    unit: Unit = None,
+    timezone: Timezone = None,
+    start: From = None,
+    end: To = None,
+    date_order: DateOrder = None,
+    max_gap: MaxGap = None,
+    decimal: Decimal = None,
+) -> None:
+    """How to read a log: a group for `taking`."""
+
+
+def taking(*groups: Command) -> Callable[[Command], Command]:
+    """Give a command each group's keyword-only parameters as options. It gets them in its `**options`."""
+
+    def extend(command: Command) -> Command:
+        own = [
+            each for each in inspect.signature(command).parameters.values() if each.kind != each.VAR_KEYWORD
+        ]
+        offered = [each for group in groups for each in inspect.signature(group).parameters.values()]
+        shared = [each for each in offered if each.kind == each.KEYWORD_ONLY]
+        command.__signature__ = inspect.Signature([*own, *shared])  # type: ignore[attr-defined]
+        command.__annotations__ |= {each.name: each.annotation for each in shared}
+        return command
+
+    return extend

@@ -59,6 +59,7 @@ def _print_verdict(verdict: dict[str, Any]) -> None:
 
 
 @app.command()
+@o.taking(o.log_options)
 def shadow(
     plant: o.Plant,
     plc: Annotated[
@@ -91,14 +92,7 @@ def shadow(
             help="The column of a tank, a pump, or a state such as PUMP.auto.",
         ),
     ] = None,
-    unit: o.Unit = None,
-    level_unit: Annotated[str, Option("--level-unit", help="Of levels whose header gives none.")] = "m",
-    timezone: o.Timezone = None,
-    start: o.From = None,
-    end: o.To = None,
-    date_order: o.DateOrder = None,
-    max_gap: o.MaxGap = None,
-    decimal: o.Decimal = None,
+    level_unit: o.LevelUnit = "m",
     seed: o.Seed = 0,
     no_guard: o.NoGuard = False,
     page: Page = False,
@@ -108,12 +102,12 @@ def shadow(
     ] = None,
     as_json: o.Json = False,
     force: o.Force = False,
+    **log_options: Any,
 ) -> None:
     """Judge candidates beside a real controller, without touching the plant."""
     from pumptwin import shadowing
 
     check_out(out, force=True)
-    reading = {"unit": unit, "timezone": timezone, "start": start, "end": end, "date_order": date_order}
     with (
         live_page(plant, "Shadow mode", page, page_port) as live,
         progress("Shadowing") as report,
@@ -138,9 +132,7 @@ def shadow(
             stop=stop,
             progress=report,
             announce=_announce,
-            max_gap=max_gap,
-            decimal=decimal,
-            **reading,
+            **log_options,
         )
     if as_json:
         print(json.dumps(outcome.summary, indent=1))

@@ -128,7 +128,7 @@ def cluster_pool(address: str) -> Iterator[Pool]:
         from distributed.comm import get_address_host_port
         from distributed.utils import silence_logging_cmgr
     except ImportError:
-        raise InputError('--scheduler needs Dask. Install it with: pip install "pumptwin[dask]"') from None
+        raise InputError('--scheduler needs Dask. Install it with: pip install "dask[distributed]"') from None
     study = uuid.uuid4().hex
     with ExitStack() as stack:
         stack.enter_context(silence_logging_cmgr(logging.CRITICAL))  # it logs tracebacks for a lost scheduler
