@@ -15,7 +15,6 @@ from controllers.switches import LevelSwitches
 from twin.kernel.compiled import Entry, Record, Rows, inlined, layout, pointer, record, row
 from twin.kernel.panel import attainable, consult, drive_of, gauge_of, settings_of, start_wait_ms, thousandths
 from twin.kernel.records import PANEL, ROUTINE
-from twin.nameplates import notches
 from twin.observation import Observation
 from twin.outside import PythonRoutine, attach
 from twin.plant import Plant
@@ -59,7 +58,7 @@ GUARD = routine_layout(
 @inlined
 def _unmoved_m3(panel: Record, drive: Record, count: int, setting: float) -> float:
     """What a pump fails to move, against running flat out, by taking this setting for one step."""
-    idle_ms = (1 - setting) * (panel.step_ms + drive.stroke_ms / 2)
+    idle_ms = (1 - setting) * panel.step_ms
     if drive.applied == 0:
         wait_ms = start_wait_ms(panel, drive)
         idle_ms = max(idle_ms, float(wait_ms))
@@ -76,7 +75,7 @@ def _committed_m3(panel: Record, drive: Record, setting: float) -> float:
     run_ms = drive.min_run_ms if drive.applied == 0 else drive.may_stop_ms - panel.running_ms
     if setting == 0 and drive.applied > 0 and run_ms > 0:
         setting = drive.applied
-    return drive.rated_m3s * setting * (max(run_ms, panel.step_ms) + drive.stroke_ms / 2) / 1000.0
+    return drive.rated_m3s * setting * max(run_ms, panel.step_ms) / 1000.0
 
 
 @inlined
@@ -212,9 +211,22 @@ def _decide(routine_at: int, panel_at: int) -> int:
     return 0
 
 
+def _lags_m3(drives: Rows, step_ms: int) -> tuple[float, float]:
+    """What a station may move less, and more, than its timers say: they end on whole steps, and valves travel."""
+    waits = ("min_rest_ms", "start_spacing_ms", "stagger_ms")
+    rest_ms, spacing_ms, stagger_ms = (-drives[name] % step_ms for name in waits)
+    late_start_ms = np.maximum(rest_ms, spacing_ms) + stagger_ms * len(drives)
+    late_stop_ms = -drives["min_run_ms"] % step_ms
+    less_m3, more_m3 = (
+        float(drives["rated_m3s"] @ (late_ms + drives["stroke_ms"] / 2)) / 1000
+        for late_ms in (late_start_ms, late_stop_ms)
+    )
+    return less_m3, more_m3
+
+
 def watches(plant: Plant, found: list[Station]) -> Rows:
     """Each station's limits, as loads."""
-    rows, assumed, actuators = np.zeros(len(found), WATCH), plant.guard, plant.actuators
+    rows, assumed, nameplates = np.zeros(len(found), WATCH), plant.guard, Observation(plant).drives
     rows["count"] = [len(station.drives) for station in found]
     rows["first"] = np.cumsum(rows["count"]) - rows["count"]
     rows["growth_s"] = assumed.doubling_s / math.log(2)
@@ -223,17 +235,15 @@ def watches(plant: Plant, found: list[Station]) -> Rows:
         margin_m = min(assumed.margin_m, (station.high_m - station.low_m) / 4)
         limits_m = station.low_m + margin_m, station.high_m - margin_m
         least_m3, most_m3 = sorted(sign * tank.volume_m3(level_m) for level_m in limits_m)
-        watch["tank"], watch["sign"], watch["least_m3"], watch["most_m3"] = (
-            station.tank_index,
-            sign,
-            least_m3,
-            most_m3,
-        )
+        drives = nameplates[list(station.drives)]
+        less_m3, more_m3 = np.minimum(_lags_m3(drives, plant.step_ms), (most_m3 - least_m3) / 3)
+        watch["tank"], watch["sign"] = station.tank_index, sign
+        watch["least_m3"], watch["most_m3"] = least_m3 + more_m3, most_m3 - less_m3
         watch["capacity_m3s"], watch["surge_m3s"] = station.capacity_m3s, assumed.surge * station.capacity_m3s
         # Storms reach only tanks that are emptied. A demand is taken to stay within the pumps' capacity.
         watch["storm_m3"] = 1e30 if station.fills else tank.volume_m3(station.last_stop_m)
         # Pumps that can vary their speed settle at the limit, and need no band.
-        if any(notches(actuators[name]) == 1 for name in station.pumps):
+        if (drives["notches"] == 1).any():
             watch["band_m3"] = min(station.capacity_m3s * BAND_S, BAND_SHARE * (most_m3 - least_m3))
     return rows
 

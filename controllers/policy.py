@@ -78,7 +78,9 @@ class Policy:
         return InputError(f"{self.source} is damaged: {cause}. Train it again.")
 
     def check_fits(self, plant: Plant) -> None:
-        if plant.fingerprint() != self.plant.fingerprint():
+        # Between two tanks, the order of a pump's levels says which of them works it.
+        worked, trained = ([part.tank for part in each.actuators.values()] for each in (plant, self.plant))
+        if plant.fingerprint() != self.plant.fingerprint() or worked != trained:
             raise InputError(
                 f"{self.source} does not fit {plant.name}: it was trained on {self.plant.name}, with other "
                 "tanks, pumps or timing. Train it again on this plant."
@@ -124,7 +126,7 @@ def load_policy(path: str | os.PathLike[str]) -> Policy:
         raise
     except OSError:
         raise InputError(f"{path}: there is no such policy file, or it cannot be read.") from None
-    except (SafetensorError, KeyError, TypeError, ValueError):
+    except (SafetensorError, KeyError, TypeError, ValueError, RecursionError):
         raise InputError(
             f"{path} is not a pumptwin policy, or it is damaged. `pumptwin train` writes one."
         ) from None

@@ -67,7 +67,7 @@ def best_levels(plant: Plant, conditions: Conditions) -> Levels:
     return best
 
 
-class _RetunedSwitches(SwitchRoutine):
+class RetunedSwitches(SwitchRoutine):
     def __init__(self, plant: Plant, levels_m: Levels) -> None:
         super().__init__(plant, levels_m)
         self._levels_m = levels_m
@@ -92,4 +92,4 @@ class Retuned:
     conditions: Conditions
 
     def routine(self, plant: Plant, seed: int = 0) -> SwitchRoutine:
-        return _RetunedSwitches(plant, best_levels(plant, self.conditions))
+        return RetunedSwitches(plant, best_levels(plant, self.conditions))

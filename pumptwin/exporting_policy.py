@@ -77,7 +77,7 @@ def policy_tables(policy: Policy, plant: Plant) -> Requests:
         "plans": plans,
         "gauges": gauges,
         "members": [drive for station in found for drive in station.drives],
-        "pumps": pumps | {"lag_ms": drives["stroke_ms"] / 2, "queue_ms": drives["stagger_ms"] * others},
+        "pumps": pumps | {"queue_ms": drives["stagger_ms"] * others},
         "limits": guard | {"storm_start_m3": limits["storm_m3"]},
         "interval_ms": plant.control_interval_ms,
         "cycle_s": policy.settings["cycle_s"],

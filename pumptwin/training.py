@@ -4,9 +4,11 @@ import inspect
 from collections.abc import Mapping
 from typing import Any
 
+from controllers.planner.training import cycle_ms
 from controllers.policy import DEFAULT_AGENT, Policy, agent_module
 from pumptwin.choosing import PathLike
 from pumptwin.inputs import Columns, conditions_for
+from twin.clock import DAY_MS
 from twin.errors import InputError
 from twin.logs import LogOptions
 from twin.plant import Plant, PlantLike, load_plant
@@ -16,8 +18,8 @@ from twin.simulation import Progress
 
 
 def generated_s(plant: Plant) -> float:
-    """How much generated flow to learn from: about two years at a step of 30 s."""
-    return 2_000_000 * min(plant.step_s, 600)
+    """How much generated flow to learn from: about two years at a step of 30 s, and two cycles of the tariff."""
+    return max(2_000_000 * min(plant.step_s, 600), 2 * (cycle_ms(plant) or DAY_MS) / 1000)
 
 
 def check_options(agent: str, options: Mapping[str, Any]) -> None:

@@ -256,6 +256,8 @@ def describe_stage(settings: Floats) -> str:
 def station_tables(policy: Policy) -> list[StationTable]:
     if policy.settings.get("cycle_s") not in (DAY_MS // 1000, WEEK_MS // 1000):
         raise policy.damaged("its cycle is neither a day nor a week")
+    if not policy.plant.actuators:
+        raise policy.damaged("its plant has no pump or valve")
     tables, slots = [], len(policy.array("0.usual_m3s", np.float64, (None,)))
     for number, station in enumerate(stations(policy.plant)):
         settings = policy.array(f"{number}.settings", np.float64, (None, len(station.pumps)))

@@ -29,7 +29,7 @@ MIN_PERIODS = 96
 START_WEIGHT = 0.03
 # Each station gets the first of these that passes its trial: a penalty for a breach, and the share of the tank
 # that is kept free. The penalty works on risks that the chain can see, and the free share on those it cannot.
-LADDER = (
+LADDER: tuple[tuple[float, float], ...] = (
     *((50, 0), (100, 0), (200, 0), (400, 0), (100, 0.1), (3200, 0), (100, 0.2)),
     *((3200, 0.1), (100, 0.3), (100, 0.45), (200, 0.6), (400, 0.8)),
 )

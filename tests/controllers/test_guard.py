@@ -165,3 +165,30 @@ def test_the_inflow_estimate_allows_for_curves_speed_and_a_shared_main(settings)
     twin = Twin(plant, generated(plant, "30min"), Fixed(settings))
     twin.run()
     assert twin.observation.inflows_m3s[0] == pytest.approx(0.42, abs=0.04)
+
+
+@pytest.mark.parametrize("setting", [0, 1])
+@pytest.mark.parametrize(
+    ("kind", "slowness", "stagger_s"),
+    [("pumps", {}, 1), ("pumps", {"min_run_s": 121, "min_rest_s": 121}, 0), ("valves", {"stroke_s": 900}, 0)],
+    ids=["a stagger shorter than a step", "timers that end within a step", "slow valves"],
+)
+def test_the_limits_hold_where_machines_answer_later_than_their_timers_say(
+    kind, slowness, stagger_s, setting
+):
+    part = {"source_m": 20, "to": "tank", "flow_m3s": 0.1, "start_level_m": 2, "stop_level_m": 4} | slowness
+    parts = {f"p{number}": part for number in range(4)}
+    plant = pumptwin.Plant.model_validate(
+        {
+            "step_s": 120,
+            "tanks": {"tank": {"area_m2": 200, "height_m": 6, "initial_level_m": 3.5, "reserve_m": 1}},
+            "demands": {"flow": {"from": "tank"}},
+            kind: parts,
+            "duty": {"all": {"pumps": list(parts), "stagger_s": stagger_s}} if stagger_s else {},
+            "guard": {"surge": 1},
+        }
+    )
+    flows = np.random.default_rng(0).choice([0, 0.1, 0.4], 1000)
+    conditions = logged(plant, {"flow": Series(np.arange(1001) * 360_000, flows)})
+    result = simulate(plant, conditions, Guard(Fixed(setting)))
+    assert (result.overflow_m3, result.below_reserve_s) == (0, 0)

@@ -5,6 +5,7 @@ import pytest
 
 import pumptwin
 from controllers import planner
+from pumptwin.training import generated_s
 from twin.conditions import generated
 from twin.scenario import Scenario, Storms
 
@@ -130,3 +131,19 @@ def test_it_meets_its_targets_on_real_logs(
     assert saving(summary) >= least_saving
     assert summary["optimum"].cost == pytest.approx(optimum_cost, rel=0.015)
     assert [(result.overflow_m3, result.below_reserve_s) for result in summary.results] == [(0, 0)] * 3
+
+
+def test_the_optimum_does_not_save_by_spilling_while_a_pump_is_out():
+    scenario = pumptwin.Scenario(faults=[pumptwin.Fault(kind="trip", pump="p1", at="1d")])
+    plc, optimum = pumptwin.run("storm-station", ["plc", "optimum"], duration="5d", scenario=scenario).results
+    assert optimum.overflow_m3 == 0 and optimum.cost < plc.cost
+
+
+def test_the_optimum_is_no_dearer_than_fixed_levels_in_a_well_that_empties_in_minutes():
+    plant = pumptwin.load_plant("storm-station").changed(tanks={"well": {"area_m2": 150}})
+    retuned, optimum = pumptwin.run(plant, ["retuned", "optimum"], duration="2d").results
+    assert optimum.cost <= retuned.cost
+
+
+def test_a_very_short_step_still_gets_whole_days_of_generated_flow():
+    assert generated_s(pumptwin.load_plant("storm-station").changed(step_s=0.02)) == 2 * 86_400
