@@ -35,36 +35,42 @@ def named(choices: Choices | None) -> dict[str, Choice]:
         if isinstance(choice, str | os.PathLike):
             name = str(choice)
         else:
-            name = (
-                choice.agent if isinstance(choice, Policy) else getattr(choice, "name", type(choice).__name__)
-            )
+            own = choice.agent if isinstance(choice, Policy) else getattr(choice, "name", None)
+            name = own if isinstance(own, str) else type(choice).__name__
         repeats = sum(taken == name or taken.startswith(f"{name} #") for taken in names)
         names[f"{name} #{repeats + 1}" if repeats else name] = choice
     return names
 
 
 def _import(module: str) -> Any:
-    if module.endswith(".py") and (spec := importlib.util.spec_from_file_location(Path(module).stem, module)):
-        loaded = sys.modules.setdefault(f"_user_{spec.name}", importlib.util.module_from_spec(spec))
-        assert spec.loader
-        spec.loader.exec_module(loaded)
-        return loaded
-    # As with `python -m`, a module in the working folder can be named.
-    if (here := str(Path.cwd())) not in sys.path:
-        sys.path.append(here)
-    return importlib.import_module(module)
+    """As with `python`, a module in the working folder comes first, and can import its neighbours."""
+    path = Path(module if module.endswith(".py") else f"{module}.py").resolve()
+    if (folder := str(path.parent)) not in sys.path:
+        sys.path.append(folder)
+    if not module.endswith(".py"):
+        usual = importlib.util.find_spec(module)
+        if not path.is_file() or (usual and usual.origin and Path(usual.origin).resolve() == path):
+            return importlib.import_module(module)
+    # Under a name of its own, since controllers.py or random.py would otherwise mean another module.
+    spec = importlib.util.spec_from_file_location(f"_user_{path.stem}", path)
+    assert spec and spec.loader
+    loaded = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
+    spec.loader.exec_module(loaded)
+    return loaded
 
 
 def _user_class(choice: str, plant: Plant) -> AnyController:
     module, _, name = choice.rpartition(":")
     try:
-        made = getattr(_import(module), name)
-        if callable(made):
-            made = made(plant=plant) if "plant" in inspect.signature(made).parameters else made()
-    except (ModuleNotFoundError, FileNotFoundError, AttributeError) as error:
+        made: Any = getattr(_import(module), name, None)
+        if isinstance(made, type) or (callable(made) and not isinstance(made, Controller)):
+            return made(plant=plant) if "plant" in inspect.signature(made).parameters else made()
+    except (ModuleNotFoundError, FileNotFoundError, SyntaxError) as error:
         raise InputError(f"Cannot load {choice}: {error}.") from None
-    except Exception as error:
+    except (Exception, SystemExit) as error:
         raise InputError(f"Cannot load {choice}: {describe_exception(error)}") from None
+    if made is None:
+        raise InputError(f"Cannot load {choice}: {module} has no {name}.")
     return made
 
 
@@ -91,6 +97,8 @@ class Chooser:
             choice.check_fits(self.plant)
             return choice, False
         if not isinstance(choice, str | os.PathLike):
+            if isinstance(choice, type):
+                raise InputError(f"{choice.__name__} is a class. Give an object of it: {choice.__name__}().")
             if not isinstance(choice, Controller | CompiledController):
                 raise InputError(
                     f"{type(choice).__name__} is no controller: it needs a decide(observation) method."
@@ -110,7 +118,7 @@ class Chooser:
             return program_controller(self.plant, name, self.tags), True
         if Path(name).is_file():
             return self._unguarded(load_policy(name))
-        if name.rpartition(":")[2].isidentifier() and ":" in name:
+        if name.rpartition(":")[2].isidentifier() and name.rpartition(":")[0]:
             return self._unguarded(_user_class(name, self.plant))
         raise InputError(
             f"There is no controller or policy file {name}. Give plc, a policy file, a .st file, vote:C,C,C, "
@@ -120,7 +128,7 @@ class Chooser:
     def _yardstick(self, name: str) -> AnyController:
         if self.conditions is None:
             raise InputError(
-                f"{name} needs to know the whole inflow in advance, so only run and replay take it."
+                f"{name} needs to know the whole inflow in advance, so only run, replay and hil take it."
             )
         if name == "optimum":
             from controllers.optimum import Optimum

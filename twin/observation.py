@@ -20,6 +20,7 @@ from twin.nameplates import (
 )
 from twin.parts import Pump, Valve
 from twin.plant import Plant
+from twin.schema import suggest
 
 MODES = {"auto": AUTO, "hand": HAND, "off": OFF}
 
@@ -36,6 +37,7 @@ class Observation:
 
     def __init__(self, plant: Plant) -> None:
         self.plant = plant
+        self._tank_places = {name: index for index, name in enumerate(plant.tanks)}
         self.gauges = np.zeros(len(plant.tanks), GAUGE)
         self.drives = np.zeros(len(plant.actuators), DRIVE)
         self.meters = np.zeros(len(plant.meters), METER)
@@ -55,14 +57,13 @@ class Observation:
         self._applied = self.drives["applied"].data
 
     def _describe_drives(self) -> None:
-        tanks = {name: index for index, name in enumerate(self.plant.tanks)}
         groups = {
             pump: (index, round(duty.stagger_s * 1000))
             for index, duty in enumerate(self.plant.duty.values())
             for pump in duty.pumps
         }
         for drive, (name, part) in zip(self.drives, self.plant.actuators.items(), strict=True):
-            drive["tank"], drive["fills"], drive["available"] = tanks[part.tank], part.fills, True
+            drive["tank"], drive["fills"], drive["available"] = self._tank_places[part.tank], part.fills, True
             drive["rated_m3s"], drive["notches"] = (
                 rated_flow_m3s(self.plant, part, together=True),
                 notches(part),
@@ -187,4 +188,6 @@ class Observation:
         return float(self.panel["price_per_kwh"][0])
 
     def level_m(self, tank: str) -> float:
-        return self.levels_m[list(self.plant.tanks).index(tank)]
+        if tank not in self._tank_places:
+            raise KeyError(f"There is no tank {tank}. {suggest(tank, list(self._tank_places))}")
+        return self._levels[self._tank_places[tank]]

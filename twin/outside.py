@@ -1,10 +1,13 @@
 """Controllers that live outside the kernel, for which it pauses."""
 
 import copy
+import json
 import struct
+import sysconfig
 import traceback
-from collections.abc import Mapping
+from collections.abc import Mapping, Set
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -17,12 +20,21 @@ from twin.routine import Routine
 from twin.schema import suggest
 from twin.seams import AnyController, CompiledController, Controller, Settings
 
+_OUR_NOTES = ("guard", "saving", "share_of_possible")
+_NOT_THE_USERS = ("<frozen", str(Path(__file__).parent), *map(sysconfig.get_path, ("stdlib", "purelib")))
+
 
 def describe_exception(error: BaseException) -> str:
     """One line that points into the user's code."""
-    frames = traceback.extract_tb(error.__traceback__)
+    # The first frame is the one that caught it, and the deepest may lie in a library.
+    called = traceback.extract_tb(error.__traceback__)[1:]
+    frames = [frame for frame in called if not frame.filename.startswith(_NOT_THE_USERS)] or called
     place = f" ({frames[-1].filename}, line {frames[-1].lineno})" if frames else ""
     return f"{type(error).__name__}: {error}{place}"
+
+
+def _plain(value: Any) -> Any:
+    return value.tolist() if hasattr(value, "tolist") else str(value)
 
 
 class Inbox(Routine):
@@ -39,22 +51,26 @@ class Inbox(Routine):
                 self._pack(*settings)
             else:
                 self._pack(*self._listed(settings))
-        except (struct.error, TypeError):
+        except (struct.error, TypeError, ValueError):
             raise InputError(
                 f"A controller must give one number from 0 to 1 for each of {', '.join(self._names[:20])}, "
                 f"not {settings!r:.80}."
             ) from None
 
     def _listed(self, settings: Any) -> Any:
-        if isinstance(settings, float | int | np.generic):
+        if isinstance(settings, float | int):
             return [settings] * len(self._names)
+        if isinstance(settings, Set):
+            raise TypeError("a set has no order")
         if isinstance(settings, Mapping):
             for name in settings.keys() - self._names:
                 raise InputError(
                     f"A controller set {name}, which is no pump or valve. {suggest(str(name), self._names)}"
                 )
             return [settings.get(name, 0.0) for name in self._names]
-        return settings.ravel().tolist() if isinstance(settings, np.ndarray) else settings
+        if hasattr(settings, "ndim"):  # numpy, torch and their like
+            return settings.reshape(-1).tolist() if settings.ndim > 1 else self._listed(settings.tolist())
+        return settings
 
 
 class PythonRoutine(Inbox):
@@ -65,23 +81,27 @@ class PythonRoutine(Inbox):
         self.controller = controller
         self.guarded = False  # the guard takes over from a controller that raises
         self.last_error = ""
-        if reset := getattr(controller, "reset", None):
-            try:
-                reset(plant, seed)
-            except (InputError, RunError):
-                raise
-            except Exception as error:
-                raise RunError(f"The controller's reset raised {describe_exception(error)}") from error
+        self._optional("reset", plant, seed)
+
+    def _optional(self, method: str, *arguments: Any) -> Any:
+        """Call one of the methods that a controller may leave out."""
+        try:
+            found = getattr(self.controller, method, None)
+            return found(*arguments) if callable(found) else found
+        except (InputError, RunError):
+            raise
+        except Exception as error:
+            raise RunError(f"The controller's {method} raised {describe_exception(error)}") from error
 
     def poll(self, observation: Observation) -> None:
         if self.every_step or observation.due:
             try:
                 settings = self.controller.decide(observation)
-            except Exception as error:
+            except (Exception, SystemExit) as error:
                 settings = self.failed(error)
             self.put(settings)
 
-    def failed(self, error: Exception) -> float:
+    def failed(self, error: BaseException) -> float:
         if isinstance(error, InputError | RunError):
             raise error
         self.last_error = describe_exception(error)
@@ -90,14 +110,17 @@ class PythonRoutine(Inbox):
         return np.nan
 
     def reason(self, observation: Observation) -> str:
-        return str(getattr(self.controller, "reason", str)())
+        return str(self._optional("reason") or "")
 
     def notes(self) -> dict[str, Any]:
-        return dict(getattr(self.controller, "notes", dict)())
+        """As plain data, so that nothing in them can stop the results from being saved."""
+        notes = self._optional("notes")
+        text = json.dumps(notes if isinstance(notes, dict) else {}, skipkeys=True, default=_plain)
+        plain = json.loads(text, parse_constant=lambda _: None)
+        return {key: value for key, value in plain.items() if key not in _OUR_NOTES}
 
     def close(self) -> None:
-        if close := getattr(self.controller, "close", None):
-            close()
+        self._optional("close")
 
     def snapshot(self) -> Any:
         return super().snapshot(), copy.deepcopy(self.controller)

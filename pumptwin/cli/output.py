@@ -1,10 +1,11 @@
 """What commands print: results on standard output, progress on standard error."""
 
 import json
+import os
 import sys
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, redirect_stdout
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -19,7 +20,7 @@ LOG_EVERY_S = 5.0
 
 @contextmanager
 def progress(label: str) -> Iterator[Callable[[float], None]]:
-    """A bar on a terminal; elsewhere, a line now and then."""
+    """A bar on a terminal; elsewhere, a line now and then. What a user's controller prints goes there too."""
     next_s = time.monotonic() + QUIET_S
     bar: Any = None
 
@@ -39,19 +40,26 @@ def progress(label: str) -> Iterator[Callable[[float], None]]:
             bar.add_task(label, total=1)
         bar.update(bar.task_ids[0], completed=share)
 
-    with ExitStack() as stack:
+    with redirect_stdout(sys.stderr), ExitStack() as stack:
         yield report
 
 
-def check_out(out: Path | None, force: bool) -> None:
-    """Refuse a taken name before the work, not after it."""
+def check_out(out: Path | None, force: bool, *, folder: bool = True) -> None:
+    """Refuse a name that is taken or cannot be written before the work, not after it."""
     from twin.errors import InputError
     from twin.files import refuse_existing
 
-    if out:
-        if any(place.is_file() for place in (out, *out.parents)):
-            raise InputError(f"--out takes a folder, but {out} is a file or lies inside one.")
-        refuse_existing(out, force)
+    if not out:
+        return
+    if not folder and out.is_dir():
+        raise InputError(f"--out takes the name of a file, but {out} is a folder.")
+    home = out.absolute() if folder else out.absolute().parent
+    nearest = next(place for place in (home, *home.parents) if place.exists())
+    if not nearest.is_dir():
+        raise InputError(f"--out {out} needs a folder, but {nearest} is a file.")
+    if not os.access(nearest, os.W_OK):
+        raise InputError(f"--out {out}: there is no permission to write in {nearest}.")
+    refuse_existing(out, force)
 
 
 def print_table(title: str, headers: Sequence[str], rows: Iterable[Sequence[str]], left: int = 1) -> None:

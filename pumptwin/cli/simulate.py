@@ -136,9 +136,8 @@ def train(
 ) -> None:
     """Train an agent against the twin and save its policy."""
     from pumptwin import training
-    from twin.files import refuse_existing
 
-    refuse_existing(out, force)
+    check_out(out, force, folder=False)
     options = _agent_options(option or []) | ({} if k is None else {"k": k})
     with progress("Training") as report:
         policy = training.train(

@@ -96,14 +96,15 @@ def explain(
     from pumptwin import explaining
 
     check_out(out, force)
-    document = explaining.explain(
-        subject,
-        controller,
-        level=level,
-        time=time,
-        inflow=inflow,
-        running=running,
-        tags=tags,
-        guard=not no_guard,
-    )
+    with progress("Explaining"):
+        document = explaining.explain(
+            subject,
+            controller,
+            level=level,
+            time=time,
+            inflow=inflow,
+            running=running,
+            tags=tags,
+            guard=not no_guard,
+        )
     _finish(document, out, as_json, force)

@@ -64,6 +64,8 @@ def test_replay_prints_json_and_saves_it_but_never_over_an_earlier_result(cli, t
         (("run", "poster", "--controller", "missing.policy"), "no controller or policy file missing.policy"),
         (("run", "poster", "--controller", "nowhere:Class"), "No module named 'nowhere'"),
         (("train", "poster", "--agent", "q", "--out", "p"), "no agent called q"),
+        (("train", "poster", "--out", ".", "--force"), "is a folder"),
+        (("train", "poster", "--out", f"{__file__}/p"), "is a file"),
     ],
 )
 def test_a_mistake_gets_one_line_and_status_2(cli, arguments, words):
