@@ -2,7 +2,7 @@
 
 import re
 from bisect import bisect_left
-from datetime import UTC, date, datetime, time, timedelta
+from datetime import UTC, date, datetime, time, timedelta, tzinfo
 from typing import Annotated
 from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 
@@ -42,20 +42,24 @@ def since_midnight_ms(time_of_day: str) -> int:
     return (int(time_of_day[:2]) * 60 + int(time_of_day[3:])) * 60_000
 
 
-def instant_ms(when: str | date, zone: str) -> int:
+def _rules(zone: str | tzinfo) -> tzinfo:
+    return ZoneInfo(zone) if isinstance(zone, str) else zone
+
+
+def instant_ms(when: str | date, zone: str | tzinfo) -> int:
     """An ISO date or time, read in `zone` unless it carries an offset."""
     try:
-        moment = datetime.fromisoformat(str(when))
+        moment = datetime.fromisoformat(str(when).strip())
     except ValueError:
         raise InputError(f"{when!r} is not a date. Write it as 2024-08-01 or 2024-08-01T06:00.") from None
     if not 1900 <= moment.year <= 3000:
         raise InputError(f"{when} lies outside the years 1900 to 3000.")
-    return round((moment if moment.tzinfo else moment.replace(tzinfo=ZoneInfo(zone))).timestamp() * 1000)
+    return round((moment if moment.tzinfo else moment.replace(tzinfo=_rules(zone))).timestamp() * 1000)
 
 
-def local_time(time_ms: int, zone: str) -> datetime:
+def local_time(time_ms: int, zone: str | tzinfo) -> datetime:
     # On Windows, fromtimestamp refuses the years before 1970, where long rainfall records begin.
-    return (_EPOCH + timedelta(milliseconds=int(time_ms))).astimezone(ZoneInfo(zone))
+    return (_EPOCH + timedelta(milliseconds=int(time_ms))).astimezone(_rules(zone))
 
 
 def utc_offsets(zone: str, start_ms: int, end_ms: int) -> Series:

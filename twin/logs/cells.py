@@ -18,7 +18,7 @@ from twin.series import Floats
 _BAD = (
     r"bad.*|uncertain.*|questionable|doubtful|suspect|invalid|error.*|err|fail.*|missing|stale|offline|"
     r"no ?(data|sample|result|value)|i/o timeout|comm? ?fail.*|not connect.*|shutdown|scan off|pt created|"
-    r"calc failed|intf shut|configure|out of serv.*|(over|under) ?range|schlecht|ungültig"
+    r"calc failed|intf shut|configure|out of serv.*|(over|under) ?range|schlecht|ungültig|lücke"
 )
 MISSING = rf"^(|-+|\?+|\*+|nan|n/?a|#n/a|#-1|\(?null\)?|none|nil|eqp|ice|{_BAD})$"
 _STATES = {
@@ -140,9 +140,11 @@ def bad_quality(cells: pl.Series, header: str) -> NDArray[np.bool_]:
     spellings = cells.unique().drop_nulls()
     words = spellings.str.strip_chars().str.to_lowercase()
     codes = words.cast(pl.Float64, strict=False)
-    bad = words.str.contains(f"^({_BAD}|false)$") | (codes >= 2**30).fill_null(False)
+    bad = words.str.contains(f"^({_BAD})$") | (codes >= 2**30).fill_null(False)
     if (codes == _OPC_GOOD).any():
         bad |= ((codes < _OPC_GOOD) | (codes > 255)).fill_null(False)
     elif re.search("validity|good", header.lower()):
         bad |= (codes == 0).fill_null(False)
+    if re.search("validity|good|quality$", header.lower()):  # a flag that is false is not raised
+        bad |= words == "false"
     return cells.is_in(spellings.filter(bad).implode()).fill_null(False).to_numpy()

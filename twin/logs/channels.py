@@ -53,8 +53,11 @@ def find_tables(path: Path) -> list[Table]:
 def load(table: Table, columns: set[int]) -> pl.DataFrame:
     """The data rows of some columns, each named by its number."""
     beyond = len(table.headings)
+    spaced = table.numeric if table.grid.separator == " " else []
     blocks, rows = [], 0
-    for block in table.grid.blocks(table.first_row, sorted({*columns, beyond})):
+    for block in table.grid.blocks(table.first_row, sorted({*columns, *spaced[:1], *spaced[-1:], beyond})):
+        if len(spaced) > 1:
+            _refuse_shifted(block.head(-1), str(table.stamps[0][0]), str(spaced[0]), str(spaced[-1]))
         extra = block[str(beyond)].drop_nulls()
         if len(extra := extra.filter(extra.str.contains(r"^\s*\d+(\.\d+)?\s*$"))):
             cells = block.filter(pl.col(str(beyond)) == extra[0]).row(0)
@@ -69,6 +72,15 @@ def load(table: Table, columns: set[int]) -> pl.DataFrame:
             block.drop(str(beyond)).with_columns(pl.col(labels).cast(pl.String).cast(pl.Categorical))
         )
     return pl.concat(blocks)
+
+
+def _refuse_shifted(block: pl.DataFrame, time: str, first: str, last: str) -> None:
+    """Between spaces, an empty cell lets the later ones slip into its place."""
+    short = pl.col(time).str.contains(r"^\d") & (pl.col(first) != "") & (pl.col(last).fill_null("") == "")
+    for stamp in block.filter(short)[time].head(1):
+        raise InputError(
+            f"a row of {stamp} lacks a cell, and spaces do not show which. Export it with commas or tabs."
+        )
 
 
 def columns_of(table: Table, value: int) -> set[int]:

@@ -2,11 +2,10 @@
 
 import numpy as np
 
+from twin.clock import HOUR_MS
 from twin.errors import InputError
 from twin.logs.units import Unit
 from twin.series import Floats, Series, Times
-
-_HOUR_MS = 3_600_000
 
 
 def usual_spacing_ms(times: Times) -> int:
@@ -14,7 +13,7 @@ def usual_spacing_ms(times: Times) -> int:
 
 
 def longest_hold_ms(usual_ms: int, max_gap_s: float | None) -> float:
-    return max(3 * usual_ms, _HOUR_MS) if max_gap_s is None else max_gap_s * 1000
+    return max(3 * usual_ms, HOUR_MS) if max_gap_s is None else max_gap_s * 1000
 
 
 def held(times: Times, values: Floats, usual_ms: int, longest_ms: float) -> Series:

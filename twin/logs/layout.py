@@ -8,13 +8,13 @@ from itertools import pairwise
 
 from twin.errors import InputError
 from twin.logs.cells import MISSING
+from twin.logs.headings import CLOCK_HEADER, TIME_HEADER, Heading, header_lines, read_headings
 from twin.logs.sources import HEAD_ROWS, MAX_COLUMNS, Grid
-from twin.logs.stamps import CLOCK, STAMP, is_numeric_stamp
-from twin.logs.units import Unit, parse_unit, plain, split_header
+from twin.logs.stamps import CLOCK, PACKED_TO_MINUTES, STAMP, is_numeric_stamp
+from twin.logs.units import plain, split_header
 from twin.logs.zones import ZONE
 
 _NUMBER = re.compile(r"[-+\u2212]?[.,]?\d[\d.,'\s]*(e[-+]?\d+)?( ?[a-z%][\w/]{0,5})?", re.IGNORECASE)
-_TIME = re.compile(r"time|dat[eoau]|zeit|tijd|tid|fecha|hora|heure|epoch|unix|stamp|utc|^(ts?|dt|day)$")
 _TAG = re.compile(
     r"(tag|point|item|var|variable|signal|sensor|channel|parameter|series|measure|metric)_?(name|path|id)?"
     r"|name|_field|attribute|messstelle"
@@ -28,8 +28,8 @@ _COUNTER = re.compile(
     r"#|record|rec|row|index|id|no\.?|nr\.?|seq|site_no|__index_level_0__|unnamed:0|(time_)?ms"
 )
 _CALENDAR = (
-    "year|yyyy|jahr",
-    "month|mm|monat",
+    "year|yr|yyyy|jahr",
+    "month|mon?|mm|monat",
     "day|dd|tag",
     "hour|hr|hh|stunde",
     "minute|min|mi",
@@ -44,13 +44,6 @@ _ZONE_NAME = (
 )
 _ZONE_HEADER = re.compile(r"zone|tz|offset")
 _SAMPLE_CELLS = 20_000
-
-
-@dataclass(frozen=True)
-class Heading:
-    name: str
-    labels: list[str]  # every cell above the column, the name among them
-    unit: Unit | None
 
 
 @dataclass(frozen=True, eq=False)
@@ -99,10 +92,13 @@ def find_table(grid: Grid) -> Table | None:
         if index != time_column and any(_is_number(row[index]) for row in sample)
     ]
     first_row = _first_row(rows, stamped, time_column, numeric)
-    width = max(len(grid.head[index]) for index in [*later, *_header_rows(rows, first_row)[-1:]])
+    header = header_lines(
+        grid, rows, first_row, time_column, max((grid.head[index] for index in later), key=len)
+    )
+    width = max(map(len, [*(grid.head[index] for index in later), *header[-1:]]))
     sample = [rows[index][:width] for index in stamped if index >= first_row]
     sample = sample[:: 1 + len(sample) * width // _SAMPLE_CELLS]
-    headings = _headings(grid, rows, first_row, time_column, width)
+    headings = read_headings(header, time_column, width, bool(grid.separator))
     return _with_roles(grid, first_row, headings, [row[: len(headings)] for row in sample], time_column)
 
 
@@ -114,10 +110,10 @@ def _stamped_rows(rows: list[list[str]]) -> tuple[int, list[int]]:
     """The first column that is full of dates, and the rows in which it holds one."""
     filled = [row for row in rows if any(row) and not row[0].startswith("#")]
     probe = filled[:: 1 + len(filled) // 40] + filled[-5:]
-    # A number is a time only under a header that says so.
+    # Most numbers are times only under a header that says so.
     kinds: list[tuple[Callable[[str], object], Callable[[str], object] | None]] = [
-        (STAMP.fullmatch, None),
-        (is_numeric_stamp, _TIME.search),
+        (lambda cell: STAMP.fullmatch(cell) and not CLOCK.fullmatch(cell), None),
+        (is_numeric_stamp, TIME_HEADER.search),
         (re.compile(r"(19|20)\d\d").fullmatch, re.compile(_CALENDAR[0]).fullmatch),
     ]
     found = [Counter(i for row in probe for i, cell in enumerate(row) if test(cell)) for test, _ in kinds]
@@ -128,7 +124,8 @@ def _stamped_rows(rows: list[list[str]]) -> tuple[int, list[int]]:
         # A column of one date, such as the start of the query, comes last.
         for column in sorted(full, key=lambda index: (_is_constant(probe, index, is_stamp), index)):
             stamped = [index for index, row in enumerate(rows) if is_stamp(row[column])]
-            if header is None or any(header(plain(row[column])) for row in rows[: stamped[0]]):
+            evident = header is None or PACKED_TO_MINUTES.fullmatch(rows[stamped[-1]][column])
+            if evident or (header and any(header(plain(row[column])) for row in rows[: stamped[0]])):
                 return column, stamped
     return 0, []
 
@@ -140,14 +137,20 @@ def _is_constant(rows: list[list[str]], column: int, is_stamp: Callable[[str], o
 
 
 def _first_row(rows: list[list[str]], stamped: list[int], time_column: int, numeric: list[int]) -> int:
-    """A preamble may hold dates too, but not with a number beside them."""
-    with_number = (index for index in stamped if any(_is_number(rows[index][column]) for column in numeric))
-    first = next(with_number, stamped[len(stamped) // 2])
+    """A preamble may hold dates too, but not with a number and, where the data have one, a time of day."""
+
+    def timed(index: int) -> bool:
+        return any(re.search(r"\d:\d\d", cell) for cell in rows[index][time_column : time_column + 2])
+
+    middle = stamped[len(stamped) // 2]
+    candidates = stamped[next((n for n, i in enumerate(stamped[:20]) if timed(i) >= timed(middle)), 0) :]
+    with_number = (i for i in candidates if any(_is_number(rows[i][column]) for column in numeric))
+    first = next(with_number, middle)
     for index in range(first, stamped[:4][-1]):  # unless a header follows at once
         row = rows[index]
         names = [row[column] for column in numeric if row[column] and not _is_number(row[column])]
         fresh = index not in stamped and set(row) not in map(set, rows[:first]) and not row[0].startswith("#")
-        if fresh and names and _TIME.search(plain(row[time_column])):
+        if fresh and names and TIME_HEADER.search(plain(row[time_column])):
             return next(later for later in stamped if later > index)
     for index in reversed(range(first)):
         if index in stamped:
@@ -155,53 +158,6 @@ def _first_row(rows: list[list[str]], stamped: list[int], time_column: int, nume
         elif any(rows[index][1:]):
             break
     return first
-
-
-def _header_rows(rows: list[list[str]], first_row: int) -> list[int]:
-    """The unbroken block of lines above the data, less titles and comments."""
-    block: list[int] = []
-    for index in reversed(range(max(first_row - 30, 0), first_row)):
-        row = rows[index]
-        remark = not any(row[1:]) or all(re.fullmatch(r"[-=_+: ]*", cell) for cell in row)
-        if block and (remark or row[0].startswith("# ")):
-            break
-        if not remark:
-            block.insert(0, index)
-    return block
-
-
-def _headings(
-    grid: Grid, rows: list[list[str]], first_row: int, time_column: int, width: int
-) -> list[Heading]:
-    block = _header_rows(rows, first_row)
-    if not block:
-        return [Heading(f"column {index + 1}", [], None) for index in range(width)]
-
-    def likeness_to_names(index: int) -> tuple[int, bool, int]:
-        cells = rows[index][:width]
-        names = {
-            (cell, column == time_column)
-            for column, cell in enumerate(cells)
-            if cell and not (STAMP.fullmatch(cell) or re.fullmatch(r"\d+[sdn]", cell) or parse_unit(cell))
-        }
-        of_time = bool(_TIME.search(plain(cells[time_column]))) and plain(cells[time_column]) != "ts"
-        return len(names) + (not cells[time_column] and bool(names)), of_time, index
-
-    names_row = max(block, key=likeness_to_names)
-    if grid.separator and grid.separator != " ":
-        width = min(width, max(len(grid.head[index]) for index in block if index >= names_row))
-    names = rows[names_row][:width]
-    repeated = {name for name, count in Counter(names).items() if count > 1}
-    headings = []
-    for column, name in enumerate(names):
-        labels = [" ".join(rows[index][column].split()) for index in block if rows[index][column]]
-        name = " ".join(labels if name in repeated or not name else name.split())
-        units = [split_header(name)[1], *(parse_unit(label) for label in labels[::-1] if label != name)]
-        units += [split_header(rows[index][column])[1] for index in block if index > names_row]
-        headings.append(
-            Heading(name[:300] or f"column {column + 1}", labels, next(filter(None, units), None))
-        )
-    return headings
 
 
 def _with_roles(
@@ -220,8 +176,10 @@ def _with_roles(
             return False
         # A meter may be out for all of the rows that were looked at.
         silent = len(grid.head) >= HEAD_ROWS and all(re.match(MISSING, cell.lower()) for cell in cells[index])
-        stated = heading.unit or _VALUE.fullmatch(name)
-        return bool(stated or any(map(_is_number, cells[index])) or (silent and not _REMARK.search(name)))
+        named = (
+            heading.unit or _VALUE.fullmatch(name) or (silent and heading.labels and not _REMARK.search(name))
+        )
+        return bool(named or any(map(_is_number, cells[index])))
 
     numeric = list(filter(may_hold_numbers, values))
     value = _named(names, _VALUE)
@@ -240,6 +198,12 @@ def _named(names: list[str], pattern: re.Pattern[str] | str) -> int | None:
     return next((index for index, name in enumerate(names) if re.fullmatch(pattern, name)), None)
 
 
+def _parts(names: list[str], patterns: tuple[str, ...]) -> list[int]:
+    """The column for each pattern, up to the first that has none."""
+    found = [*(_named(names, pattern) for pattern in patterns), None]
+    return [index for index in found[: found.index(None)] if index is not None]
+
+
 def _stamp_columns(names: list[str], cells: list[list[str]], time: int) -> tuple[list[list[int]], set[int]]:
     """The groups of columns that each spell a time, and all columns that hold any part of one."""
 
@@ -254,16 +218,25 @@ def _stamp_columns(names: list[str], cells: list[list[str]], time: int) -> tuple
     zones = [index for index in holding(ZONE) if _ZONE_HEADER.search(names[index])]
     stamp = [time]
     if re.fullmatch(_CALENDAR[0], names[time]):
-        parts = [*(_named(names, part) for part in _CALENDAR), None]
-        stamp = [part for part in parts[: parts.index(None)] if part is not None]
-    elif not any(re.search(r"[1-9]\d?:\d\d|:0?[1-9]", cell) for cell in cells[time]):  # dates alone
-        digits = holding(re.compile(r"\d{1,4}"))
-        clocks += [i for i in digits if re.fullmatch(f"time|hhmm|{_CALENDAR[3]}", names[i])]
-        stamp += sorted(clocks, key=lambda index: (index < time, abs(index - time)))[:1]
+        stamp = _parts(names, _CALENDAR[:3])
+    if not any(re.search(r"[1-9]\d?:\d\d|:0?[1-9]", cell) for cell in cells[time]):  # dates alone
+        digits = holding(re.compile(r"\d{1,4}|\d\d?[.h]\d\d(\.\d\d)?"))
+        hours = [index for index in _parts(names, _CALENDAR[3:]) if index in holding(re.compile(r"\d{1,4}"))]
+        if {"min", "max"} <= set(names):  # then "min" is no minute
+            hours = hours[:1]
+        if hours and not clocks:
+            clocks = hours
+            stamp += hours
+        else:
+            clocks += [index for index in digits if re.search(CLOCK_HEADER, names[index])]
+            stamp += sorted(clocks, key=lambda index: (index < time, abs(index - time)))[:1]
     of_time = {*dates, *clocks, *zones, *stamp}
     strides = {later - earlier for earlier, later in pairwise([*dates, len(names)])}
     if len(dates) > 1 and not clocks and min(strides) > 1 and max(strides) - min(strides) < 2:
         return [[index] for index in dates], of_time
+    if len(stamp) == 1:  # the day may come before a column of the day and its time
+        same_day = [time, *(index for index in dates if cells[index][0][:8] == cells[time][0][:8])]
+        stamp = [max(same_day, key=lambda index: len(set(cells[index])) >= 2 * len(set(cells[time])))]
     has_zone = any(re.search(r":\d\d.*[-+Z]", cell) for cell in cells[stamp[-1]][:20])
     return [stamp if has_zone else stamp + zones[:1]], of_time
 

@@ -9,14 +9,15 @@ from pathlib import Path
 import numpy as np
 import polars as pl
 
+from twin.clock import instant_ms
 from twin.durations import seconds
 from twin.errors import InputError
 from twin.logs.channels import choose, columns_of, find_tables, load, offered
 from twin.logs.holding import flows_of_volumes, held, logged_on_change, longest_hold_ms, usual_spacing_ms
 from twin.logs.records import Column, ColumnNotes, Log, LogOptions, Quantity
-from twin.logs.rows import ALL_TIME_MS, TOLERATED, Rows, dated_rows, in_utc_order, without_repeats
+from twin.logs.rows import ALL_TIME_MS, TOLERATED, Rows, dated_rows, without_repeats
 from twin.logs.stamps import read_stamps
-from twin.logs.zones import find_zone, local_text, moment_ms
+from twin.logs.zones import find_zone, local_text
 from twin.series import Floats, Series, Times
 
 
@@ -32,14 +33,16 @@ def read_log(
 ) -> Log:
     """Read `columns` under the caller's names. `zone` serves where neither options nor file give one."""
     local = find_zone(options.timezone or zone)
-    start = moment_ms(options.start, local, "--from") if options.start else ALL_TIME_MS[0]
-    end = moment_ms(options.end, local, "--to") if options.end else ALL_TIME_MS[1]
+    with _faults_of("--from"):
+        start = instant_ms(options.start, local) if options.start else ALL_TIME_MS[0]
+    with _faults_of("--to"):
+        end = instant_ms(options.end, local) if options.end else ALL_TIME_MS[1]
     if start >= end:
         raise InputError("--from must come before --to.")
     max_gap_s = None if options.max_gap is None else seconds(options.max_gap)
     log = Log(Path(path).name, {}, {}, {})
     with _faults_of(path):
-        read = _read_rows(Path(path), columns, options, local, (start, end))
+        read = _read_rows(Path(path), columns, options, local)
         last_ms = max((int(rows.times[-1]) for rows, _, _ in read.values()), default=0)
         for name, (rows, header, clock) in read.items():
             with _faults_of(f"column {header!r}"):
@@ -64,7 +67,7 @@ def _faults_of(where: object) -> Iterator[None]:
 
 
 def _read_rows(
-    path: Path, columns: Mapping[str, Column], options: LogOptions, zone: tzinfo, period: tuple[int, int]
+    path: Path, columns: Mapping[str, Column], options: LogOptions, zone: tzinfo
 ) -> dict[str, tuple[Rows, str, tzinfo]]:
     channels, frames = offered(find_tables(path))
     chosen = {name: choose(channels, wanted, bool(options.unit)) for name, wanted in columns.items()}
@@ -84,9 +87,7 @@ def _read_rows(
             frame = frame.filter(pl.col(str(table.tag)).is_in(channel.tags))
         clock = find_zone(table.zone) if table.zone and not options.timezone else zone
         with _faults_of(f"column {channel.name!r}"):
-            rows = dated_rows(frame, channel, columns[name], options)
-            local = frame["local"].filter(frame["ms"].is_between(*ALL_TIME_MS)).to_numpy()
-            read[name] = in_utc_order(rows, local, clock, period), channel.name, clock
+            read[name] = dated_rows(frame, channel, columns[name], options, clock), channel.name, clock
     return read
 
 
@@ -126,6 +127,7 @@ def _account(
         unreadable_examples=_examples(rows.unreadable_texts) if unreadable else [],
         skipped_lines=len(rows.skipped_texts),
         skipped_examples=_examples(rows.skipped_texts),
+        in_skipped_hour=rows.in_skipped_hour,
         usual_s=usual_ms / 1000,
         duration_s=duration_ms / 1000,
         gaps=len(spans) - 1,

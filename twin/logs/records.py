@@ -1,7 +1,9 @@
 """What a caller asks of a log, and what comes back."""
 
 from dataclasses import asdict, dataclass
+from datetime import datetime, timedelta, timezone
 from typing import Any, Literal
+from zoneinfo import ZoneInfo
 
 from twin.series import Floats, Series, Times
 
@@ -29,7 +31,7 @@ class Column:
 
 @dataclass(frozen=True)
 class ColumnNotes:
-    """What was read, dropped and skipped. Counts are of the period asked for; skipped lines, of the file."""
+    """What was read, dropped and skipped. Counts are of the period asked for; skipped rows, of the file."""
 
     column: str
     unit: str
@@ -44,6 +46,7 @@ class ColumnNotes:
     unreadable_examples: list[str]
     skipped_lines: int
     skipped_examples: list[str]
+    in_skipped_hour: int
     usual_s: float
     duration_s: float
     gaps: int
@@ -62,6 +65,11 @@ class ColumnNotes:
             f"gaps, {self.gap_s / 3600:,.1f} h in all": self.gaps,
         }
         remarks = "".join(f"; {count:,} {what}" for what, count in counts.items() if count)
+        if self.in_skipped_hour:
+            remarks += (
+                f". Dropped {self.in_skipped_hour:,} in the hour that {self.timezone} skips in spring: if the "
+                f"logger keeps standard time all year, pass --timezone {_standard_time(self.timezone)}"
+            )
         return (
             f"Read {self.valid:,} samples of {self.column!r} in {self.unit}, usually {self.usual_s:g} s "
             f"apart, from {self.first} to {self.last}{remarks}."
@@ -82,6 +90,11 @@ class Log:
             name: {**asdict(notes), "sentence": notes.sentence()} for name, notes in self.notes.items()
         }
         return {"file": self.file, "columns": columns}
+
+
+def _standard_time(zone: str) -> str:
+    seasons = [datetime(2025, month, 1, tzinfo=ZoneInfo(zone)) for month in (1, 7)]
+    return str(timezone(min(season.utcoffset() or timedelta() for season in seasons)))
 
 
 def _quoted(examples: list[str]) -> str:

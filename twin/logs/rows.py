@@ -8,15 +8,17 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
+from twin.clock import DAY_MS
 from twin.errors import InputError
 from twin.logs.cells import bad_quality, decimal_mark, read_numbers
 from twin.logs.channels import Channel
+from twin.logs.holding import usual_spacing_ms
 from twin.logs.records import Column, LogOptions
 from twin.logs.units import EXAMPLES, Unit, parse_unit
 from twin.logs.zones import to_utc
 from twin.series import Floats, Times
 
-ALL_TIME_MS = (-70 * 365 * 86_400_000, 230 * 365 * 86_400_000)  # about 1900 to 2200
+ALL_TIME_MS = (-25_567 * DAY_MS, 84_006 * DAY_MS)  # 1900 to 2200
 TOLERATED = 0.01  # the share of rows that may lack a time, or contradict another, before a log is refused
 
 
@@ -29,6 +31,7 @@ class Rows:
     unit: Unit
     unreadable_texts: pl.Series
     skipped_texts: pl.Series
+    in_skipped_hour: int = 0  # rows that were dropped, since the zone's clocks never showed their time
 
     def only(self, index: slice | NDArray[np.bool_] | NDArray[np.intp]) -> "Rows":
         times, values = self.times[index], self.values[index]
@@ -37,8 +40,10 @@ class Rows:
         )
 
 
-def dated_rows(frame: pl.DataFrame, channel: Channel, wanted: Column, options: LogOptions) -> Rows:
-    """The rows of `frame` that have a time, in the file's order and still on its clock."""
+def dated_rows(
+    frame: pl.DataFrame, channel: Channel, wanted: Column, options: LogOptions, zone: tzinfo
+) -> Rows:
+    """The rows of `frame` that have a time."""
     table, cells = channel.table, frame[str(channel.column)]
     neighbours = (row[index] for row in table.sample for index in table.numeric)
     decimal = decimal_mark(cells, neighbours, table.grid.separator, options.decimal)
@@ -57,10 +62,10 @@ def dated_rows(frame: pl.DataFrame, channel: Channel, wanted: Column, options: L
     stated = [channel.unit, numbers.unit]
     if table.unit is not None:
         stated += map(parse_unit, frame[str(table.unit)].unique(maintain_order=True).drop_nulls())
-    unit = _agreed_unit([unit for unit in stated if unit], wanted, options, values)
     times = frame["ms"].fill_null(0).to_numpy()
+    unit = _agreed_unit([unit for unit in stated if unit], wanted, options, times, values)
     rows = Rows(times, values, unreadable, cells.is_null().to_numpy(), unit, texts, skipped)
-    return rows if dated.all() else rows.only(dated)
+    return _in_utc_order(rows if dated.all() else rows.only(dated), frame["local"].to_numpy()[dated], zone)
 
 
 def _skipped_texts(undated: pl.DataFrame, channel: Channel, values: Floats, all_rows: int) -> pl.Series:
@@ -75,7 +80,10 @@ def _skipped_texts(undated: pl.DataFrame, channel: Channel, values: Floats, all_
     lost = joined(parts).filter(~np.isnan(values) & joined(parts).str.contains(r"^\W*\d").to_numpy())
     if len(lost) > TOLERATED * all_rows or len(undated) == all_rows:
         example = joined(parts).filter(joined(parts) != "").head(1) if lost.is_empty() else lost
-        raise InputError(f"some times cannot be read, such as {example.first()!r}. Check --date-order.")
+        raise InputError(
+            f"some times cannot be read as dates from 1900 to 2200, such as {example.first()!r}. "
+            "Check --date-order, or remove those rows."
+        )
     others = {heading.name for heading in table.headings} - {table.headings[channel.column].name}
     again = joined([channel.column]).filter(joined(parts[:1]) == table.headings[parts[0]].name)
     if moved := others.intersection(again):
@@ -84,12 +92,16 @@ def _skipped_texts(undated: pl.DataFrame, channel: Channel, values: Floats, all_
     return texts.filter(texts != "")
 
 
-def _agreed_unit(stated: list[Unit], wanted: Column, options: LogOptions, values: Floats) -> Unit:
+def _agreed_unit(
+    stated: list[Unit], wanted: Column, options: LogOptions, times: Times, values: Floats
+) -> Unit:
     """The one unit on which the file and the user agree."""
     quantity = wanted.quantity
     flag = options.unit if quantity == "flow" else None
     if flag or any(unit.quantity for unit in stated):  # "Flow (A)" is a name, not a current
         stated = [unit for unit in stated if unit.quantity or len(unit.text) > 1]
+    if flag:  # and "PS1_FT" is a flow transmitter
+        stated = [unit for unit in stated if unit.text != "FT"]
     text = flag or (stated[0].text if stated else wanted.unit)
     if text is None and quantity == "state":
         return _state_unit(values)
@@ -100,9 +112,15 @@ def _agreed_unit(stated: list[Unit], wanted: Column, options: LogOptions, values
         raise InputError(f"{fault}. {remedy} {EXAMPLES[quantity]}.")
     for other in stated:
         kinds = {(each.quantity, bool(each.volume)) for each in (unit, other)}
-        if len(kinds) > 1 or not math.isclose(other.factor, unit.factor):
+        if kinds == {("flow", True), ("flow", False)} and flag and other.volume == "bare":
+            # Hourly rows of m3 are rows of m3/h.
+            agree = math.isclose(other.factor, unit.factor * usual_spacing_ms(np.unique(times)) / 1000)
+        else:
+            agree = len(kinds) == 1 and math.isclose(other.factor, unit.factor)
+        if not agree:
             raise InputError(
-                f"the file gives its unit as {other.text}, but --unit says {unit.text}. Drop or correct one."
+                f"the file gives its unit as {other.text}, but --unit says {unit.text}. "
+                "Leave out --unit, or correct the file if it is wrong."
                 if flag
                 else f"the file gives its unit as both {unit.text} and {other.text}. Export it in one unit."
             )
@@ -120,21 +138,17 @@ def _state_unit(values: Floats) -> Unit:
     raise InputError(f"values up to {highest:g} are no on/off state. For percent, put (%) in the header.")
 
 
-def in_utc_order(rows: Rows, local: NDArray[np.bool_], zone: tzinfo, period: tuple[int, int]) -> Rows:
+def _in_utc_order(rows: Rows, local: NDArray[np.bool_], zone: tzinfo) -> Rows:
     """Oldest first, with the `local` times converted from `zone`."""
     earlier, later = rows.times[:-1], rows.times[1:]
-    if np.count_nonzero(later < earlier) > np.count_nonzero(later > earlier):
+    if np.count_nonzero(later < earlier) > 2 * np.count_nonzero(later > earlier):  # newest first
         rows, local = rows.only(slice(None, None, -1)), local[::-1]
     if local.any():
         utc, impossible = to_utc(rows.times, rows.values, zone)
-        for row in np.flatnonzero(impossible & local):
-            if period[0] <= utc[row] < period[1] and not np.isnan(rows.values[row]):
-                raise InputError(
-                    f"{rows.times[row].astype('datetime64[ms]').item()} does not exist in {zone}, where the "
-                    "clocks went forward. If the logger keeps one time all year, name it, as in "
-                    "--timezone UTC or --timezone UTC+1."
-                )
         rows = replace(rows, times=utc if local.all() else np.where(local, utc, rows.times))
+        if (impossible := impossible & local).any():
+            lost = np.count_nonzero(~np.isnan(rows.values[impossible]))
+            rows = replace(rows.only(~impossible), in_skipped_hour=int(lost))
     in_order = (rows.times[1:] >= rows.times[:-1]).all()
     return rows if in_order else rows.only(np.argsort(rows.times, kind="stable"))
 

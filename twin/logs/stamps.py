@@ -2,10 +2,12 @@
 
 import re
 from collections.abc import Sequence
+from itertools import takewhile
 
 import numpy as np
 import polars as pl
 
+from twin.clock import DAY_MS
 from twin.errors import InputError
 from twin.logs.zones import ZONE, offset_ms
 
@@ -26,19 +28,21 @@ _DATES = (
     rf"(?P<day_2>\d\d?)\.?[-/ ]?(?P<name>{_MONTH})\.?[-/ ,]{{0,2}}(?P<year_2>\d{{4}}|\d\d)",
     rf"(?P<name_2>{_MONTH})\.?[-/ ](?P<day_3>\d\d?)[-/ ,]{{1,2}}(?P<year_3>\d{{4}})",
     rf"(?P<year_4>\d{{4}})[-/ ](?P<name_3>{_MONTH})[-/ ](?P<day_4>\d\d?)",
-    r"(?P<packed>(?:19|20)\d\d[01]\d[0-3]\d)(?=[T _]\d)(?:[T _](?P<packed_clock>\d{6}|\d{4})(?![:\d]))?",
+    r"(?P<packed>(?:19|20)\d\d[01]\d[0-3]\d)(?=[T _/]\d)(?:[T _/](?P<packed_clock>\d{6}|\d{4})(?![:\d]))?",
 )
 _STAMP = (
     rf"(?:(?P<weekday>mon|tue|wed|thu|fri|sat|sun)[a-z]*,? )?(?:{'|'.join(_DATES)})"
-    rf"(?:(?:T|,? +|[_:]| - ){_CLOCK})?(?: ?(?P<zone>{ZONE.pattern}))?"
+    rf"(?:(?:T|[,.]? +|[_:]| [-@] |-(?=\d\d:\d\d:)){_CLOCK})?(?: ?(?P<zone>{ZONE.pattern}))?"
 )
 _YEAR_LAST = r"[A-Z][a-z]{2} ([A-Z][a-z]{2}) +(\d\d?) (\d\d:\d\d:\d\d(?: [A-Z]{3,4})?) (\d{4})"  # C and Java
+_CLOCK_FIRST = r"^(\d\d?:\d\d(?::\d\d)?(?: [AP]M)?),? +(\d+[-/.]\w+[-/.]\d+)$"
 _WEEKDAY = r"[A-Za-z][a-z]\.?,? "  # in two letters
 _ZONE_ID = r"\[[\w/+-]+\]"
 _UNTIL = r" ?[-\u2013] ?((?:[\d./-]{8,10}[ T])?\d\d?:\d\d(?::\d\d)?)"  # the end of an interval
 # These two find stamps among other cells, so they also take what _tidied mends.
 STAMP = re.compile(
-    rf"(?:{_WEEKDAY})?{_STAMP}(?:[,:]\d+| ?[ap]\.m\.| [A-Z]{{2,5}}|{_ZONE_ID}|{_UNTIL})?|{_YEAR_LAST}",
+    rf"(?:{_WEEKDAY})?{_STAMP}(?:[,:]\d+| ?[ap]\.m\.| [A-Z]{{2,5}}|{_ZONE_ID}|{_UNTIL})?"
+    rf"|{_YEAR_LAST}|{_CLOCK_FIRST}",
     re.IGNORECASE,
 )
 CLOCK = re.compile(
@@ -50,12 +54,11 @@ _CODES = {
     **{"hour": "%H", "minute": "%M", "second": "%S", "fraction": "%.f", "half": "%p"},
 }
 _ORDERS = {"dmy": ("day", "month", "year"), "mdy": ("month", "day", "year"), "ymd": ("year", "month", "day")}
-_DAY_MS = 86_400_000
 _MAX_SPELLINGS = 100
 _SERIAL_DAYS = (25_569, 73_051)  # a spreadsheet's numbers for 1970 and 2100
 _EPOCH_S = (3e8, 1.97e9)  # beyond 2032, ten digits would also read as year, month, day and hour
-_PACKED = {8: "%Y%m%d", 10: "%Y%m%d%H", 12: "%Y%m%d%H%M", 14: "%Y%m%d%H%M%S"}
-_PACKED_PATTERN = r"(19[7-9]|20\d)\d(0[1-9]|1[0-2])[0-3]\d(\d\d){0,3}"
+_PACKED_PATTERN = r"(?!19[0-6]\d{7}$)(19|20)\d\d(0[1-9]|1[0-2])[0-3]\d(\d\d){0,3}"
+PACKED_TO_MINUTES = re.compile(rf"(?=\d{{12}}){_PACKED_PATTERN}")  # no measurement looks like these
 
 
 def is_numeric_stamp(cell: str) -> bool:
@@ -100,36 +103,34 @@ def _joined(parts: Sequence[pl.Series]) -> pl.Series:
     if len(texts) == 1:
         return texts[0]
     texts = [text.str.strip_chars() for text in texts]
-    if spread(texts[0], 50).str.contains(r"^\d{4}$").any():  # year, month, day, hour... each in a column
-        year, month, day, hour, minute, second = [*texts, *[pl.Series(["0"])] * 5][:6]
-        return (
-            year
-            + "-"
-            + month
-            + "-"
-            + day
-            + " "
-            + hour
-            + ":"
-            + minute.str.zfill(2)
-            + ":"
-            + second.str.zfill(2)
-        )
-    if (digits := spread(texts[1], 50)).str.contains(r"^\d+$").any():  # the hour alone, or 2330
-        clock = texts[1].str.zfill(4) if (digits.str.len_chars() > 2).any() else texts[1].str.zfill(2) + "00"
+    if _some(texts[0], r"^\d{4}$"):  # year, month and day, each in a column
+        texts[:3] = [_glued(texts[:3], "-")]
+    fields = len(list(takewhile(lambda text: _some(text, r"^\d+$"), texts[1:])))
+    if fields > 1:  # hour, minute and second likewise
+        texts[1 : 1 + fields] = [_glued([text.str.zfill(2) for text in texts[1 : 1 + fields]], ":")]
+    elif fields:  # the hour alone, or 2330
+        clock = texts[1].str.zfill(4) if _some(texts[1], r"\d{3}") else texts[1].str.zfill(2) + "00"
         texts[1] = clock.str.replace(r"^(\d\d)(\d\d)$", "${1}:${2}")
-    if spread(texts[1], 50).str.contains(r"^(1899-\S+ )?\d+:").any():
+    if len(texts) > 1 and _some(texts[1], r"^(1899-\S+ )?\d+[:.h]"):
         texts[0] = texts[0].fill_null(strategy="forward")  # reports give the date once a day
         # A workbook gives a date its midnight, and a time of day a date in 1899.
         texts[0] = texts[0].str.replace(r"[ T]00:00(:00(\.0+)?)?$", "")
         texts[1] = texts[1].str.replace(r"^1899-12-3[01] ", "").str.replace("^1900-01-01 00", "24")
-    return pl.select(pl.concat_str([pl.lit(text) for text in texts], separator=" ")).to_series()
+    return _glued(texts, " ")
+
+
+def _some(cells: pl.Series, pattern: str) -> bool:
+    return spread(cells, 50).str.contains(pattern).any()
+
+
+def _glued(texts: list[pl.Series], separator: str) -> pl.Series:
+    return pl.select(pl.concat_str(map(pl.lit, texts), separator=separator)).to_series()
 
 
 def _numeric_stamps(cells: pl.Series, example: str) -> pl.DataFrame:
     if re.fullmatch(_PACKED_PATTERN, example):
-        digits = cells.str.pad_end(14, "0").str.to_datetime(_PACKED[14], time_unit="ms", strict=False)
-        return _stamps(digits.dt.epoch("ms"), local=True)
+        spelled = cells.str.pad_end(14, "0").str.replace(r"^(\d{8})(\d\d)(\d\d)", "${1} ${2}:${3}:")
+        return _spelled_stamps(spelled, None)
     numbers = cells.str.replace(",", ".", literal=True).cast(pl.Float64, strict=False)
     size = float(example.replace(",", "."))
     if size > _SERIAL_DAYS[1]:
@@ -151,7 +152,7 @@ def _spelled_stamps(cells: pl.Series, order: str | None) -> pl.DataFrame:
     for tidy in (False, True):
         late = np.zeros(len(cells), bool)
         if tidy:
-            late[rows] = left.str.contains(r"[ T]24:00").fill_null(False).to_numpy()
+            late[rows] = left.str.contains(r"(^|[ T])24:00").fill_null(False).to_numpy()
             left = _tidied(left)
         tried: set[tuple[str, int | None]] = set()
         while True:
@@ -159,7 +160,7 @@ def _spelled_stamps(cells: pl.Series, order: str | None) -> pl.DataFrame:
                 match for cell in spread(left, 200) if (match := re.fullmatch(_STAMP, cell, re.IGNORECASE))
             ]
             if order is None and any(match["first"] for match in matches):
-                order = _date_order(cells)
+                order = _date_order(left if tidy and not read.any() else cells)
             spellings = (_spelling(match, order) for match in matches)
             spelling = next((spelling for spelling in spellings if spelling not in tried), None)
             if spelling is None or len(tried) > _MAX_SPELLINGS:
@@ -171,14 +172,14 @@ def _spelled_stamps(cells: pl.Series, order: str | None) -> pl.DataFrame:
                 left.to_frame().lazy().select(parse.dt.epoch("ms")).collect(engine="streaming").to_series()
             )
             # A two-digit year also reads as one in the first century.
-            fits = (parsed > -100 * 365 * _DAY_MS).fill_null(False)
+            fits = (parsed > -100 * 365 * DAY_MS).fill_null(False)
             if len(left) == len(cells) and fits.all() and not tidy:
                 return _stamps(parsed - (offset or 0), local=offset is None)
             found = rows[fits.to_numpy()]
             ms[found] = parsed.filter(fits).to_numpy() - (offset or 0)
             local[found], read[found] = offset is None, True
             left, rows = left.filter(~fits), rows[~fits.to_numpy()]
-        ms[late] += _DAY_MS
+        ms[late] += DAY_MS
     for cell in spread(left, 200):
         if unknown := re.fullmatch(rf"(?i:{_STAMP}) (?P<unknown>[A-Z]{{2,5}})", cell):
             raise InputError(
@@ -196,6 +197,7 @@ def _tidied(cells: pl.Series) -> pl.Series:
         .str.replace(r"(:\d\d:\d\d)[,:](\d+)", "${1}.${2}")
         .str.replace_all(rf"^{_WEEKDAY}| Uhr$|{_ZONE_ID}$", "")
         .str.replace(r"(?i)([ap])\.m\.", "${1}m")
+        .str.replace(_CLOCK_FIRST, "${2} ${1}")
         .str.replace(r"([ T])24:00", "${1}00:00")
         .str.replace(_YEAR_LAST, "${2} ${1} ${4} ${3}")
     )

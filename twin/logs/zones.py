@@ -1,12 +1,13 @@
 """From clock time to UTC, through the changes to and from summer time."""
 
 import re
-from datetime import UTC, datetime, timedelta, timezone, tzinfo
+from datetime import timedelta, timezone, tzinfo
 from zoneinfo import ZoneInfo
 
 import numpy as np
 from numpy.typing import NDArray
 
+from twin.clock import DAY_MS, HOUR_MS, local_time
 from twin.errors import InputError
 from twin.series import Floats, Times
 
@@ -18,7 +19,6 @@ _HOURS = {
     **{"ACST": 9.5, "ACDT": 10.5, "AEST": 10, "AEDT": 11, "NZST": 12, "NZDT": 13},
 }
 ZONE = re.compile(rf"(?:UTC|GMT)? ?[-+](?:[01]?\d)(?::?[0-5]\d)?|{'|'.join(_HOURS)}", re.IGNORECASE)
-_DAY_MS = 86_400_000
 _MILLISECOND = timedelta(milliseconds=1)
 
 
@@ -26,7 +26,7 @@ def offset_ms(text: str) -> int:
     """The offset from UTC of any text that ZONE matches."""
     if numbers := re.search(r"([-+])(\d\d??):?(\d\d)?$", text):
         return int(numbers[1] + "1") * (60 * int(numbers[2]) + int(numbers[3] or 0)) * 60_000
-    return round(_HOURS[text.upper()] * 3_600_000)
+    return round(_HOURS[text.upper()] * HOUR_MS)
 
 
 def find_zone(name: str) -> tzinfo:
@@ -41,37 +41,23 @@ def find_zone(name: str) -> tzinfo:
 
 
 def local_text(time_ms: int, zone: tzinfo) -> str:
-    return (
-        (datetime.fromtimestamp(0, UTC) + int(time_ms) * _MILLISECOND)
-        .astimezone(zone)
-        .isoformat(" ", "seconds")
-    )
-
-
-def moment_ms(text: str, zone: tzinfo, flag: str) -> int:
-    try:
-        moment = datetime.fromisoformat(str(text).strip())
-        return round((moment if moment.tzinfo else moment.replace(tzinfo=zone)).timestamp() * 1000)
-    except (ValueError, OverflowError):
-        raise InputError(
-            f"{flag} {text!r} is not a date. Write it as 2024-08-01 or '2024-08-01 06:00'."
-        ) from None
+    return local_time(time_ms, zone).isoformat(" ", "seconds")
 
 
 def to_utc(clock_ms: Times, values: Floats, zone: tzinfo) -> tuple[Times, NDArray[np.bool_]]:
     """The UTC times of rows that run oldest first, and which of them the zone's clocks never showed."""
-    days = clock_ms // _DAY_MS
+    days = clock_ms // DAY_MS
     starts = np.flatnonzero(np.diff(days, prepend=days[:1] - 1))
     each_day, which = np.unique(days[starts], return_inverse=True)
     lengths = np.diff(starts, append=len(days))
     del days
-    at_start = _offsets_ms(each_day * _DAY_MS, zone, fold=0)
-    changes = at_start != _offsets_ms((each_day + 1) * _DAY_MS - 1, zone, fold=1)
+    at_start = _offsets_ms(each_day * DAY_MS, zone, fold=0)
+    changes = at_start != _offsets_ms((each_day + 1) * DAY_MS - 1, zone, fold=1)
     times = clock_ms - np.repeat(at_start[which], lengths)
     impossible = np.zeros(len(times), bool)
     changing = np.flatnonzero(np.repeat(changes[which], lengths))
     for day in each_day[changes]:
-        rows = changing[clock_ms[changing] // _DAY_MS == day]
+        rows = changing[clock_ms[changing] // DAY_MS == day]
         quarters, quarter = np.unique(clock_ms[rows] // 900_000 * 900_000, return_inverse=True)
         before, after = (_offsets_ms(quarters, zone, fold)[quarter] for fold in (0, 1))
         twice, never = before > after, before < after
@@ -80,13 +66,9 @@ def to_utc(clock_ms: Times, values: Floats, zone: tzinfo) -> tuple[Times, NDArra
         )
         times[rows] = clock_ms[rows] - before
         # A clock that jumps a little late does no harm; one that never jumps runs into the next hour.
-        if (
-            never.any()
-            and (
-                (clock_ms[rows] > clock_ms[rows[never]].max()) & (times[rows] <= times[rows[never]].max())
-            ).any()
-        ):
-            impossible[rows[never]] = True
+        if never.any():
+            last = rows[never][clock_ms[rows[never]].argmax()]
+            impossible[rows[never]] = ((clock_ms[rows] > clock_ms[last]) & (times[rows] <= times[last])).any()
     return times, impossible
 
 

@@ -72,6 +72,18 @@ EXPORTS = {
     "a time and a number in the preamble": export("2024-04-01 12:00,3\ntime,flow (l/s)\n", f"{ISO},{{v}}"),
     "other columns without units": export("time,flow (l/s),pH,code\n", f"{ISO},{{v}},7,4"),
     "Solinst": export("Serial_number:\n104\nDate,Time,ms,FLOW (l/s)\n", "%Y/%m/%d,%I:%M:%S %p,0,{v}"),
+    "one name over date and time": export("stamp level (m) flow (l/s)\n", f"{ISO} 2 {{v}}"),
+    "R's row names": export('"time"\t"flow (l/s)"\n', f'"{{n}}"\t{ISO}\t{{v}}'),
+    "the day before the full time": export("date,time,q (l/s)\n", f"%Y-%m-%d,{ISO},{{v}}").replace(
+        "time,q (l/s)\n", "time,q (l/s)\n2024-03-13,2024-03-13 22:00:00,\n"
+    ),
+    "time before date": export("Time;Date;q (l/s)\n", "%H:%M;%d.%m.%Y;{c};"),
+    "hour and minute columns": export("date,hour,minute,q (l/s)\n", "%Y-%m-%d,%H,%M,{v}"),
+    "calendar and clock columns": export("Day,Month,Year,Time,q (l/s)\n", "%d,%m,%Y,%H:%M,{v}"),
+    "a gauge's history in the preamble": export(
+        "Datum:\n since:;Height\n 01.01.1976;316,78\n 01.01.1988;315,78\nExport:;mean\nUnit:;l/s\nValues:\n",
+        "%d.%m.%Y %H:%M:%S ; {c}",
+    ),
 }
 HISTORIANS = {
     "PI": export("Tag,Timestamp,Value,UOM\n", "FT1,%d-%b-%y %H:%M:%S,{v},l/s\nLT1,%d-%b-%y %H:%M:%S,2,m"),
@@ -107,6 +119,21 @@ def test_an_export_with_one_flow_needs_no_options(read, system):
     assert_the_three_samples(read(EXPORTS[system]))
 
 
+@pytest.mark.parametrize(
+    ("above", "row"),
+    [
+        ("data,id,gdf\ndata,last,2024-03-14\n", f"{ISO},{{v}},E"),
+        ("#SANR 166 |*| SNAME Well\n", "%Y%m%d%H%M {v}"),
+    ],
+)
+def test_an_export_that_names_no_flow_needs_only_its_unit(read, above, row):
+    assert_the_three_samples(read(export(above, row), unit="l/s"))
+
+
+def test_the_tag_of_a_flow_transmitter_is_not_in_feet(read):
+    assert_the_three_samples(read(export("time,PS1_FT\n", f"{ISO},{{v}}"), "PS1_FT", unit="l/s"))
+
+
 @pytest.mark.parametrize("system", HISTORIANS)
 def test_a_historians_tag_is_chosen_like_a_column(read, system):
     tag = {"WinCC trend": "FT1 ValueY", "tags as numbers": "7"}.get(system, "ft1")
@@ -137,6 +164,12 @@ def test_a_historians_tag_is_chosen_like_a_column(read, system):
         ("%Y年%m月%d日 %H:%M", 0),
         ("%Y-%m-%d;%H%M", 0),
         ("%Y%m%d;%H:%M", 0),
+        ("%Y%m%d/%H%M", 0),
+        ("%d.%m.%Y;%H.%M", 0),
+        ("%d/%m/%Y;%Hh%M", 0),
+        ("%H:%M:%S %d/%m/%Y", 0),
+        ("%Y. %m. %d. %H:%M", 0),
+        ("%Y-%m-%d-%H:%M:%S", 0),
     ],
 )
 def test_stamps_in_many_spellings(read, spelling, hours_later):

@@ -71,6 +71,18 @@ def test_a_value_of_bad_quality_is_missing(read, good, bad):
     assert (log.series["q"].integral(), log.notes["q"].missing) == (3 * 3600, 1)
 
 
+@pytest.mark.parametrize(("header", "valid"), [("outlier_flag", 3), ("status", 3), ("IsGood", 1)])
+def test_false_means_bad_only_under_a_header_that_asks_whether_it_is_good(read, header, valid):
+    assert read(hourly("1,False", "2,True", "3,False", header=f"q (l/s),{header}")).notes["q"].valid == valid
+
+
+def test_a_volume_in_each_row_agrees_with_the_flow_unit_of_that_spacing(read):
+    text = hourly(3, 1, 2, header="volume (m3)")
+    assert read(text, unit="m3/h").series["q"].integral() == pytest.approx(6)
+    with pytest.raises(InputError, match="m3, but --unit says m3/d"):
+        read(text, unit="m3/d")
+
+
 @settings(suppress_health_check=[HealthCheck.function_scoped_fixture], max_examples=25)
 @given(
     zone=st.sampled_from(["Europe/Berlin", "America/New_York", "Australia/Lord_Howe", "America/Santiago"]),
@@ -98,9 +110,11 @@ def test_a_repeated_hour_goes_by_row_order_and_a_lone_one_is_summer_time(read, h
 
 def test_a_logger_on_standard_time_is_noticed_and_read_with_its_offset(read):
     text = "time,q (m3/s)\n" + "".join(f"2024-03-31 0{hour}:00,{hour}\n" for hour in range(5))
-    with pytest.raises(InputError, match=r"02:00:00 does not exist.*--timezone"):
-        read(text, zone="Europe/Berlin")
-    assert read(text, timezone="UTC+1").notes["q"].first == "2024-03-31 00:00:00+01:00"
+    log = read(text, zone="Europe/Berlin")
+    assert (log.samples["q"][1].tolist(), log.notes["q"].in_skipped_hour) == ([0, 1, 3, 4], 1)
+    assert log.notes["q"].sentence().endswith("pass --timezone UTC+01:00.")
+    log = read(text, timezone="UTC+01:00")
+    assert (log.notes["q"].first, log.notes["q"].valid) == ("2024-03-31 00:00:00+01:00", 5)
 
 
 @pytest.mark.parametrize(
@@ -243,7 +257,7 @@ def test_words_in_a_header_are_not_taken_for_a_unit_of_water(header):
         ),
         (hourly(1, 2) + "2024-02-31 01:00:00,3\n", {}, "cannot be read.*2024-02-31"),
         (hourly(1, 2), {"start": "2025-01-01"}, "no data between --from and --to.*2024-01-01"),
-        (hourly(1, 2), {"start": "1/2/2024"}, "--from '1/2/2024' is not a date"),
+        (hourly(1, 2), {"start": "1/2/2024"}, "--from: '1/2/2024' is not a date"),
         (hourly(1, 2), {"timezone": "Mars/Olympus"}, "not a time zone"),
         (hourly(1), {}, "two times or more"),
         (hourly("", "Bad"), {}, "no valid value"),
@@ -254,6 +268,8 @@ def test_words_in_a_header_are_not_taken_for_a_unit_of_water(header):
         ("time,q (l/s)\n2024-01-01 00:00 IST,1\n2024-01-01 01:00 IST,1\n", {}, "zone IST"),
         ("time,q (l/s)\n30000,1\n30060,1\n30120,1\n", {}, "are no dates"),
         ("time,q (l/s)\n0,1\n60,1\n", {}, "no rows with a date"),
+        ("date a b\n2024-01-01 1 2\n2024-01-02   2\n2024-01-03 1 2\n", {"header": "a"}, "01-02 lacks a cell"),
+        ("date well level q\n2024-01-01 1 2\n2024-01-02 1 2\n", {"header": "level"}, "one of 'column 2'"),
         ("", {}, "empty"),
         ("PK\3\4 cut short", {}, "not a readable workbook"),
         ("PAR1 cut short", {}, "damaged"),
