@@ -91,6 +91,10 @@ def first_fault(error: ValidationError) -> str:
         message = str(fault["ctx"]["error"])
     elif fault["type"] == "missing":
         message = "this key is required. Add it."
+    elif fault["type"] in ("too_short", "too_long"):
+        message = f"{fault['msg'].replace(' after validation', '')}."
+    elif fault["type"] == "tuple_type":
+        message = f"give a pair, as in [1, 2], not {fault['input']!r:.60}."
     else:
         message = f"{fault['msg']}, not {fault['input']!r:.60}."
         if fault["type"] == "float_type" and isinstance(fault["input"], str):

@@ -171,8 +171,15 @@ class Pump(Actuator):
         require(self.variable_speed or not self.min_speed, "min_speed needs variable_speed = true.")
         for key in ("dry_run_m", "level_flow_curve"):
             require(self.source or getattr(self, key) is None, f"{key} needs a tank to draw from. Add from.")
-        for key in ("head_curve", "level_flow_curve", "efficiency_curve"):
-            require(_rises(getattr(self, key) or [], 0), f"the first numbers in {key} must rise. Sort them.")
+        for key, first in (
+            ("head_curve", "flow"),
+            ("level_flow_curve", "level"),
+            ("efficiency_curve", "flow"),
+        ):
+            require(
+                _rises(getattr(self, key) or [], 0),
+                f"the first numbers in {key} must rise. Put the {first} first in each point, and sort them.",
+            )
         require(_rises((self.head_curve or [])[::-1], 1), "head must fall as flow rises in head_curve.")
         require(
             all(0.01 <= share <= 1 for _, share in self.efficiency_curve or []),

@@ -12,6 +12,15 @@ def suggest(word: str, known: list[str]) -> str:
     return f"Did you mean {close[0]}?" if close else f"Choose from: {', '.join(known[:30]) or 'none'}."
 
 
+def _other_unit(key: str, known: list[str]) -> str | None:
+    """To rename flow_m3h is not enough."""
+    for name in known:
+        quantity, _, unit = name.rpartition("_")
+        if unit in ("m", "m2", "m3s", "s") and quantity == key.rpartition("_")[0]:
+            return f"Did you mean {name}? Convert the value to that unit."
+    return None
+
+
 def _known_format(version: int) -> int:
     if version != 1:
         raise ValueError(f"this version of pumptwin reads format 1, not {version}. Upgrade pumptwin.")
@@ -35,5 +44,5 @@ class Table(BaseModel):
             known = [field.alias or name for name, field in cls.model_fields.items()]
             for key in given:
                 if key not in known and key not in cls.model_fields:
-                    raise ValueError(f"unknown key {key}. {suggest(key, known)}")
+                    raise ValueError(f"unknown key {key}. {_other_unit(key, known) or suggest(key, known)}")
         return given

@@ -1,5 +1,6 @@
 """What electricity costs, and when."""
 
+import re
 from collections.abc import Iterator
 from typing import Annotated, Literal, Self, get_args
 
@@ -13,13 +14,22 @@ from twin.series import Floats, Series, Times
 
 DayName = Literal["mon", "tue", "wed", "thu", "fri", "sat", "sun"]
 DAYS: tuple[DayName, ...] = get_args(DayName)
+_DAY = rf"({'|'.join(DAYS)})(?:s|r|rs|day|sday|nesday|rsday|urday)?s?"
 _DAY_MINUTES = 24 * 60
 
 
 def _day_names(given: object) -> object:
-    if isinstance(given, str):
-        given = {"weekdays": list(DAYS[:5]), "weekends": list(DAYS[5:])}.get(given.lower(), [given])
-    return [str(day).lower()[:3] for day in given] if isinstance(given, list) else given
+    """`"weekdays"`, `"Mon-Fri"`, `"sat, sun"` or a list of such."""
+    text = ",".join(map(str, given)) if isinstance(given, list) else str(given)
+    days: list[DayName] = []
+    for part in text.lower().split(","):
+        part = re.sub("^weekends?$", "sat-sun", re.sub("^weekdays?$", "mon-fri", part.strip()))
+        span = re.fullmatch(rf"{_DAY}(?: ?(?:-|to) ?{_DAY})?", part)
+        if span is None:
+            raise ValueError(f'{part!r} names no days. Write "weekdays", "mon-sat" or ["mon", "sat"].')
+        first, last = DAYS.index(span[1]), DAYS.index(span[2] or span[1])
+        days += (DAYS * 2)[first : first + (last - first) % 7 + 1]
+    return days
 
 
 class Band(Table):
@@ -37,11 +47,16 @@ class Band(Table):
 
 
 class Tariff(Table):
-    price_per_kwh: Number = 0.0
+    base_price: Number | None = Field(None, alias="price_per_kwh")
     bands: list[Band] = Field([], max_length=1000)
     log: str | None = None
     column: str | None = None
     unit: str | None = None
+
+    @property
+    def price_per_kwh(self) -> float:
+        """Outside all bands."""
+        return self.base_price or 0.0
 
     @model_validator(mode="after")
     def _check(self) -> Self:
@@ -54,6 +69,10 @@ class Tariff(Table):
                 f"the band from {band.start} to {band.to} overlaps an earlier one. Shorten one of them.",
             )
             covered[band.minutes()] = True
+        require(
+            self.base_price is not None or not self.bands or covered.all(),
+            "the bands do not cover the whole week. Add price_per_kwh for the other hours.",
+        )
         return self
 
     def by_minute(self) -> Floats:

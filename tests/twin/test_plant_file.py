@@ -76,6 +76,11 @@ BAND = '{ from = "07:00", to = "19:00", price_per_kwh = 1 }'
         ("step_s = 10", "step_s = " + "[" * 5000, "not valid TOML"),
         ("step_s = 10", "step_s = " + "1" * 5000, "not valid TOML"),
         (SOUND, "", "the file is empty."),
+        ("flow_m3s", "flow_m3h", "Did you mean flow_m3s? Convert the value to that unit."),
+        (END, END + "\nhead_curve = [0.1, 9]", "head_curve.0: give a pair, as in [1, 2], not 0.1."),
+        (END, END + "\nhead_curve = [[9, 0], [5, 1]]", "Put the flow first in each point"),
+        (END, END + f"\n[tariff]\nbands = [{BAND}]", "tariff: the bands do not cover the whole week."),
+        (END, END + f'\n[tariff]\nbands = [{BAND[:-1]}, days = "mon and fri" }}]', "names no days"),
     ],
     ids=lambda text: text[:24],
 )
@@ -110,6 +115,16 @@ def test_a_wrong_scenario_file_gets_one_message(tmp_path, fault, message):
     with pytest.raises(InputError) as raised:
         load_scenario(path, well())
     assert str(raised.value).startswith(f"{path}: {message}")
+
+
+@pytest.mark.parametrize(
+    ("written", "days"),
+    [("Mon-Fri", "mon tue wed thu fri"), ("sat, Sunday", "sat sun"), (["weekends", "wed"], "sat sun wed")],
+)
+def test_a_band_takes_every_day_that_it_names(written, days):
+    band = {"from": "07:00", "to": "19:00", "price_per_kwh": 1, "days": written}
+    plant = well(tariff={"price_per_kwh": 0, "bands": [band]}).changed(name="Copy")
+    assert plant.tariff.bands[0].days == days.split()
 
 
 def test_a_file_from_notepad_loads(tmp_path):
