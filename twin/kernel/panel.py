@@ -107,6 +107,7 @@ def _nameplate_flow_m3s(drive: Record, gauge: Record) -> float:
 
 @inlined
 def sum_moved(panel: Record) -> None:
+    panel.summed_changes = panel.changes
     for tank in range(panel.gauge_count):
         gauge = gauge_of(panel, tank)
         gauge.moved_m3s, gauge.on_main = 0.0, 0
@@ -148,7 +149,6 @@ def _permitted(panel: Record, drive: Record, gauge: Record) -> float:
 @inlined
 def protect(panel: Record, settings: Record) -> bool:
     """Turn requested settings into applied ones. False if one is not a number."""
-    changed = False
     for index in range(panel.drive_count):
         drive = drive_of(panel, index)
         gauge = gauge_of(panel, drive.tank)
@@ -165,9 +165,6 @@ def protect(panel: Record, settings: Record) -> bool:
             setting = thousandths(min(max(setting, drive.applied - reach), drive.applied + reach))
         if setting != drive.applied:
             _note_change(panel, drive, setting)
-            changed = True
-    if changed:
-        sum_moved(panel)
     return True
 
 

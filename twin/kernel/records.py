@@ -47,6 +47,7 @@ PANEL = layout(
     meter_count=int,
     has_curves=bool,  # some pump's flow depends on the level
     changes=int,  # counts the changes of applied settings
+    summed_changes=int,  # that count when the gauges' moved_m3s were last worked out
     staggers_at=int,  # for each duty group, the running_ms from which a pump may start
 )
 

@@ -75,7 +75,7 @@ def _sense(net: Record, panel: Record) -> bool:
         gauge.low_float = tank.level_m <= tank.low_float_m
         calm &= not (gauge.high_float or gauge.low_float)
     if net.estimating:
-        if panel.has_curves:
+        if panel.has_curves or panel.summed_changes != panel.changes:
             sum_moved(panel)
         elapsed_s = net.last_step_ms / 1000.0
         for index in range(net.tank_count):
