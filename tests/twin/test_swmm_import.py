@@ -251,7 +251,7 @@ def test_a_wrong_model_gets_one_message(convert, old, new, message):
 
 def test_a_missing_extra_is_named(convert, monkeypatch):
     monkeypatch.setitem(sys.modules, "swmm_api.input_file.section_types", None)
-    with pytest.raises(InputError, match=r"pumptwin\[swmm\]"):
+    with pytest.raises(InputError, match="pip install swmm-api"):
         convert(MODEL)
 
 

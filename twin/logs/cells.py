@@ -17,8 +17,8 @@ from twin.series import Floats
 
 _BAD = (
     r"bad.*|uncertain.*|questionable|doubtful|suspect|invalid|error.*|err|fail.*|missing|stale|offline|"
-    r"no ?(data|sample|result|value)|i/o timeout|comm? ?fail.*|not connect.*|shutdown|scan off|pt created|"
-    r"calc failed|intf shut|configure|out of serv.*|(over|under) ?range|schlecht|ungültig|lücke"
+    r"no ?(data|sample|result|value)|.*no good data.*|i/o timeout|comm? ?fail.*|not connect.*|shutdown|"
+    r"scan off|pt created|calc failed|intf shut|configure|out of serv.*|(over|under) ?range|schlecht|ungültig|lücke"
 )
 MISSING = rf"^(|-+|\?+|\*+|nan|n/?a|#n/a|#-1|\(?null\)?|none|nil|eqp|ice|{_BAD})$"
 _STATES = {

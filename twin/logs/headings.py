@@ -5,7 +5,7 @@ from collections import Counter
 from dataclasses import dataclass
 
 from twin.logs.sources import Grid
-from twin.logs.stamps import CLOCK, STAMP
+from twin.logs.stamps import CLOCK, HALF_DAY, STAMP
 from twin.logs.units import Unit, parse_unit, plain, split_header
 
 TIME_HEADER = re.compile(r"time|dat[eoau]|zeit|tijd|tid|fecha|hora|heure|epoch|unix|stamp|utc|^(ts?|dt|day)$")
@@ -52,6 +52,8 @@ def _words_over_columns(line: list[str], data: list[str], time_column: int) -> l
     if clock < min(len(words), len(data)) and CLOCK.fullmatch(data[clock]):
         named = re.search(f"{TIME_HEADER.pattern}|{CLOCK_HEADER}|^h(our|r|h)", plain(words[clock]))
         words[clock:clock] = [] if named else [""]
+        if len(words) < len(data) and HALF_DAY.fullmatch(data[clock + 1]):
+            words.insert(clock + 1, "")
     if len(words) > len(data):
         for index in reversed(range(1, len(words))):
             if parse_unit(words[index]):

@@ -10,7 +10,7 @@ from twin.errors import InputError
 from twin.logs.cells import MISSING
 from twin.logs.headings import CLOCK_HEADER, TIME_HEADER, Heading, header_lines, read_headings
 from twin.logs.sources import HEAD_ROWS, MAX_COLUMNS, Grid
-from twin.logs.stamps import CLOCK, PACKED_TO_MINUTES, STAMP, is_numeric_stamp
+from twin.logs.stamps import CLOCK, HALF_DAY, PACKED_TO_MINUTES, STAMP, is_numeric_stamp
 from twin.logs.units import plain, split_header
 from twin.logs.zones import ZONE
 
@@ -230,6 +230,7 @@ def _stamp_columns(names: list[str], cells: list[list[str]], time: int) -> tuple
         else:
             clocks += [index for index in digits if re.search(CLOCK_HEADER, names[index])]
             stamp += sorted(clocks, key=lambda index: (index < time, abs(index - time)))[:1]
+            stamp += [index for index in holding(HALF_DAY) if index == stamp[-1] + 1 and clocks]
     of_time = {*dates, *clocks, *zones, *stamp}
     strides = {later - earlier for earlier, later in pairwise([*dates, len(names)])}
     if len(dates) > 1 and not clocks and min(strides) > 1 and max(strides) - min(strides) < 2:

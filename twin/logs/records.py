@@ -71,7 +71,7 @@ class ColumnNotes:
                 f"logger keeps standard time all year, pass --timezone {_standard_time(self.timezone)}"
             )
         return (
-            f"Read {self.valid:,} samples of {self.column!r} in {self.unit}, usually {self.usual_s:g} s "
+            f"Read {self.valid:,} samples of {self.column!r} in {self.unit}, usually {self.usual_s:.10g} s "
             f"apart, from {self.first} to {self.last}{remarks}."
         )
 

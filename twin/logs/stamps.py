@@ -48,6 +48,7 @@ STAMP = re.compile(
 CLOCK = re.compile(
     r"(1899-12-3[01] )?\d\d?:\d\d(:\d\d([.,]\d+)?)?( ?[ap]\.?m\.?)?( ?(Z|[-+] ?[\d:]+))?", re.IGNORECASE
 )
+HALF_DAY = re.compile("[ap]m", re.IGNORECASE)
 
 _CODES = {
     **{"year": "%Y", "month": "%m", "day": "%d", "name": "%B", "packed": "%Y%m%d"},

@@ -78,6 +78,7 @@ EXPORTS = {
         "time,q (l/s)\n", "time,q (l/s)\n2024-03-13,2024-03-13 22:00:00,\n"
     ),
     "time before date": export("Time;Date;q (l/s)\n", "%H:%M;%d.%m.%Y;{c};"),
+    "AM and PM apart": export("Date Time Q(l/s)\n", "%m/%d/%Y %I:%M %p {v}"),
     "hour and minute columns": export("date,hour,minute,q (l/s)\n", "%Y-%m-%d,%H,%M,{v}"),
     "calendar and clock columns": export("Day,Month,Year,Time,q (l/s)\n", "%d,%m,%Y,%H:%M,{v}"),
     "a gauge's history in the preamble": export(

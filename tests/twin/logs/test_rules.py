@@ -26,7 +26,7 @@ def hourly(*cells, header="q (m3/s)", minutes=60, separator=","):
 
 
 def test_a_sample_holds_over_a_short_wait_and_a_long_one_is_a_gap(read):
-    log = read(hourly(1, "", "Bad", 2, "", "", "NaN", 3, 4))
+    log = read(hourly(1, "", "Bad", 2, "", "[-11059] No Good Data", "NaN", 3, 4))
     assert np.diff(log.series["q"].edges_ms).tolist() == [hours * 3_600_000 for hours in (3, 1, 3, 1, 1)]
     assert log.series["q"].integral() == (3 * 1 + 2 + 3 + 4) * 3600
     assert (log.notes["q"].missing, log.notes["q"].gaps, log.notes["q"].gap_s) == (5, 1, 3 * 3600)
