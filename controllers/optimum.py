@@ -1,8 +1,8 @@
 """The cheapest schedule for an inflow that is known in advance. No station can know that: it is a yardstick."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
 from functools import partial
+from itertools import count
 from typing import Any
 
 import numpy as np
@@ -12,7 +12,7 @@ from controllers.planner.experience import certain, experience, period_ms, turno
 from controllers.planner.solving import Weights, switch_levels_mm
 from controllers.planner.stages import stages_of
 from controllers.planner.table import StationTable, TableRoutine
-from controllers.retuned import RetunedSwitches, best_levels
+from controllers.retuned import RetunedSwitches, Yardstick, best_levels
 from controllers.stations import Station, in_order_of_influence, stations
 from controllers.switches import LevelSwitches
 from twin.conditions import Conditions
@@ -21,7 +21,7 @@ from twin.plant import Plant
 from twin.results import Result
 from twin.routine import Routine
 from twin.seams import AnyController
-from twin.simulation import simulate
+from twin.simulation import Progress, part_of, simulate
 
 BREACH_WEIGHT = 1000.0
 MAX_DECISIONS = 3_000_000  # periods x stations
@@ -38,20 +38,34 @@ class _Schedule(TableRoutine):
         return {"remark": f"It knows the whole inflow in advance, so it is a yardstick only.{apart}"}
 
 
-def _plan(plant: Plant, conditions: Conditions, found: list[Station], period: int) -> Callable[[], Routine]:
+def _plan(
+    plant: Plant, conditions: Conditions, found: list[Station], period: int, progress: Progress | None
+) -> Callable[[], Routine]:
     # With foresight there is no reading error to allow for, only the rounding to 1 mm.
     limits = watches(plant.changed(guard={"margin_m": 0.002}), found)
     tables: dict[int, StationTable] = {}
     controller: AnyController = LevelSwitches()
-    for layer in in_order_of_influence(found):
+    layers = in_order_of_influence(found)
+    layers[0] = list(range(len(found)))  # every station needs some table before the twin can run any
+    jobs = count()
+    for layer in layers:
         seen = experience(plant, conditions, controller, found, period)
-        for number in layer if tables else range(len(found)):
+        for number in layer:
+            report = part_of(progress, next(jobs), sum(map(len, layers)))
             stages = stages_of(plant, found[number])
             chain = certain(np.ascontiguousarray(seen.loads_m3s[number]))
-            count = int(np.clip(WORK / (len(seen.prices) * len(stages.settings)), 60, 800))
-            weights = Weights(BREACH_WEIGHT, start=0.0, guarded=False, load_count=count, sweeps=1)
+            loads = int(np.clip(WORK / (len(seen.prices) * len(stages.settings)), 60, 800))
+            weights = Weights(BREACH_WEIGHT, start=0.0, guarded=False, load_count=loads, sweeps=1)
             levels_mm = switch_levels_mm(
-                plant, found[number], limits[number], stages, chain, seen.prices, seen.duration_s, weights
+                plant,
+                found[number],
+                limits[number],
+                stages,
+                chain,
+                seen.prices,
+                seen.duration_s,
+                weights,
+                report,
             )
             tables[number] = StationTable(stages.settings, chain.usual_m3s, chain.edges_m3s, *levels_mm)
         schedule = partial(_Schedule, plant, list(tables.values()), begins_ms=seen.start_ms)
@@ -67,10 +81,7 @@ def _harmful(tried: Result, present: Result, duration_s: float) -> bool:
     )
 
 
-@dataclass(frozen=True)
-class Optimum:
-    conditions: Conditions
-
+class Optimum(Yardstick):
     def routine(self, plant: Plant, seed: int = 0) -> Routine:
         found, conditions = stations(plant), self.conditions
         if not found:
@@ -79,7 +90,7 @@ class Optimum:
         if conditions.duration_s * 1000 / period * len(found) > MAX_DECISIONS:
             raise InputError(f"optimum plans at most {MAX_DECISIONS:,} decisions. Give a shorter run.")
         schedule, present = (
-            _plan(plant, conditions, found, period),
+            _plan(plant, conditions, found, period, self.progress),
             simulate(plant, conditions, LevelSwitches()),
         )
 

@@ -47,6 +47,14 @@ def training_range(plant: Plant, conditions: Conditions) -> dict[str, Any]:
     return {"source": "log" if conditions.logged else conditions.regime, "from": start, "to": end}
 
 
+def _in_order(stored: bytes) -> bytes:
+    """safetensors shuffles its header's metadata. Sorted, the same training gives the same checksum."""
+    size = int.from_bytes(stored[:8], "little")
+    header = json.dumps(json.loads(stored[8 : 8 + size]), sort_keys=True).encode()
+    header += b" " * (-len(header) % 8)
+    return len(header).to_bytes(8, "little") + header + stored[8 + size :]
+
+
 @dataclass(frozen=True, eq=False)
 class Policy:
     agent: str
@@ -105,7 +113,7 @@ class Policy:
         }
         arrays = {name: np.ascontiguousarray(array) for name, array in self.arrays.items()}
         with atomic_file(Path(path), overwrite) as scratch:
-            scratch.write_bytes(save(arrays, described))
+            scratch.write_bytes(_in_order(save(arrays, described)))
 
 
 def load_policy(path: str | os.PathLike[str]) -> Policy:

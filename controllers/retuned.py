@@ -10,7 +10,7 @@ from controllers.switches import LevelSwitches, SwitchRoutine
 from twin.conditions import Conditions
 from twin.plant import Plant
 from twin.results import Result
-from twin.simulation import simulate
+from twin.simulation import Progress, simulate
 
 Levels = dict[str, tuple[float, float]]
 
@@ -40,12 +40,13 @@ def _no_worse(tried: Result, present: Result) -> bool:
     return safe and tried.starts <= MORE_STARTS * (present.starts + 1)
 
 
-def best_levels(plant: Plant, conditions: Conditions) -> Levels:
+def best_levels(plant: Plant, conditions: Conditions, progress: Progress | None = None) -> Levels:
     """Search a grid at each station in turn, and then a finer one around the best point."""
     best: Levels = {}
     present = simulate(plant, conditions, LevelSwitches())
     lowest_cost = present.cost
-    for station in stations(plant):
+    found = stations(plant)
+    for number, station in enumerate(found):
         centre, several = None, len(station.pumps) > 1
         grid = [
             (first, last, band)
@@ -53,11 +54,13 @@ def best_levels(plant: Plant, conditions: Conditions) -> Levels:
             for last in ((first + 0.05, first + 0.2) if several else (first,))
             for band in (0.05, 0.2)
         ]
-        for reach in (0.05, 0.02, None):
-            for first, last, band in grid:
+        for depth, reach in enumerate((0.05, 0.02, None)):
+            for place, (first, last, band) in enumerate(grid):
+                if progress:
+                    progress((number + (depth + place / len(grid)) / 3) / len(found))
                 if 0 < band < first <= last < 1:
                     levels = best | _moved(plant, station, first, last, band)
-                    tried = simulate(plant, conditions, LevelSwitches(levels))
+                    tried = simulate(plant, conditions, SwitchRoutine(plant, levels))
                     if tried.cost < lowest_cost and _no_worse(tried, present):
                         best, lowest_cost, centre = levels, tried.cost, np.array([first, last, band])
             if centre is None or reach is None:
@@ -88,8 +91,13 @@ class RetunedSwitches(SwitchRoutine):
 
 
 @dataclass(frozen=True)
-class Retuned:
-    conditions: Conditions
+class Yardstick:
+    """A controller that is planned with the whole of a run's inflow known."""
 
+    conditions: Conditions
+    progress: Progress | None = None
+
+
+class Retuned(Yardstick):
     def routine(self, plant: Plant, seed: int = 0) -> SwitchRoutine:
-        return RetunedSwitches(plant, best_levels(plant, self.conditions))
+        return RetunedSwitches(plant, best_levels(plant, self.conditions, self.progress))

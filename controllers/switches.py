@@ -5,12 +5,14 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+from twin.errors import InputError
 from twin.kernel.compiled import Entry, Record, inlined, layout, record, row
 from twin.kernel.panel import drive_of, settings_of
 from twin.kernel.records import GAUGE, PANEL
 from twin.observation import Observation
 from twin.plant import Plant
 from twin.routine import Routine, routine_layout
+from twin.schema import suggest
 from twin.seams import StationLogic
 
 # Levels are negated for a filling pump, so that one comparison serves both kinds.
@@ -67,6 +69,17 @@ class LevelSwitches(StationLogic):
     levels_m: Mapping[str, tuple[float, float]] = field(default_factory=dict)
 
     def routine(self, plant: Plant, seed: int = 0) -> "SwitchRoutine":
+        actuators = plant.actuators
+        for name, (start_m, stop_m) in self.levels_m.items():
+            if name not in actuators:
+                raise InputError(
+                    f"{plant.name} has no pump or valve {name}. {suggest(name, list(actuators))}"
+                )
+            fills = actuators[name].fills
+            if not (start_m <= stop_m if fills else start_m >= stop_m):
+                raise InputError(
+                    f"{name} must start {'below' if fills else 'above'} its stop level. Give (start, stop)."
+                )
         return SwitchRoutine(plant, self.levels_m)
 
 

@@ -12,6 +12,7 @@ from typing import Any
 
 from controllers.guard import Guard
 from controllers.policy import Policy, load_policy
+from controllers.retuned import Retuned
 from controllers.switches import LevelSwitches
 from controllers.vote import Vote
 from twin.conditions import Conditions
@@ -28,7 +29,7 @@ Choices = Choice | Sequence[Choice] | Mapping[str, Choice]
 def named(choices: Choices | None) -> dict[str, Choice]:
     """Each controller under the name that its result will carry."""
     if isinstance(choices, Mapping):
-        return dict(choices)
+        return dict(choices) or named(None)
     listed = list(choices) if isinstance(choices, list | tuple) else [] if choices is None else [choices]
     names: dict[str, Any] = {}
     for choice in listed or ["plc"]:
@@ -97,8 +98,6 @@ class Chooser:
             choice.check_fits(self.plant)
             return choice, False
         if not isinstance(choice, str | os.PathLike):
-            if isinstance(choice, type):
-                raise InputError(f"{choice.__name__} is a class. Give an object of it: {choice.__name__}().")
             if not isinstance(choice, Controller | CompiledController):
                 raise InputError(
                     f"{type(choice).__name__} is no controller: it needs a decide(observation) method."
@@ -134,6 +133,4 @@ class Chooser:
             from controllers.optimum import Optimum
 
             return Optimum(self.conditions)
-        from controllers.retuned import Retuned
-
         return Retuned(self.conditions)

@@ -13,12 +13,12 @@ from controllers.vote import Vote
 from pumptwin.choosing import Choice, PathLike
 from pumptwin.in_the_loop import hil
 from pumptwin.report import write_report
-from pumptwin.running import part_of, run
+from pumptwin.running import run
 from pumptwin.summary import Summary
 from pumptwin.training import train
 from twin.errors import RunError
 from twin.files import atomic_folder
-from twin.simulation import Progress
+from twin.simulation import Progress, part_of
 
 PLANT = "poster"
 AGENTS = ("q-learning", "actor-critic", "planner")

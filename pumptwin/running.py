@@ -1,5 +1,8 @@
 """`run` and `replay`: controllers on the twin."""
 
+from dataclasses import replace
+
+from controllers.retuned import Yardstick
 from pumptwin.choosing import Choices, Chooser, PathLike, named
 from pumptwin.inputs import Columns, conditions_for
 from pumptwin.summary import Summary
@@ -8,12 +11,7 @@ from twin.durations import seconds
 from twin.logs import LogOptions
 from twin.plant import Plant, PlantLike, load_plant
 from twin.scenario import ScenarioLike
-from twin.simulation import Progress, simulate
-
-
-def part_of(progress: Progress | None, number: int, count: int) -> Progress | None:
-    """Progress through one of `count` equal jobs."""
-    return progress and (lambda share: progress((number + share) / count))
+from twin.simulation import Progress, part_of, simulate
 
 
 def compare(
@@ -30,12 +28,12 @@ def compare(
     choose = Chooser(plant, conditions, tags, guard)
     chosen = {name: choose(choice) for name, choice in named(controllers).items()}
     row_s = trace if isinstance(trace, bool) else max(seconds(trace), plant.step_s)
-    results = [
-        simulate(
-            plant, conditions, controller, name, trace=row_s, progress=part_of(progress, number, len(chosen))
-        )
-        for number, (name, controller) in enumerate(chosen.items())
-    ]
+    results = []
+    for number, (name, controller) in enumerate(chosen.items()):
+        report = part_of(progress, number, len(chosen))
+        if isinstance(controller, Yardstick):  # its planning takes far longer than its run
+            controller, report = replace(controller, progress=report), None
+        results.append(simulate(plant, conditions, controller, name, trace=row_s, progress=report))
     return Summary(plant, conditions, results)
 
 

@@ -110,7 +110,10 @@ class PythonRoutine(Inbox):
         return np.nan
 
     def reason(self, observation: Observation) -> str:
-        return str(self._optional("reason") or "")
+        try:
+            return str(self._optional("reason") or "")
+        except RunError as error:  # no run should end for want of an explanation
+            return f"Its reason raised {describe_exception(error.__cause__ or error)}"
 
     def notes(self) -> dict[str, Any]:
         """As plain data, so that nothing in them can stop the results from being saved."""
@@ -123,7 +126,13 @@ class PythonRoutine(Inbox):
         self._optional("close")
 
     def snapshot(self) -> Any:
-        return super().snapshot(), copy.deepcopy(self.controller)
+        try:
+            return super().snapshot(), copy.deepcopy(self.controller)
+        except Exception as error:
+            raise InputError(
+                f"Snapshots and maps need a copy of {type(self.controller).__name__}, but copy.deepcopy "
+                f"raised {type(error).__name__}: {error}. Give it a __deepcopy__ method."
+            ) from error
 
     def restore(self, snapshot: Any) -> None:
         super().restore(snapshot[0])
@@ -133,7 +142,18 @@ class PythonRoutine(Inbox):
 def attach(controller: AnyController, plant: Plant, seed: int = 0) -> Routine:
     """Start any controller on a plant."""
     if isinstance(controller, Routine):
+        own, given = ([list(each.tanks), list(each.actuators)] for each in (controller.plant, plant))
+        if own != given:
+            raise InputError(f"That controller was attached to {controller.plant.name}, with other parts.")
         return controller
     if isinstance(controller, CompiledController):
-        return controller.routine(plant, seed)
+        routine = controller.routine(plant, seed)
+        routine.remake = partial(attach, controller, plant, seed)
+        return routine
+    if isinstance(controller, type):
+        raise InputError(f"{controller.__name__} is a class. Give an object of it: {controller.__name__}().")
+    if not isinstance(controller, Controller):
+        raise InputError(
+            f"{controller!r:.60} is no controller: give an object with a decide(observation) method."
+        )
     return PythonRoutine(plant, controller, seed)

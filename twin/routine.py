@@ -1,6 +1,6 @@
 """A controller as the kernel holds it: a record, the settings that it last chose, and its parts."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -43,6 +43,7 @@ class Routine:
     """
 
     needs_estimate = True  # the twin skips the inflow estimate if nobody reads it
+    remake: "Callable[[], Routine] | None" = None  # `attach` sets it
 
     def __init__(
         self,
@@ -107,6 +108,14 @@ class Routine:
     def close(self) -> None:
         for part in self.parts:
             part.close()
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> "Routine":
+        """A plain copy would hold the addresses of this one's records."""
+        if self.remake is None:
+            raise TypeError("only a routine from attach can be copied")
+        copied = self.remake()
+        copied.restore(self.snapshot())
+        return copied
 
     def snapshot(self) -> Any:
         changing = [rows for rows in self.tables if rows.flags.writeable]

@@ -23,6 +23,11 @@ from twin.trace import Trace
 Progress = Callable[[float], None]  # takes the share done
 
 
+def part_of(progress: Progress | None, number: int, count: int) -> Progress | None:
+    """Progress through one of `count` equal jobs."""
+    return progress and (lambda share: progress((number + share) / count))
+
+
 @dataclass(frozen=True)
 class Snapshot:
     plant: Plant

@@ -23,6 +23,7 @@ from twin.simulation import Twin
 
 MAX_SAMPLES = 40_000_000  # periods x stations
 INFLOW_BINS = 16
+FLOOD = 5  # times the pumps' capacity. More teaches nothing new, and would coarsen the chain
 # The flows are learned again at other sizes, so that the table also covers storms worse than they hold.
 # Each copy: its scale as estimated, its scale as it comes, and how many periods it counts for. So the more
 # that was really seen, the less the copies matter.
@@ -176,9 +177,11 @@ def learn(
     seen: Experience, number: int, station: Station, slots: Times, slot_count: int, grain_m3s: float
 ) -> Chain:
     """`slots` gives each period's place in the day or week. Outcomes within `grain_m3s` are merged."""
-    usual = _usual(seen.loads_m3s[number], slots, slot_count)
+    most_m3s = FLOOD * station.capacity_m3s
+    came_m3s = np.clip(seen.loads_m3s[number], -most_m3s, most_m3s)
+    usual = _usual(came_m3s, slots, slot_count)
     estimates = COPIES[:, :1] * seen.estimates_m3s[number] - usual[slots]
-    loads = COPIES[:, 1:2] * seen.loads_m3s[number] - usual[slots]
+    loads = COPIES[:, 1:2] * came_m3s - usual[slots]
     spells_m3s = loads[0, : len(slots) // 48 * 48].reshape(-1, 48).mean(axis=1)
     steady = not station.fills and spells_m3s.std() < 0.1 * np.abs(usual).mean()
     weights = (STEADY_WEIGHTS if steady else np.minimum(COPIES[:, 2] / len(slots), 1))[

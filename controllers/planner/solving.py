@@ -16,8 +16,10 @@ from controllers.stations import Station
 from twin.kernel.compiled import Record, Rows, compiled
 from twin.plant import Plant
 from twin.series import Floats, Times
+from twin.simulation import Progress
 
 NEVER_MM = 10**8  # a start level that no tank reaches
+PIECE_WORK = 30_000_000  # steps x stages x loads x outcomes
 
 
 class _Problem(NamedTuple):
@@ -82,17 +84,26 @@ def _stage_costs(p: _Problem, watch: Record, period: int, bin: int, later: Float
 
 
 @compiled
-def _switch_load(p: _Problem, costs: Floats, stage: int, running: int) -> float:
-    """The load above which `stage` or more is best, when `running` pumps are running."""
-    count = len(p.loads_m3)
+def _cheapest(p: _Problem, costs: Floats, running: int, less: Floats, more: Floats) -> None:
+    """With `running` pumps running, the least cost among the stages below each stage, and among the rest."""
+    last = len(p.running) - 1
+    for stage in range(last + 1):
+        back = last - stage
+        starts, back_starts = max(p.running[stage] - running, 0), max(p.running[back] - running, 0)
+        for load in range(len(p.loads_m3)):
+            less[stage + 1, load] = min(less[stage, load], costs[stage, load] + p.start_cost * starts)
+        for load in range(len(p.loads_m3)):
+            more[back, load] = min(more[back + 1, load], costs[back, load] + p.start_cost * back_starts)
+
+
+@compiled
+def _switch_load(p: _Problem, less: Floats, more: Floats) -> float:
+    """The load above which it is best to pay `more`, the cost of some stage or a higher one."""
+    cell_m3 = p.loads_m3[1] - p.loads_m3[0]
     gain = best_gain = above = 0.0
     place = np.inf
-    for load in range(count - 1, -1, -1):
-        less = more = np.inf
-        for other in range(len(p.running)):
-            cost = costs[other, load] + p.start_cost * max(p.running[other] - running, 0)
-            less, more = (min(less, cost), more) if other < stage else (less, min(more, cost))
-        advantage = min(less - more, 1e3 * p.breach_cost * (p.loads_m3[1] - p.loads_m3[0]))
+    for load in range(len(less) - 1, -1, -1):
+        advantage = min(less[load] - more[load], 1e3 * p.breach_cost * cell_m3)
         if place == load + 1:  # find where the advantage changes sign
             place -= above / (above - advantage) if advantage < 0 else 0.0
         # Where the best stage does not rise steadily with the load, this switch loses least overall.
@@ -100,34 +111,35 @@ def _switch_load(p: _Problem, costs: Floats, stage: int, running: int) -> float:
         if gain > best_gain:
             best_gain, place = gain, float(load)
         above = advantage
-    return p.loads_m3[0] + place * (p.loads_m3[1] - p.loads_m3[0])
+    return p.loads_m3[0] + place * cell_m3
 
 
 @compiled
-def _iterate(
-    p: _Problem, watch: Record, sweeps: int, starts: NDArray[np.float32], stops: NDArray[np.float32]
-) -> None:
-    bins, stage_count, count = len(p.centres_m3s), len(p.running), len(p.loads_m3)
-    later = np.zeros((bins, p.running.max() + 1, count))
+def _go_back(
+    p: _Problem, watch: Record, steps: Times, later: Floats, switches_m3: NDArray[np.float32]
+) -> Floats:
+    """Take the values `later` back through these steps. Those of the first cycle also find its switches."""
+    stage_count, count = len(p.running), len(p.loads_m3)
     now, costs = later.copy(), np.zeros((stage_count, count))
-    for sweep in range(sweeps):
-        for period in range(len(p.prices) - 1, -1, -1):
-            for bin in range(bins):
-                _stage_costs(p, watch, period, bin, later, costs)
-                for running in range(now.shape[1]):
-                    for load in range(count):
-                        best = np.inf
-                        for stage in range(stage_count):
-                            best = min(
-                                best, costs[stage, load] + p.start_cost * max(p.running[stage] - running, 0)
-                            )
-                        now[bin, running, load] = best
-                for stage in range(1, stage_count if sweep == sweeps - 1 else 0):
-                    start_m3 = stop_m3 = _switch_load(p, costs, stage, p.running[stage - 1])
-                    if p.running[stage] != p.running[stage - 1]:
-                        stop_m3 = _switch_load(p, costs, stage, p.running[stage])
-                    starts[period, bin, stage - 1], stops[period, bin, stage - 1] = start_m3, stop_m3
-            now, later = later, now
+    less, more = np.full((stage_count + 1, count), np.inf), np.full((stage_count + 1, count), np.inf)
+    for step in steps:
+        period = step % len(p.prices)
+        for bin in range(len(p.centres_m3s)):
+            _stage_costs(p, watch, period, bin, later, costs)
+            for running in range(now.shape[1]):
+                _cheapest(p, costs, running, less, more)
+                for load in range(count):
+                    now[bin, running, load] = more[0, load]
+                for stage in range(1, stage_count if step == period else 0):
+                    starting, stopping = running == p.running[stage - 1], running == p.running[stage]
+                    if starting or stopping:
+                        load_m3 = _switch_load(p, less[stage], more[stage])
+                        if starting:
+                            switches_m3[0, period, bin, stage - 1] = load_m3
+                        if stopping:
+                            switches_m3[1, period, bin, stage - 1] = load_m3
+        now, later = later, now
+    return later
 
 
 @dataclass(frozen=True)
@@ -148,6 +160,7 @@ def switch_levels_mm(
     prices: Floats,
     durations_s: Floats,
     weights: Weights,
+    progress: Progress | None = None,
 ) -> tuple[NDArray[np.int32], NDArray[np.int32]]:
     """The start and stop levels of each stage above 0, by period and bin."""
     tank, sign = plant.tanks[station.tank], watch["sign"]
@@ -192,8 +205,15 @@ def switch_levels_mm(
         float(dearest * (0.03 if weights.guarded else weights.breach)),
         float(station.capacity_m3s * plant.step_s) if weights.guarded else np.nan,
     )
-    starts, stops = np.zeros((2, len(prices), len(chain.centres_m3s), len(running) - 1), np.float32)
-    _iterate(problem, watch, weights.sweeps, starts, stops)
+    bins, steps = len(chain.centres_m3s), np.arange(weights.sweeps * len(prices))[::-1].copy()
+    starts, stops = switches_m3 = np.zeros((2, len(prices), bins, len(running) - 1), np.float32)
+    values = np.zeros((bins, problem.running.max() + 1, weights.load_count))
+    # A piece at a time, since compiled code neither reports progress nor hears Ctrl-C.
+    piece = max(PIECE_WORK // (flows_m3s.size * len(chain.outcomes)), 1)
+    for done in range(0, len(steps), piece):
+        values = _go_back(problem, watch, steps[done : done + piece], values, switches_m3)
+        if progress:
+            progress(done / len(steps))
     # A higher stage never starts before a lower one, and none stops beyond where it starts.
     starts = np.minimum.accumulate(starts[..., ::-1], axis=-1)[..., ::-1]
     stops = np.minimum.accumulate(np.minimum(stops, starts)[..., ::-1], axis=-1)[..., ::-1]

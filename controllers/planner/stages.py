@@ -92,7 +92,7 @@ def stages_of(plant: Plant, station: Station) -> Stages:
     flows, powers = (values[:, 0] for values in _measure(twin, station, np.eye(count), middle_m))
     rated = [rated_flow_m3s(plant, plant.actuators[name]) for name in station.pumps]
     # The pump that uses least energy on a cubic metre goes first; of equals, the smallest.
-    order = np.lexsort((rated, np.round(powers / np.maximum(flows, 1e-12), 6))).tolist()
+    order = np.lexsort(np.array([rated, np.round(powers / np.maximum(flows, 1e-12), 6)])).tolist()
     settings = _candidates(plant, station, order)
     flows, powers = (values[:, 0] for values in _measure(twin, station, settings, middle_m))
     # Of the candidates in each band of flow, the most efficient stays. Flat out always does.

@@ -7,7 +7,8 @@ from dataclasses import asdict, dataclass, replace
 import numpy as np
 
 from controllers.guard import Guard, watches
-from controllers.planner.experience import Chain, Experience, experience, learn, period_ms, turnover_s
+from controllers.learned import Weight, checking_options
+from controllers.planner.experience import FLOOD, Chain, Experience, experience, learn, period_ms, turnover_s
 from controllers.planner.solving import Weights, switch_levels_mm
 from controllers.planner.stages import Stages, stages_of
 from controllers.planner.table import MONDAY_MS, StationTable, TableRoutine
@@ -29,13 +30,14 @@ MIN_PERIODS = 96
 START_WEIGHT = 0.03
 # Each station gets the first of these that passes its trial: a penalty for a breach, and the share of the tank
 # that is kept free. The penalty works on risks that the chain can see, and the free share on those it cannot.
-LADDER: tuple[tuple[float, float], ...] = (
+LADDER = (
     *((50, 0), (100, 0), (200, 0), (400, 0), (100, 0.1), (3200, 0), (100, 0.2)),
     *((3200, 0.1), (100, 0.3), (100, 0.45), (200, 0.6), (400, 0.8)),
 )
 STEADY_RUNG = 3  # where the inflow never shifted, passing the trial proves little
 STRESS_SCALE = 1.25
 STRESS_ALLOWANCE = 0.0005  # of the inflow, beyond what the level switches spill
+SAME_HARM = 1.001  # or else a flood that no level could have held would cost all the saving
 FRESH_DRAW_MARGIN = 0.7  # flows drawn anew on each step must pass by enough to pass on another draw
 
 
@@ -47,13 +49,17 @@ def cycle_ms(plant: Plant) -> int | None:
     return DAY_MS if plant.tariff.log or np.ptp(days) > 0 else None
 
 
-def _with_weather(plant: Plant, conditions: Conditions) -> Conditions:
-    """A constant flow teaches nothing about storms or peaks, so it gets the generator's."""
+def _instructive(plant: Plant, conditions: Conditions) -> Conditions:
+    """A constant flow teaches nothing about storms or peaks, so it gets the generator's.
+
+    Nor does a dead sensor teach anything, since the agent then has no say.
+    """
     plain = {"flow_m3s", "to", "source", "column"}
     varies = any(flow.model_dump(exclude_defaults=True).keys() - plain for flow in plant.flows.values())
-    if conditions.logged or varies or conditions.scenario.storms:
-        return conditions
-    return replace(conditions, scenario=conditions.scenario.model_copy(update={"storms": Storms()}))
+    scenario = conditions.scenario
+    storms = scenario.storms or (None if conditions.logged or varies else Storms())
+    faults = [fault for fault in scenario.faults if fault.kind != "dead"]
+    return replace(conditions, scenario=scenario.model_copy(update={"storms": storms, "faults": faults}))
 
 
 @dataclass(frozen=True, eq=False)
@@ -68,7 +74,8 @@ class _Model:
     period_s: float
     inflow_range_m3s: list[float]
 
-    def solve(self, breach_weight: float, free_share: float, start_weight: float) -> StationTable:
+    def solve(self, rung: tuple[float, float], start_weight: float) -> StationTable:
+        breach_weight, free_share = rung
         plant, station, slot_count = self.plant, self.station, len(self.prices)
         # Far enough ahead for the end to be forgotten: many tankfuls, and a few cycles of the tariff.
         ahead = min(max(40 * turnover_s(plant, station) / self.period_s, 100), 1500)
@@ -115,7 +122,7 @@ class _Trial:
         scenario = conditions.scenario
         stress = scenario.model_copy(update={"flow_scale": scenario.flow_scale * STRESS_SCALE})
         self.plant, self.cases = plant, (conditions, replace(conditions, scenario=stress))
-        self.margin = 1.0 if conditions.logged or scenario.storms else FRESH_DRAW_MARGIN
+        self.margin = SAME_HARM if conditions.logged or scenario.storms else FRESH_DRAW_MARGIN
         self.baseline = self._run(LevelSwitches)
 
     def _run(self, controller: Callable[[], AnyController]) -> list[Result]:
@@ -134,18 +141,16 @@ class _Trial:
         }
 
 
+@checking_options
 def train(
     plant: Plant,
     conditions: Conditions,
     progress: Callable[[float], None] | None = None,
     *,
-    breach_weight: float | None = None,
-    start_weight: float = START_WEIGHT,
+    breach_weight: Weight | None = None,
+    start_weight: Weight = START_WEIGHT,
 ) -> Policy:
-    for name, weight in (("breach_weight", breach_weight or 0), ("start_weight", start_weight)):
-        if not isinstance(weight, int | float) or not 0 <= weight <= 1e9:
-            raise InputError(f"{name} must be a number from 0 to 1e9, not {weight!r}.")
-    conditions, found, cycle = _with_weather(plant, conditions), stations(plant), cycle_ms(plant)
+    conditions, found, cycle = _instructive(plant, conditions), stations(plant), cycle_ms(plant)
     period = period_ms(plant, found, timed=bool(cycle))
     ladder = LADDER if breach_weight is None else ((breach_weight, 0),)
     models: dict[int, _Model] = {}
@@ -162,7 +167,7 @@ def train(
         for number in layer if tables else range(len(found)):
             models[number] = _model(plant, found[number], seen, number, period)
             rungs[number] = min(STEADY_RUNG * models[number].chain.steady, len(ladder) - 1)
-            tables[number] = models[number].solve(*ladder[rungs[number]], start_weight)
+            tables[number] = models[number].solve(ladder[rungs[number]], start_weight)
             if progress:
                 progress(0.7 * (depth + (number + 1) / len(found)) / len(layers))
 
@@ -174,7 +179,7 @@ def train(
             break
         for number in blamed:
             rungs[number] += 1
-            tables[number] = models[number].solve(*ladder[rungs[number]], start_weight)
+            tables[number] = models[number].solve(ladder[rungs[number]], start_weight)
         if progress:
             progress(0.7 + 0.3 * max(rungs) / len(ladder))
 
@@ -190,12 +195,12 @@ def train(
     training = training_range(plant, conditions) | {
         "inflow_m3s": {model.station.tank: model.inflow_range_m3s for model in models.values()}
     }
-    training["remark"] = _remark(found, cost, trial.baseline[0].cost, unsafe)
+    training["remark"] = _remark(list(models.values()), cost, trial.baseline[0].cost, unsafe)
     return Policy("planner", plant, conditions.seed, arrays, settings, training)
 
 
-def _remark(found: list[Station], cost: float, plc_cost: float, unsafe: set[str]) -> str:
-    sentences = []
+def _remark(models: list[_Model], cost: float, plc_cost: float, unsafe: set[str]) -> str:
+    sentences, found = [], [model.station for model in models]
     if plc_cost > 0:
         change = f"{abs(1 - cost / plc_cost):.1%} {'less' if cost <= plc_cost else 'MORE'}"
         sentences.append(f"On the training flows it costs {change} than the level switches.")
@@ -203,6 +208,13 @@ def _remark(found: list[Station], cost: float, plc_cost: float, unsafe: set[str]
         sentences.append(
             f"It spills more than they do, or is longer under the reserve, at {', '.join(sorted(unsafe))}."
         )
+    for model in models:
+        station, (low_m3s, high_m3s) = model.station, model.inflow_range_m3s
+        if (peak_m3s := -low_m3s if station.fills else high_m3s) > FLOOD * station.capacity_m3s:
+            sentences.append(
+                f"The flow at {station.tank} reaches {peak_m3s:.3g} m3/s, over {FLOOD} times what its pumps move, "
+                "which makes the agent cautious. If that is a fault in the log, blank it and train again."
+            )
     if bottomless := [station.tank for station in found if not station.fills and station.low_m == 0]:
         sentences.append(
             f"The plant gives no lowest level for {', '.join(bottomless)}, so the agent may pump down to the floor. "

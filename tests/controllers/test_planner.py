@@ -6,8 +6,9 @@ import pytest
 import pumptwin
 from controllers import planner
 from pumptwin.training import generated_s
-from twin.conditions import generated
+from twin.conditions import generated, logged
 from twin.scenario import Scenario, Storms
+from twin.series import Series
 
 STORM = pumptwin.load_plant("storm-station")
 STORMS = Scenario(storms=Storms())
@@ -147,3 +148,32 @@ def test_the_optimum_is_no_dearer_than_fixed_levels_in_a_well_that_empties_in_mi
 
 def test_a_very_short_step_still_gets_whole_days_of_generated_flow():
     assert generated_s(pumptwin.load_plant("storm-station").changed(step_s=0.02)) == 2 * 86_400
+
+
+def test_one_wild_sample_in_a_log_is_named_and_does_not_cost_all_the_saving():
+    flows = np.where(np.arange(1000) == 500, 1e5, 0.4 + 0.1 * np.sin(np.arange(1000) / 4))
+    policy = planner.train(STORM, logged(STORM, {"sewer": Series(np.arange(1001) * 3_600_000, flows)}))
+    plc, agent = pumptwin.run(STORM, ["plc", policy], duration="10d").results
+    assert agent.cost < 0.85 * plc.cost
+    assert "reaches 1e+05 m3/s" in policy.training["remark"]
+
+
+def test_a_dead_sensor_in_training_does_not_spoil_the_table():
+    scenario = Scenario(faults=[pumptwin.Fault(kind="dead", tank="well")])
+    sound, dead = trained(STORM, "20d"), trained(STORM, "20d", scenario=scenario)
+    assert (dead.arrays["0.starts_mm"] == sound.arrays["0.starts_mm"]).all()
+
+
+def test_the_same_policy_is_saved_as_the_same_bytes(tmp_path):
+    policy = trained(STORM, "5d")
+    for name in "abc":
+        policy.save(tmp_path / name)
+    assert len({file.read_bytes() for file in tmp_path.iterdir()}) == 1
+    assert pumptwin.load_policy(tmp_path / "a").training == policy.training
+
+
+@pytest.mark.parametrize("yardstick", ["optimum", "retuned"])
+def test_a_yardstick_reports_progress_while_it_plans(yardstick):
+    shares = []
+    pumptwin.run("sewer-network", yardstick, duration="1d", progress=shares.append)
+    assert len(set(shares)) > 5 and shares == sorted(shares) and shares[-1] <= 1

@@ -103,3 +103,37 @@ def test_a_policy_is_refused_where_a_pump_is_worked_by_its_other_tank():
     turned = network.changed(pumps={name: {"start_level_m": 1, "stop_level_m": 2}}, duty=None)
     with pytest.raises(pumptwin.InputError, match="does not fit"):
         pumptwin.run(turned, pumptwin.Policy("planner", network, 0, {}))
+
+
+def test_a_snapshot_copies_a_built_in_controller_that_the_users_consults():
+    class Consulting:
+        every_step = True
+
+        def reset(self, plant, seed):
+            self.inner = pumptwin.attach(pumptwin.LevelSwitches(), plant)
+
+        def decide(self, observation):
+            return self.inner.decide(observation)
+
+    conditions = pumptwin.conditions_for(STORM, duration="1d")
+    twin = pumptwin.Twin(STORM, conditions, Consulting())
+    twin.run(until_ms=conditions.start_ms + 2 * 3_600_000)
+    saved = twin.snapshot()
+    twin.run()
+    unbroken = twin.result()
+    twin.restore(saved)
+    twin.run()
+    assert twin.result() == unbroken and unbroken.starts > 2
+
+
+def test_a_controller_attached_to_another_plant_is_refused():
+    with pytest.raises(pumptwin.InputError, match="attached to Storm station"):
+        pumptwin.run("poster", pumptwin.attach(pumptwin.LevelSwitches(), STORM))
+
+
+@pytest.mark.parametrize(
+    ("levels_m", "words"), [({"p11": (4, 2)}, "no pump"), ({"p1": (2, 4)}, "start above")]
+)
+def test_wrong_switch_levels_are_refused(levels_m, words):
+    with pytest.raises(pumptwin.InputError, match=words):
+        pumptwin.run(STORM, pumptwin.LevelSwitches(levels_m))
