@@ -51,7 +51,7 @@ class Inbox(Routine):
                 self._pack(*settings)
             else:
                 self._pack(*self._listed(settings))
-        except (struct.error, TypeError, ValueError):
+        except (struct.error, TypeError):
             raise InputError(
                 f"A controller must give one number from 0 to 1 for each of {', '.join(self._names[:20])}, "
                 f"not {settings!r:.80}."
