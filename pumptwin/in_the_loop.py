@@ -21,7 +21,6 @@ from plc_programs.tags import TagMap
 from pumptwin.choosing import Choice, Choices, Chooser, PathLike, named
 from pumptwin.exporting import DEFAULT_SERVE, default_tags, program_tags, program_text, tags_for
 from pumptwin.inputs import Columns, conditions_for
-from pumptwin.running import part_of
 from pumptwin.summary import Summary
 from twin.conditions import Conditions
 from twin.durations import seconds
@@ -33,7 +32,7 @@ from twin.plant import Plant, PlantLike, load_plant
 from twin.results import Result
 from twin.routine import Routine
 from twin.scenario import ScenarioLike
-from twin.simulation import Progress, Twin
+from twin.simulation import Progress, Twin, part_of
 
 if TYPE_CHECKING:
     from pumptwin.live import LivePage

@@ -13,7 +13,8 @@ from typer import Option
 
 from pumptwin.cli import app
 from pumptwin.cli import options as o
-from pumptwin.cli.output import check_out, finish, print_table, progress
+from pumptwin.cli.output import check_out, print_table
+from pumptwin.cli.simulate import compare_and_finish
 
 if TYPE_CHECKING:
     from pumptwin.live import LivePage
@@ -47,46 +48,21 @@ def _run_loop(
     title: str,
     plant: str,
     *,
-    controller: o.Controllers = None,
     speed: Speed = None,
     duration: o.Duration = None,
     regime: o.Regime = None,
     storms: o.Storms = False,
-    scenario: o.Faults = None,
-    seed: o.Seed = 0,
-    no_guard: o.NoGuard = False,
     page: Page = False,
     page_port: PagePort = None,
-    out: o.Out = None,
-    trace_step: o.TraceStep = None,
-    as_json: o.Json = False,
-    force: o.Force = False,
     log: o.Log = None,
     column: o.Columns = None,
     **options: Any,
 ) -> None:
     """What hil and serve share, options included."""
-    check_out(out, force)
-    with live_page(plant, title, page, page_port) as live, progress(title) as report:
-        summary = work(
-            plant,
-            controller,
-            speed=speed,
-            duration=duration,
-            regime=regime,
-            storms=storms,
-            log=log,
-            column=column,
-            scenario=scenario,
-            seed=seed,
-            guard=not no_guard,
-            trace=bool(out) and (trace_step or True),
-            progress=report,
-            page=live,
-            **options,
-        )
-    finish(summary, out, as_json, force)
-    if not as_json:
+    flows = {"duration": duration, "regime": regime, "storms": storms, "log": log, "column": column}
+    with live_page(plant, title, page, page_port) as live:
+        summary = compare_and_finish(partial(work, plant, speed=speed, page=live, **flows), title, **options)
+    if not options["as_json"]:
         facts = summary.extra
         clauses = [f"{facts['steps']:,} steps in {facts['timing']} with the PLC at {facts['plc_url']}"]
         if facts["late_steps"] or facts["timing"] == "real time":
@@ -97,7 +73,7 @@ def _run_loop(
 
 
 @app.command()
-@o.taking(_run_loop, o.log_options)
+@o.taking(_run_loop, o.log_options, compare_and_finish)
 def hil(
     plant: o.Plant,
     plc: Annotated[
@@ -130,7 +106,7 @@ def hil(
 
 
 @app.command()
-@o.taking(_run_loop, o.log_options)
+@o.taking(_run_loop, o.log_options, compare_and_finish)
 def serve(
     plant: o.Plant,
     modbus: Annotated[

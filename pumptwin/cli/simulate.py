@@ -1,8 +1,10 @@
 """run, replay and train."""
 
 import json
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Option
 
@@ -10,93 +12,72 @@ from pumptwin.cli import app
 from pumptwin.cli import options as o
 from pumptwin.cli.output import check_out, finish, progress
 
+if TYPE_CHECKING:
+    from pumptwin.summary import Summary
+
+
+def compare_and_finish(
+    work: Callable[..., "Summary"],
+    label: str,
+    *,
+    controller: o.Controllers = None,
+    scenario: o.Faults = None,
+    seed: o.Seed = 0,
+    no_guard: o.NoGuard = False,
+    out: o.Out = None,
+    trace_step: o.TraceStep = None,
+    as_json: o.Json = False,
+    force: o.Force = False,
+    **options: Any,
+) -> "Summary":
+    """What run, replay, hil and serve share, options included."""
+    check_out(out, force)
+    trace = bool(out) and (trace_step or True)
+    with progress(label) as report:
+        summary = work(
+            controller,
+            scenario=scenario,
+            seed=seed,
+            guard=not no_guard,
+            trace=trace,
+            progress=report,
+            **options,
+        )
+    finish(summary, out, as_json, force)
+    return summary
+
 
 @app.command()
+@o.taking(compare_and_finish)
 def run(
     plant: o.Plant,
-    controller: o.Controllers = None,
     duration: o.Duration = "30d",
     regime: o.Regime = None,
     storms: o.Storms = False,
     start: o.From = None,
-    scenario: o.Faults = None,
-    seed: o.Seed = 0,
     tags: o.Tags = None,
-    no_guard: o.NoGuard = False,
-    out: o.Out = None,
-    trace_step: o.TraceStep = None,
-    as_json: o.Json = False,
-    force: o.Force = False,
+    **options: Any,
 ) -> None:
     """Compare controllers on generated flows."""
     from pumptwin import running
 
-    check_out(out, force)
-    with progress("Running") as report:
-        summary = running.run(
-            plant,
-            controller,
-            duration=duration or "30d",
-            regime=regime,
-            storms=storms,
-            start=start,
-            scenario=scenario,
-            seed=seed,
-            tags=tags,
-            guard=not no_guard,
-            trace=bool(out) and (trace_step or True),
-            progress=report,
-        )
-    finish(summary, out, as_json, force)
+    work = partial(running.run, plant, duration=duration or "30d", regime=regime, storms=storms, start=start)
+    compare_and_finish(work, "Running", tags=tags, **options)
 
 
 @app.command()
+@o.taking(o.log_options, compare_and_finish)
 def replay(
     plant: o.Plant,
     log: Annotated[Path, Argument(metavar="LOG", help="A log of flows: CSV, TSV, xlsx or Parquet.")],
-    controller: o.Controllers = None,
     column: o.Columns = None,
-    unit: o.Unit = None,
-    timezone: o.Timezone = None,
-    start: o.From = None,
-    end: o.To = None,
-    date_order: o.DateOrder = None,
-    max_gap: o.MaxGap = None,
-    decimal: o.Decimal = None,
-    scenario: o.Faults = None,
-    seed: o.Seed = 0,
     tags: o.Tags = None,
-    no_guard: o.NoGuard = False,
-    out: o.Out = None,
-    trace_step: o.TraceStep = None,
-    as_json: o.Json = False,
-    force: o.Force = False,
+    **options: Any,
 ) -> None:
     """Compare controllers on a log of real flows."""
     from pumptwin import running
 
-    check_out(out, force)
-    with progress("Replaying") as report:
-        summary = running.replay(
-            plant,
-            log,
-            controller,
-            column=column,
-            scenario=scenario,
-            seed=seed,
-            tags=tags,
-            guard=not no_guard,
-            trace=bool(out) and (trace_step or True),
-            progress=report,
-            unit=unit,
-            timezone=timezone,
-            start=start,
-            end=end,
-            date_order=date_order,
-            max_gap=max_gap,
-            decimal=decimal,
-        )
-    finish(summary, out, as_json, force)
+    compare_and_finish(partial(running.replay, plant, log), "Replaying", column=column, tags=tags, **options)
 
 
 def _agent_options(pairs: list[str]) -> dict[str, Any]:
@@ -111,6 +92,7 @@ def _agent_options(pairs: list[str]) -> dict[str, Any]:
 
 
 @app.command()
+@o.taking(o.log_options)
 def train(
     plant: o.Plant,
     out: Annotated[Path, Option("--out", metavar="POLICY", help="The policy file to write.")],
@@ -124,15 +106,9 @@ def train(
     scenario: o.Faults = None,
     log: o.Log = None,
     column: o.Columns = None,
-    unit: o.Unit = None,
-    timezone: o.Timezone = None,
-    start: o.From = None,
-    end: o.To = None,
-    date_order: o.DateOrder = None,
-    max_gap: o.MaxGap = None,
-    decimal: o.Decimal = None,
     seed: o.Seed = 0,
     force: o.Force = False,
+    **log_options: Any,
 ) -> None:
     """Train an agent against the twin and save its policy."""
     from pumptwin import training
@@ -151,13 +127,7 @@ def train(
             seed=seed,
             options=options,
             progress=report,
-            unit=unit,
-            timezone=timezone,
-            start=start,
-            end=end,
-            date_order=date_order,
-            max_gap=max_gap,
-            decimal=decimal,
+            **log_options,
         )
     policy.save(out, force)
     print(f"Saved the {policy.agent} policy for {policy.plant.name} as {out}.")

@@ -11,7 +11,7 @@ from twin.kernel.compiled import Record, Rows, call, compiled, inlined, layout, 
 from twin.kernel.panel import attainable, consult, drive_of, gauge_of, settings_of, take_readings, thousandths
 from twin.kernel.records import AUTO, FAULTED, FINISHED, METER, NOT_A_NUMBER, PANEL, PAUSED
 from twin.observation import Observation
-from twin.outside import Inbox, describe_exception
+from twin.outside import Inbox
 from twin.plant import Plant
 from twin.routine import Routine
 from twin.series import Floats, Series
@@ -105,10 +105,7 @@ class _Adviser:
         self._cursor["pauses_each_step"] = any(part.every_step for part in outside)
 
     def reason(self) -> str:
-        try:
-            return self._routine.reason(self._observation)
-        except Exception as error:  # The user's own code, and no cause to end a trial.
-            return f"Its reason raised {describe_exception(error)}"
+        return self._routine.reason(self._observation)
 
     def advise(self, tables: dict[str, Rows]) -> list[Advised]:
         cursor, routine, observation = self._cursor, self._routine, self._observation

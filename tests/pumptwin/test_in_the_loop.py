@@ -217,7 +217,7 @@ def test_ctrl_c_leaves_no_plc_and_no_result(tmp_path):
     command = [sys.executable, "-m", "pumptwin", "hil", "poster", "--duration", "1y", "--out", "result"]
     with subprocess.Popen([*command, "--page"], cwd=tmp_path, stderr=subprocess.PIPE, text=True) as process:
         page = process.stderr.readline().split()[-1]
-        assert "In the loop" in process.stderr.readline()
+        assert "Hardware in the loop" in process.stderr.readline()
         with urllib.request.urlopen(f"{page.rstrip('/')}/state.json") as reply:
             url = re.search(r"modbus://[\d.:]+", reply.read().decode())[0]
         process.send_signal(signal.SIGINT)
