@@ -35,6 +35,7 @@ LADDER = (
     *((3200, 0.1), (100, 0.3), (100, 0.45), (200, 0.6), (400, 0.8)),
 )
 STEADY_RUNG = 3  # where the inflow never shifted, passing the trial proves little
+UNLOGGED_RUNG = 6  # generated storms say nothing of how suddenly the real ones come
 STRESS_SCALE = 1.25
 STRESS_ALLOWANCE = 0.0005  # of the inflow, beyond what the level switches spill
 SAME_HARM = 1.001  # or else a flood that no level could have held would cost all the saving
@@ -141,6 +142,12 @@ class _Trial:
         }
 
 
+def _first_rung(model: _Model, conditions: Conditions) -> int:
+    if conditions.scenario.storms and not (conditions.logged or model.station.fills):
+        return UNLOGGED_RUNG
+    return STEADY_RUNG if model.chain.steady else 0
+
+
 @checking_options
 def train(
     plant: Plant,
@@ -166,7 +173,7 @@ def train(
         seen = experience(plant, conditions, guarded() if tables else LevelSwitches(), found, period)
         for number in layer if tables else range(len(found)):
             models[number] = _model(plant, found[number], seen, number, period)
-            rungs[number] = min(STEADY_RUNG * models[number].chain.steady, len(ladder) - 1)
+            rungs[number] = min(_first_rung(models[number], conditions), len(ladder) - 1)
             tables[number] = models[number].solve(ladder[rungs[number]], start_weight)
             if progress:
                 progress(0.7 * (depth + (number + 1) / len(found)) / len(layers))
