@@ -206,5 +206,7 @@ def _readers() -> dict[str, Any]:
     try:
         from swmm_api.input_file.section_types import SECTION_TYPES
     except ImportError:
-        raise InputError('Reading SWMM models needs swmm-api. Install it with: pip install swmm-api') from None
+        raise InputError(
+            "Reading SWMM models needs swmm-api. Install it with: pip install swmm-api"
+        ) from None
     return dict(SECTION_TYPES)
