@@ -66,7 +66,7 @@ def log_options(
     """How to read a log: a group for `taking`."""
 
 
-def taking(*groups: Command) -> Callable[[Command], Command]:
+def taking(*groups: Callable[..., object]) -> Callable[[Command], Command]:
     """Give a command each group's keyword-only parameters as options. It gets them in its `**options`."""
 
     def extend(command: Command) -> Command:
