@@ -34,6 +34,7 @@ LADDER = (
     *((50, 0), (100, 0), (200, 0), (400, 0), (100, 0.1), (3200, 0), (100, 0.2)),
     *((3200, 0.1), (100, 0.3), (100, 0.45), (200, 0.6), (400, 0.8)),
 )
+FRESH_DRAW_RUNG = 2  # a short run of flows drawn anew on each step needs a wide margin, and it costs little
 STEADY_RUNG = 3  # where the inflow never shifted, passing the trial proves little
 UNLOGGED_RUNG = 6  # generated storms say nothing of how suddenly the real ones come
 STRESS_SCALE = 1.25
@@ -145,7 +146,9 @@ class _Trial:
 def _first_rung(model: _Model, conditions: Conditions) -> int:
     if conditions.scenario.storms and not (conditions.logged or model.station.fills):
         return UNLOGGED_RUNG
-    return STEADY_RUNG if model.chain.steady else 0
+    if model.chain.steady:
+        return STEADY_RUNG
+    return 0 if conditions.logged or conditions.scenario.storms else FRESH_DRAW_RUNG
 
 
 @checking_options
