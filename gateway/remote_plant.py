@@ -15,8 +15,8 @@ import numpy as np
 
 from gateway.link import OUT_OF_RANGE, STALE_AFTER_S, Client, LinkError, Reader, Reading
 from gateway.lockstep import COUNT, SEQUENCE
-from gateway.signals import FOLLOWING, HEARTBEAT, LAYOUT, SIGNALS, Signals, next_beat, setpoints, week_ms
-from twin.clock import WEEK_MS, local_time
+from gateway.signals import FOLLOWING, HEARTBEAT, LAYOUT, SIGNALS, Signals, next_beat, setpoints
+from twin.clock import WEEK_MS, utc_offset_ms, week_ms
 from twin.conditions import generated
 from twin.kernel.records import AUTO, HAND, OFF
 from twin.observation import Observation
@@ -203,8 +203,7 @@ class RemotePlant:
         return self.observation
 
     def _week_ms(self, time_ms: int) -> int:
-        offset = local_time(time_ms, self.plant.timezone).utcoffset()
-        return week_ms(time_ms + (round(offset.total_seconds() * 1000) if offset else 0))
+        return week_ms(time_ms + utc_offset_ms(time_ms, self.plant.timezone))
 
     def apply(self, settings: Settings) -> None:
         """An agent that sees no level sends nothing, so that the PLC's watchdog takes over."""

@@ -17,7 +17,7 @@ from gateway.lockstep import ACKNOWLEDGE, COUNT, SEQUENCE
 from plc_programs.errors import ProgramError
 from plc_programs.tags import DataType, Tag, TagMap
 from plc_programs.wiring import LAYOUTS
-from twin.clock import DAY_MS, WEEK_MS
+from twin.clock import DAY_MS, week_ms
 from twin.errors import RunError
 from twin.kernel.records import AUTO, HAND, OFF
 from twin.observation import Observation
@@ -39,11 +39,6 @@ class Signal(NamedTuple):
     to_si: Callable[[Any], Any] = operator.pos
     unit: str = ""
     steady: bool = False  # It seldom changes, so a link need not send it with every step.
-
-
-def week_ms(local_ms: Any) -> Any:
-    """The time since Monday began. 1970 began on a Thursday."""
-    return (local_ms + 3 * DAY_MS) % WEEK_MS
 
 
 SIGNALS = {

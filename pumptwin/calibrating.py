@@ -1,6 +1,5 @@
 """`calibrate`: a plant file and an inflow log from a station's levels and pump states."""
 
-import json
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass
@@ -21,7 +20,7 @@ from twin.calibration.switching import RUNNING, Duty
 from twin.clock import local_time
 from twin.conditions import Conditions
 from twin.errors import InputError
-from twin.files import atomic_folder
+from twin.files import atomic_folder, write_summary
 from twin.logs import Log, LogOptions, log_columns, read_log
 from twin.nameplates import rated_flow_m3s
 from twin.plant import Plant, PlantLike, load_plant
@@ -77,7 +76,7 @@ class Calibration:
         """Write plant.toml, inflow.csv and summary.json, all or none."""
         with atomic_folder(Path(out), overwrite) as folder:
             (folder / "plant.toml").write_text(self.plant.to_toml(), encoding="utf-8")
-            (folder / "summary.json").write_text(json.dumps(self.summary, indent=1), encoding="utf-8")
+            write_summary(folder, self.summary)
             if self.flows:
                 self.flow_log().write_csv(folder / "inflow.csv", datetime_format="%Y-%m-%d %H:%M:%S%:z")
 

@@ -1,6 +1,5 @@
 """`demo`: the main job from end to end, on the poster's plant."""
 
-import json
 from dataclasses import dataclass
 from itertools import count
 from pathlib import Path
@@ -17,7 +16,7 @@ from pumptwin.running import run
 from pumptwin.summary import Summary
 from pumptwin.training import train
 from twin.errors import RunError
-from twin.files import atomic_folder
+from twin.files import atomic_folder, write_summary
 from twin.simulation import Progress, part_of
 
 PLANT = "poster"
@@ -43,7 +42,7 @@ class Demo:
         path = Path(out) if out else next(name for name in names if overwrite or not name.exists())
         described, traces = self.to_dict(), [summary.trace() for summary in self.runs.values()]
         with atomic_folder(path, overwrite) as folder:
-            (folder / "summary.json").write_text(json.dumps(described, indent=1), encoding="utf-8")
+            write_summary(folder, described)
             titled = (
                 trace.with_columns(run=pl.lit(title)) for title, trace in zip(self.runs, traces, strict=True)
             )

@@ -1,6 +1,5 @@
 """The findings of `reproduce` and `explain`, as data and as a page."""
 
-import json
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
@@ -8,7 +7,7 @@ from typing import Any
 
 from pumptwin.choosing import PathLike
 from pumptwin.report.page import Section, write_page
-from twin.files import atomic_folder
+from twin.files import atomic_folder, write_summary
 from twin.simulation import Progress
 
 
@@ -27,6 +26,6 @@ class Document:
     def save(self, out: PathLike, overwrite: bool = False, progress: Progress | None = None) -> None:
         """Write summary.json and report.html, both or neither."""
         with atomic_folder(Path(out), overwrite) as folder:
-            (folder / "summary.json").write_text(json.dumps(self.to_dict(), indent=1), encoding="utf-8")
+            write_summary(folder, self.to_dict())
             more = self.slow_sections(progress) if self.slow_sections else []
             write_page(folder / "report.html", self.title, self.sections + more, self.subtitle)

@@ -21,9 +21,9 @@ from plc_programs.tags import TagMap
 from pumptwin.choosing import Choice, Choices, Chooser, PathLike, named
 from pumptwin.exporting import DEFAULT_SERVE, default_tags, program_tags, program_text, tags_for
 from pumptwin.inputs import Columns, conditions_for
+from pumptwin.running import trace_row_s
 from pumptwin.summary import Summary
 from twin.conditions import Conditions
-from twin.durations import seconds
 from twin.errors import InputError
 from twin.logs import LogOptions
 from twin.observation import Observation
@@ -157,7 +157,7 @@ def _prepare(
         chosen = Chooser(plant, conditions, controller_tags, guard, ballot := Ballot(plant))(choice)
         agents[name] = None if chosen is ballot else attach(chosen, plant, conditions.seed)
         check_fit(signals, agents[name])
-    row_s = trace if isinstance(trace, bool) else max(seconds(trace), plant.step_s)
+    row_s = trace_row_s(plant, trace)
     return _Loop(signals, conditions, agents, speed, row_s, progress, page)
 
 

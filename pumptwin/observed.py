@@ -1,6 +1,5 @@
 """What `drive` saw of a plant: totals, a trace of bounded size, and its report."""
 
-import json
 import math
 from collections import defaultdict
 from dataclasses import dataclass
@@ -13,7 +12,7 @@ from pumptwin.choosing import PathLike
 from pumptwin.wording import amount, period
 from twin.clock import local_time
 from twin.conditions import generated
-from twin.files import atomic_folder
+from twin.files import atomic_folder, write_summary
 from twin.kernel.records import OUTSIDE
 from twin.observation import Observation
 from twin.plant import Plant
@@ -237,7 +236,7 @@ class Observed:
         """Write summary.json, trace.parquet and report.html, all or none."""
         summary, trace = self.to_dict(), self.trace()
         with atomic_folder(Path(out), overwrite) as folder:
-            (folder / "summary.json").write_text(json.dumps(summary, indent=1), encoding="utf-8")
+            write_summary(folder, summary)
             trace.write_parquet(folder / "trace.parquet")
             write_observed_report(summary, trace, folder / "report.html")
 

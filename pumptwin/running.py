@@ -14,6 +14,11 @@ from twin.scenario import ScenarioLike
 from twin.simulation import Progress, part_of, simulate
 
 
+def trace_row_s(plant: Plant, trace: bool | str) -> bool | float:
+    """A workflow's `trace` as the twin takes it."""
+    return trace if isinstance(trace, bool) else max(seconds(trace), plant.step_s)
+
+
 def compare(
     plant: Plant,
     conditions: Conditions,
@@ -27,7 +32,7 @@ def compare(
     """Run each controller under the same conditions. `trace` is True, or the time that a row covers."""
     choose = Chooser(plant, conditions, tags, guard)
     chosen = {name: choose(choice) for name, choice in named(controllers).items()}
-    row_s = trace if isinstance(trace, bool) else max(seconds(trace), plant.step_s)
+    row_s = trace_row_s(plant, trace)
     results = []
     for number, (name, controller) in enumerate(chosen.items()):
         report = part_of(progress, number, len(chosen))

@@ -1,6 +1,5 @@
 """The results of several controllers under the same conditions, as data, as a table and as files."""
 
-import json
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
@@ -10,7 +9,7 @@ from pumptwin.choosing import PathLike
 from twin.clock import local_time
 from twin.conditions import Conditions
 from twin.errors import InputError
-from twin.files import atomic_folder
+from twin.files import atomic_folder, write_summary
 from twin.plant import Plant
 from twin.results import Result
 
@@ -77,7 +76,7 @@ class Summary:
         from pumptwin.report import write_report
 
         summary, trace = self.to_dict(), self.trace()
-        (folder / "summary.json").write_text(json.dumps(summary, indent=1), encoding="utf-8")
+        write_summary(folder, summary)
         trace.write_parquet(folder / "trace.parquet")
         write_report([(summary, trace)], folder / "report.html")
 

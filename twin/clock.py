@@ -3,7 +3,7 @@
 import re
 from bisect import bisect_left
 from datetime import UTC, date, datetime, time, timedelta, tzinfo
-from typing import Annotated
+from typing import Annotated, Any
 from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 
 import numpy as np
@@ -15,6 +15,7 @@ from twin.series import Series, Times
 HOUR_MS = 3_600_000
 DAY_MS = 24 * HOUR_MS
 WEEK_MS = 7 * DAY_MS
+MONDAY_MS = 4 * DAY_MS  # 1970 began on a Thursday
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 
 
@@ -62,12 +63,16 @@ def local_time(time_ms: int, zone: str | tzinfo) -> datetime:
     return (_EPOCH + timedelta(milliseconds=int(time_ms))).astimezone(_rules(zone))
 
 
+def utc_offset_ms(time_ms: int, zone: str) -> int:
+    offset = local_time(time_ms, zone).utcoffset()
+    return round(offset.total_seconds() * 1000) if offset else 0
+
+
 def utc_offsets(zone: str, start_ms: int, end_ms: int) -> Series:
     """The zone's offset in ms, with an edge wherever the clocks change."""
 
     def offset_ms(second: int) -> float:
-        offset = local_time(1000 * second, zone).utcoffset()
-        return offset.total_seconds() * 1000 if offset else 0.0
+        return float(utc_offset_ms(1000 * second, zone))
 
     week_s = WEEK_MS // 1000
     edges, values = [start_ms], [offset_ms(start_ms // 1000)]
@@ -83,6 +88,11 @@ def to_local_ms(times_ms: Times, offsets: Series) -> Times:
     return times_ms + offsets.at(times_ms).astype(np.int64)
 
 
+def week_ms(local_ms: Any) -> Any:
+    """The time since Monday began, for one local time or an array of them."""
+    return (local_ms + (WEEK_MS - MONDAY_MS)) % WEEK_MS  # generated PLC code can add, but not subtract
+
+
 def weekdays(local_ms: Times) -> Times:
     """Monday is 0."""
-    return (local_ms // DAY_MS + 3) % 7
+    return week_ms(local_ms) // DAY_MS

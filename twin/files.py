@@ -1,5 +1,6 @@
 """Reading users' files, and writing results whole or not at all."""
 
+import json
 import os
 import shutil
 import tempfile
@@ -100,3 +101,7 @@ def first_fault(error: ValidationError) -> str:
         if fault["type"] == "float_type" and isinstance(fault["input"], str):
             message += " Write it bare, with no quotes or unit."
     return f"{key}: {message}" if key else message
+
+
+def write_summary(folder: Path, summary: object) -> None:
+    (folder / "summary.json").write_text(json.dumps(summary, indent=1), encoding="utf-8")

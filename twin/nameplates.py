@@ -37,7 +37,7 @@ def static_lift_m(plant: Plant, part: Actuator, level_m: float | None = None) ->
     return delivery_m - surface_m(part.source, part.source_m)
 
 
-def _resistance(pipe: Pump | Main) -> float:
+def pipe_resistance(pipe: Pump | Main) -> float:
     return pipe.friction_m / (pipe.flow_m3s or 1) ** 2
 
 
@@ -48,10 +48,10 @@ def rated_flow_m3s(plant: Plant, part: Actuator, together: bool = False) -> floa
         return float(np.interp(plant.tanks[part.source].height_m / 2, *np.transpose(part.level_flow_curve)))
     if isinstance(part, Valve) or not part.head_curve:
         return part.flow_m3s or 0.0
-    resistance = _resistance(part)
+    resistance = pipe_resistance(part)
     if part.main:
         sharing = sum(pump.main == part.main for pump in plant.pumps.values()) if together else 1
-        resistance += _resistance(plant.mains[part.main]) * sharing**2
+        resistance += pipe_resistance(plant.mains[part.main]) * sharing**2
     flows_m3s = np.linspace(part.head_curve[-1][0], 0, 400)
     spare_m = np.interp(flows_m3s, *np.transpose(part.head_curve)) - resistance * flows_m3s**2
     return float(f"{np.interp(static_lift_m(plant, part), spare_m, flows_m3s):.5g}")
@@ -65,7 +65,7 @@ def describe_curve(drive: Record, plant: Plant, pump: Pump) -> None:
     flows_m3s = np.linspace(0.25 * duty_m3s, min(1.25 * duty_m3s, pump.head_curve[-1][0]), 21)
     shutoff_m = np.polyfit(flows_m3s**2, np.interp(flows_m3s, *np.transpose(pump.head_curve)), 1)[1]
     lowest_m, highest_m = (static_lift_m(plant, pump, level_m) for level_m in (0, height_m))
-    main_resistance = _resistance(plant.mains[pump.main]) if pump.main else 0.0
+    main_resistance = pipe_resistance(plant.mains[pump.main]) if pump.main else 0.0
     # It passes through the duty point.
     resistance = (shutoff_m - (lowest_m + highest_m) / 2) / duty_m3s**2 - main_resistance
     if resistance > 0:

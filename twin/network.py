@@ -8,7 +8,7 @@ from twin.kernel import records
 from twin.kernel.compiled import Record, Rows, address
 from twin.kernel.plan import KWH_PER_M3_M
 from twin.kernel.records import NEVER, OUTSIDE
-from twin.nameplates import describe_shape
+from twin.nameplates import describe_shape, pipe_resistance
 from twin.observation import Observation
 from twin.parts import GRAVITY, Actuator, Opening, Orifice, Pump, Valve, Weir
 from twin.plant import Plant
@@ -106,7 +106,7 @@ class Network:
     def _describe_links(self) -> None:
         self.links["capacity"], self.links["main"], self.links["dry_run_m"] = 1, OUTSIDE, -1
         self.mains["first"] = OUTSIDE
-        self.mains["resistance"] = [main.friction_m / main.flow_m3s**2 for main in self.plant.mains.values()]
+        self.mains["resistance"] = [pipe_resistance(main) for main in self.plant.mains.values()]
         mains = {name: index for index, name in enumerate(self.plant.mains)}
         for index, (entry, link) in enumerate(zip(self.links, self.plant.links.values(), strict=True)):
             entry["source"], entry["target"] = self._tank_rows[link.source], self._tank_rows[link.to]
@@ -142,7 +142,7 @@ class Network:
             else records.FIXED_PUMP
         )
         entry["flow_m3s"], entry["friction_m"] = pump.flow_m3s or 0, pump.friction_m
-        entry["resistance"] = pump.friction_m / (pump.flow_m3s or 1) ** 2
+        entry["resistance"] = pipe_resistance(pump)
         entry["kwh_per_m3_m"], entry["dry_run_m"] = KWH_PER_M3_M / pump.efficiency, _or(pump.dry_run_m, -1)
         for name, curve in (
             ("curve", pump.head_curve or pump.level_flow_curve),

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from twin.clock import DAY_MS, local_time
+from twin.clock import DAY_MS, local_time, utc_offset_ms
 from twin.kernel.compiled import Rows, address, invoke
 from twin.kernel.panel import take_readings
 from twin.kernel.records import AUTO, DRIVE, GAUGE, HAND, METER, NEVER, OFF, OUTSIDE, PANEL
@@ -112,11 +112,10 @@ class Observation:
     ) -> None:
         """Enter readings from a real plant. A level that is not good is NaN; an unknown setting holds."""
         panel, gauges, drives = self.panel[0], self.gauges, self.drives
-        offset = local_time(time_ms, self.plant.timezone).utcoffset()
         if time_ms < panel["time_ms"]:  # the clock was set back
             panel["next_due_ms"] = time_ms
         panel["time_ms"], panel["elapsed_ms"], panel["price_per_kwh"] = time_ms, elapsed_ms, price_per_kwh
-        panel["local_ms"] = time_ms + (round(offset.total_seconds() * 1000) if offset else 0)
+        panel["local_ms"] = time_ms + utc_offset_ms(time_ms, self.plant.timezone)
         gauges["level_m"], gauges["good"], gauges["age_s"] = levels_m, np.isfinite(levels_m), ages_s
         gauges["high_float"], gauges["low_float"] = high_floats, low_floats
         drives["tripped"], drives["dry"], drives["mode"] = tripped, dry, modes

@@ -7,7 +7,7 @@ from typing import Annotated, Literal, Self, get_args
 import numpy as np
 from pydantic import BeforeValidator, Field, model_validator
 
-from twin.clock import DAY_MS, WEEK_MS, TimeOfDay, since_midnight_ms, to_local_ms, weekdays
+from twin.clock import DAY_MS, MONDAY_MS, WEEK_MS, TimeOfDay, since_midnight_ms, to_local_ms, weekdays
 from twin.parts import Number, require
 from twin.schema import Table
 from twin.series import Floats, Series, Times
@@ -86,11 +86,10 @@ class Tariff(Table):
         """The price over the time that `offsets` covers, a year to a block."""
         prices = self.by_minute()
         changes_ms = np.flatnonzero(prices != np.roll(prices, 1)) * 60_000
-        first_monday_ms = 4 * DAY_MS
         last = int(offsets.edges_ms[-1])
         for start in range(int(offsets.edges_ms[0]), last, 52 * WEEK_MS):
             end = min(start + 52 * WEEK_MS, last)
-            mondays = np.arange(start // WEEK_MS - 1, end // WEEK_MS + 2) * WEEK_MS + first_monday_ms
+            mondays = np.arange(start // WEEK_MS - 1, end // WEEK_MS + 2) * WEEK_MS + MONDAY_MS
             # Trying every offset in use adds harmless edges, and needs no rule for repeated hours.
             shifts = np.unique(offsets.values).astype(np.int64)
             candidates = (mondays[:, None, None] + changes_ms[:, None] - shifts).ravel()

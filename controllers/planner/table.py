@@ -11,7 +11,7 @@ from controllers.planner.stages import interchangeable
 from controllers.policy import Policy
 from controllers.stations import stations
 from controllers.switches import LevelSwitches
-from twin.clock import DAY_MS, WEEK_MS
+from twin.clock import DAY_MS, MONDAY_MS, WEEK_MS
 from twin.kernel.compiled import Entry, Record, Rows, address, inlined, layout, pointer, record, row
 from twin.kernel.panel import consult, gauge_of, settings_of
 from twin.kernel.records import PANEL, ROUTINE
@@ -19,8 +19,6 @@ from twin.observation import Observation
 from twin.plant import Plant
 from twin.routine import Routine, routine_layout
 from twin.series import Floats, Times
-
-MONDAY_MS = 4 * DAY_MS  # 1970 began on a Thursday
 
 STATION = layout(
     tank=int,

@@ -11,7 +11,7 @@ from controllers.learned import Weight, checking_options
 from controllers.planner.experience import FLOOD, Chain, Experience, experience, learn, period_ms, turnover_s
 from controllers.planner.solving import Weights, switch_levels_mm
 from controllers.planner.stages import Stages, stages_of
-from controllers.planner.table import MONDAY_MS, StationTable, TableRoutine
+from controllers.planner.table import StationTable, TableRoutine, slot_at
 from controllers.policy import Policy, training_range
 from controllers.stations import Station, in_order_of_influence, stations
 from controllers.switches import LevelSwitches
@@ -97,7 +97,7 @@ class _Model:
 def _model(plant: Plant, station: Station, seen: Experience, number: int, period: int) -> _Model:
     cycle, period_s = cycle_ms(plant), period / 1000
     slot_count = max(round(cycle / period), 1) if cycle else 1
-    slots = (seen.local_ms - MONDAY_MS) % (cycle or 1) * slot_count // (cycle or 1)
+    slots = slot_at.py_func(seen.local_ms, cycle or DAY_MS, slot_count)
     seconds = np.bincount(slots, seen.duration_s, slot_count)
     if not seconds.all() or len(slots) < MIN_PERIODS:
         needed_h = max((cycle or 0) / 3_600_000, MIN_PERIODS * period_s / 3600)

@@ -1,6 +1,5 @@
 """A finished study, as data and as files."""
 
-import json
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -11,7 +10,7 @@ import polars as pl
 from pumptwin.fleet.pages import write_study_report
 from pumptwin.fleet.ranking import rank
 from pumptwin.fleet.work import Row
-from twin.files import atomic_folder
+from twin.files import atomic_folder, write_summary
 
 TABLE = "results.parquet"
 
@@ -45,5 +44,5 @@ class StudyResult:
     def save(self, out: Path, overwrite: bool = False) -> None:
         with atomic_folder(out, overwrite) as folder:
             self.table.write_parquet(folder / TABLE, metadata={"format": "1"})
-            (folder / "summary.json").write_text(json.dumps(self.to_dict(), indent=1), encoding="utf-8")
+            write_summary(folder, self.to_dict())
             write_study_report(self.to_dict(), self.table, folder / "report.html")

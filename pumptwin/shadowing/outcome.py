@@ -1,6 +1,5 @@
 """What a journal shows, as data and as files. No controller is loaded or run for this."""
 
-import json
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -14,7 +13,7 @@ from pumptwin.shadowing.report import sections
 from pumptwin.shadowing.verdict import summarise
 from pumptwin.wording import period
 from twin.errors import InputError
-from twin.files import atomic_folder
+from twin.files import atomic_folder, write_summary
 
 
 @dataclass(frozen=True, eq=False)
@@ -49,7 +48,7 @@ class Outcome:
     def save(self, out: PathLike, overwrite: bool = False) -> None:
         """Write summary.json, trace.parquet and report.html, all or none."""
         with atomic_folder(Path(out), overwrite) as folder:
-            (folder / "summary.json").write_text(json.dumps(self.summary, indent=1), encoding="utf-8")
+            write_summary(folder, self.summary)
             self._trace.write_parquet(folder / "trace.parquet")
             self.write_report(folder / "report.html")
 

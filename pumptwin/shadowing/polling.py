@@ -12,14 +12,14 @@ from typing import NamedTuple, Self
 
 from gateway.link import connect_read_only
 from gateway.remote_plant import PlantReader, Readings
-from gateway.signals import LAYOUT, Signals, week_ms
+from gateway.signals import LAYOUT, Signals
 from plc_programs.errors import ProgramError
 from plc_programs.tags import TagMap
 from pumptwin.exporting import default_tags
 from pumptwin.shadowing.samples import CLOCK_CHANGED, NOT_POLLING
 from pumptwin.shadowing.watching import Watch
 from pumptwin.wording import period
-from twin.clock import WEEK_MS, local_time
+from twin.clock import WEEK_MS, local_time, utc_offset_ms, week_ms
 from twin.errors import RunError
 from twin.plant import Plant
 from twin.simulation import Progress
@@ -129,10 +129,7 @@ class _Stamps:
     def _of_twin(self, shown_ms: int, wall_ms: int) -> int:
         watch, step_ms = self._watch, self._plant.step_ms
         since_ms = self._twin_ms or watch.last_ms or wall_ms
-        offset = local_time(since_ms, self._plant.timezone).utcoffset()
-        ahead_ms = (
-            shown_ms - week_ms(since_ms + round(offset.total_seconds() * 1000 if offset else 0))
-        ) % WEEK_MS
+        ahead_ms = (shown_ms - week_ms(since_ms + utc_offset_ms(since_ms, self._plant.timezone))) % WEEK_MS
         if self._twin_ms is None:
             watch.note(since_ms + ahead_ms, "A twin steps this PLC, so times are those of its clock.")
         if self._twin_ms is None or ahead_ms > WEEK_MS / 2:
