@@ -6,8 +6,8 @@ from pathlib import Path
 import numpy as np
 
 from benchmarks.figures import Figure
-from pumptwin.calibrating import calibrate
-from tests.twin.calibration.swmm_station import Station, daily_errors, scada_log
+from pumptwin.api.calibrate import calibrate
+from tests.twin.estimation.swmm_station import Station, daily_errors, scada_log
 
 STATIONS = {
     "12 m2 well": Station(area_m2=12, storm_m3s=0.05, seed=1),

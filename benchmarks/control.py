@@ -10,11 +10,11 @@ import numpy as np
 
 import pumptwin
 from benchmarks.figures import Figure
-from pumptwin.inputs import conditions_for
+from pumptwin.api.inputs import conditions_for
 from twin.conditions import Conditions, generated
 from twin.logs import LogOptions
+from twin.model.scenario import Fault, Scenario, Storms
 from twin.results import Result
-from twin.scenario import Fault, Scenario, Storms
 
 DATA = Path(os.environ.get("PUMPTWIN_DATA", Path(__file__).parents[2] / "shared" / "data"))
 SEEDS = range(5)

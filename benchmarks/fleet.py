@@ -9,10 +9,10 @@ from itertools import count
 from pathlib import Path
 
 from benchmarks.figures import Figure, best_seconds
-from pumptwin.fleet.studying import study
-from pumptwin.report import write_report
-from pumptwin.running import run
-from twin.plant import load_plant
+from pumptwin.api.run import run
+from pumptwin.api.study import study
+from pumptwin.report.runs import write_report
+from twin.model.plant import load_plant
 
 STATIONS, SEEDS = 20, 10
 

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from benchmarks.figures import Figure
-from pumptwin.training import train
+from pumptwin.api.train import train
 
 UPDATES = 10**8
 THESIS = {"alpha": 0.5, "gamma": 0.1}

@@ -11,12 +11,12 @@ from pymodbus.server import ModbusTcpServer
 from pymodbus.simulator import DataType, SimData, SimDevice
 
 from benchmarks.figures import Figure, best_seconds
-from gateway.link import connect
+from gateway.links.link import connect
 from gateway.lockstep import LockStep
 from gateway.soft_plc_process import soft_plc_process
 from plc_programs.tags import Tag, TagMap
-from pumptwin.in_the_loop import hil, program_file
-from twin.plant import load_plant
+from pumptwin.api.hil import hil, program_file
+from twin.model.plant import load_plant
 
 STEPS = 3000
 ROUNDS = 4

@@ -4,7 +4,7 @@ from functools import partial
 from importlib.resources import as_file, files
 
 from benchmarks.figures import Figure, best_seconds
-from pumptwin.running import run
+from pumptwin.api.run import run
 
 IN_PROCESS_STEPS = 10_000_000
 ROUNDS = 5

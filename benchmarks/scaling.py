@@ -11,7 +11,7 @@ from benchmarks.figures import Figure
 from benchmarks.logs import write_log
 from benchmarks.swmm import cpu_seconds
 from benchmarks.swmm_models import imported, tree
-from twin.plant import Plant
+from twin.model.plant import Plant
 
 # Linux alone gives a peak that leaves out the parent's memory.
 PEAK_MEMORY = """

@@ -16,12 +16,12 @@ import numpy as np
 import pumptwin
 from benchmarks.figures import Figure, best_seconds
 from gateway.remote_plant import Readings
-from pumptwin.live import LivePage
-from pumptwin.shadowing.candidates import candidates_of
-from pumptwin.shadowing.folders import describe, journal_in
-from pumptwin.shadowing.trial import Trial
-from pumptwin.shadowing.watching import Watch
-from tests.pumptwin.shadowing.stations import export, roughened, true_saving
+from pumptwin.report.live import LivePage
+from pumptwin.shadow.candidates import candidates_of
+from pumptwin.shadow.folders import describe, journal_in
+from pumptwin.shadow.monitor import Watch
+from pumptwin.shadow.trial import Trial
+from tests.pumptwin.shadow.stations import export, roughened, true_saving
 
 SAMPLES, WARM = 1_000_000, 250_000  # one a second; by the second figure, days have begun to close
 

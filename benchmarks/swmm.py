@@ -11,9 +11,9 @@ from pyswmm import Links, Nodes, Simulation
 import pumptwin
 from benchmarks.figures import Figure
 from benchmarks.swmm_models import CHECKED, START_M, STOP_M, imported, swmm_totals, tree, twin_totals
-from pumptwin.inputs import conditions_for
+from pumptwin.api.inputs import conditions_for
+from twin.model.plant import Plant
 from twin.observation import Observation
-from twin.plant import Plant
 
 STEP_S = 10
 

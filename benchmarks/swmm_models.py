@@ -8,8 +8,8 @@ from typing import NamedTuple
 
 from pyswmm import Links, Nodes, Simulation
 
-from pumptwin.importing import LOG_FILE, PLANT_FILE, import_swmm
-from pumptwin.running import replay
+from pumptwin.api.import_model import LOG_FILE, PLANT_FILE, import_swmm
+from pumptwin.api.run import replay
 
 START = datetime(2024, 3, 4)
 START_M, STOP_M = 2.5, 0.8

@@ -1,7 +1,7 @@
 """The guard: it lets a controller hold back or press on only while the pumps can still keep the level in limits.
 
 It works in "load": the water that a station's pumps have to move. For emptying pumps that is the volume in
-the tank and the inflow; for filling pumps, both with their sign changed. docs/safety.md states the guarantee.
+the tank and the inflow; for filling pumps, both with their sign changed. docs/reference/safety.md states the guarantee.
 """
 
 import math
@@ -15,9 +15,9 @@ from controllers.switches import LevelSwitches
 from twin.kernel.compiled import Entry, Record, Rows, inlined, layout, pointer, record, row
 from twin.kernel.panel import attainable, consult, drive_of, gauge_of, settings_of, start_wait_ms, thousandths
 from twin.kernel.records import PANEL, ROUTINE
+from twin.model.plant import Plant
 from twin.observation import Observation
 from twin.outside import PythonRoutine, attach
-from twin.plant import Plant
 from twin.routine import Routine, routine_layout
 from twin.seams import AnyController, StationLogic
 

@@ -9,15 +9,15 @@ import numpy as np
 
 from controllers.guard import GuardRoutine, watches
 from controllers.planner.experience import certain, experience, period_ms, turnover_s
-from controllers.planner.solving import Weights, switch_levels_mm
 from controllers.planner.stages import stages_of
 from controllers.planner.table import StationTable, TableRoutine
+from controllers.planner.value_iteration import Weights, switch_levels_mm
 from controllers.retuned import RetunedSwitches, Yardstick, best_levels
 from controllers.stations import Station, in_order_of_influence, stations
 from controllers.switches import LevelSwitches
 from twin.conditions import Conditions
 from twin.errors import InputError
-from twin.plant import Plant
+from twin.model.plant import Plant
 from twin.results import Result
 from twin.routine import Routine
 from twin.seams import AnyController

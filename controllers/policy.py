@@ -19,17 +19,17 @@ from twin.clock import local_time
 from twin.conditions import Conditions
 from twin.errors import InputError
 from twin.files import atomic_file
-from twin.plant import Plant
+from twin.model.plant import Plant
+from twin.model.schema import suggest
 from twin.routine import Routine
-from twin.schema import suggest
 
 FORMAT = "1"
 DEFAULT_AGENT = "planner"
 # Each module has `train(plant, conditions, progress, **options) -> Policy` and `routine(policy, plant, seed)`.
 AGENTS = {
     "planner": "controllers.planner",
-    "q-learning": "controllers.q_learning",
-    "actor-critic": "controllers.actor_critic",
+    "q-learning": "controllers.papers.q_learning",
+    "actor-critic": "controllers.papers.actor_critic",
 }
 
 

@@ -8,7 +8,7 @@ import numpy as np
 from controllers.stations import Station, stations
 from controllers.switches import LevelSwitches, SwitchRoutine
 from twin.conditions import Conditions
-from twin.plant import Plant
+from twin.model.plant import Plant
 from twin.results import Result
 from twin.simulation import Progress, simulate
 

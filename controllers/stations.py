@@ -2,8 +2,8 @@
 
 from dataclasses import dataclass
 
-from twin.nameplates import rated_flow_m3s
-from twin.plant import Plant
+from twin.model.nameplates import rated_flow_m3s
+from twin.model.plant import Plant
 
 
 @dataclass(frozen=True)

@@ -9,10 +9,10 @@ from twin.errors import InputError
 from twin.kernel.compiled import Entry, Record, inlined, layout, record, row
 from twin.kernel.panel import drive_of, settings_of
 from twin.kernel.records import GAUGE, PANEL
+from twin.model.plant import Plant
+from twin.model.schema import suggest
 from twin.observation import Observation
-from twin.plant import Plant
 from twin.routine import Routine, routine_layout
-from twin.schema import suggest
 from twin.seams import StationLogic
 
 # Levels are negated for a filling pump, so that one comparison serves both kinds.

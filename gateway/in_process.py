@@ -12,8 +12,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from llvmlite import ir
 
-from gateway.link import reading
-from gateway.locating import check_use, mentions, place_of
+from gateway.links.link import reading
+from gateway.locations import check_use, mentions, place_of
 from gateway.lockstep import SEQUENCE
 from gateway.signals import LAYOUT, SIGNALS, Signals, bad_setting, dead_raw, setting_bounds
 from plc_programs.compiler import Machine, Program
@@ -23,8 +23,8 @@ from plc_programs.errors import ProgramError
 from plc_programs.tags import TYPES, DataType, Tag, TagMap
 from twin.errors import RunError
 from twin.kernel.records import DRIVE, GAUGE, METER, PANEL
+from twin.model.plant import Plant
 from twin.observation import Observation
-from twin.plant import Plant
 from twin.routine import Routine, routine_layout
 from twin.seams import StationLogic
 

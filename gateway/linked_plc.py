@@ -9,7 +9,7 @@ import time
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from gateway.link import OUT_OF_RANGE, Client, Link, LinkError, Listener, Reader, Reading
+from gateway.links.link import OUT_OF_RANGE, Client, Link, LinkError, Listener, Reader, Reading
 from gateway.lockstep import STEP_TIMEOUT_S, LockStep, has_handshake
 from gateway.signals import (
     BALLOT_ONLY,
@@ -30,9 +30,9 @@ from gateway.signals import (
 )
 from plc_programs import wiring
 from twin.errors import InputError, RunError
+from twin.model.plant import Plant
 from twin.observation import Observation
 from twin.outside import Inbox
-from twin.plant import Plant
 from twin.routine import Routine
 
 LONGEST_SETTLE_S = 1.0  # Without a handshake, the program has half a step to answer, up to this.

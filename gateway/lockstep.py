@@ -30,7 +30,7 @@ import math
 import time
 from collections.abc import Iterable, Mapping
 
-from gateway.link import OUT_OF_RANGE, Client, Link, LinkError, Listener, Reading
+from gateway.links.link import OUT_OF_RANGE, Client, Link, LinkError, Listener, Reading
 from plc_programs.errors import ProgramError
 from plc_programs.tags import TYPES, TagMap
 from twin.errors import RunError

@@ -13,15 +13,15 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gateway.link import OUT_OF_RANGE, STALE_AFTER_S, Client, LinkError, Reader, Reading
+from gateway.links.link import OUT_OF_RANGE, STALE_AFTER_S, Client, LinkError, Reader, Reading
 from gateway.lockstep import COUNT, SEQUENCE
 from gateway.signals import FOLLOWING, HEARTBEAT, LAYOUT, SIGNALS, Signals, next_beat, setpoints
 from twin.clock import WEEK_MS, utc_offset_ms, week_ms
 from twin.conditions import generated
 from twin.kernel.records import AUTO, HAND, OFF
+from twin.model.plant import Plant
 from twin.observation import Observation
 from twin.outside import Inbox
-from twin.plant import Plant
 from twin.seams import Settings
 
 LONGEST_POLL_S = 1.0

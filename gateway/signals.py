@@ -12,7 +12,7 @@ from collections.abc import Callable, Iterable
 from difflib import get_close_matches
 from typing import Any, NamedTuple
 
-from gateway.link import Reading
+from gateway.links.link import Reading
 from gateway.lockstep import ACKNOWLEDGE, COUNT, SEQUENCE
 from plc_programs.errors import ProgramError
 from plc_programs.tags import DataType, Tag, TagMap
@@ -20,9 +20,9 @@ from plc_programs.wiring import LAYOUTS
 from twin.clock import DAY_MS, week_ms
 from twin.errors import RunError
 from twin.kernel.records import AUTO, HAND, OFF
+from twin.model.plant import Plant
+from twin.model.schema import suggest
 from twin.observation import Observation
-from twin.plant import Plant
-from twin.schema import suggest
 
 RESET, BALLOT_ONLY, HEARTBEAT, ENABLE = "reset", "ballot_only", "heartbeat", "enable"
 MARKER, LAYOUT, FOLLOWING, ALARM = "marker", "layout", "following", "alarm"

@@ -9,8 +9,8 @@ from typing import Self
 
 import numpy as np
 
-from gateway.addresses import MODBUS, parse_url
-from gateway.link import Caller
+from gateway.links.addresses import MODBUS, parse_url
+from gateway.links.link import Caller
 from plc_programs.compiler import Machine, Program, Variable
 from plc_programs.compiler.datatypes import Kind
 from plc_programs.errors import ScanError
@@ -59,11 +59,11 @@ class SoftPlc:
         with ExitStack() as servers:
             for address in self._addresses:
                 if address.scheme == MODBUS:
-                    from gateway.modbus.server import ModbusServer
+                    from gateway.links.modbus.server import ModbusServer
 
                     self.urls.append(servers.enter_context(closing(ModbusServer(address, self))).url)
                 else:
-                    from gateway.opcua.server import Exposed, OpcUaServer
+                    from gateway.links.opcua.server import Exposed, OpcUaServer
 
                     exposed = [Exposed(*each) for each in self._expose()]
                     self.urls.append(servers.enter_context(closing(OpcUaServer(address, exposed, self))).url)

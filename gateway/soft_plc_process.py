@@ -14,7 +14,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import IO
 
-from gateway.addresses import LOOPBACK, MODBUS, OPC_UA
+from gateway.links.addresses import LOOPBACK, MODBUS, OPC_UA
 from plc_programs.errors import ProgramError, ScanError
 from twin.errors import InputError, RunError
 

@@ -10,9 +10,9 @@ import numpy as np
 from twin.clock import instant_ms
 from twin.durations import seconds
 from twin.errors import InputError
-from twin.plant import Plant
-from twin.scenario import Scenario, ScenarioLike, load_scenario
-from twin.schema import suggest
+from twin.model.plant import Plant
+from twin.model.scenario import Scenario, ScenarioLike, load_scenario
+from twin.model.schema import suggest
 from twin.series import Series, Times
 
 REGIMES = ["low", "normal", "high", "shifting"]

@@ -8,10 +8,10 @@ from twin.kernel import records
 from twin.kernel.compiled import Record, Rows, address
 from twin.kernel.plan import KWH_PER_M3_M
 from twin.kernel.records import NEVER, OUTSIDE
-from twin.nameplates import describe_shape, pipe_resistance
+from twin.model.nameplates import describe_shape, pipe_resistance
+from twin.model.parts import GRAVITY, Actuator, Opening, Orifice, Pump, Valve, Weir
+from twin.model.plant import Plant
 from twin.observation import Observation
-from twin.parts import GRAVITY, Actuator, Opening, Orifice, Pump, Valve, Weir
-from twin.plant import Plant
 
 
 def _or(value: float | None, default: float) -> float:

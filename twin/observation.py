@@ -10,7 +10,7 @@ from twin.clock import DAY_MS, local_time, utc_offset_ms
 from twin.kernel.compiled import Rows, address, invoke
 from twin.kernel.panel import take_readings
 from twin.kernel.records import AUTO, DRIVE, GAUGE, HAND, METER, NEVER, OFF, OUTSIDE, PANEL
-from twin.nameplates import (
+from twin.model.nameplates import (
     describe_curve,
     describe_shape,
     filter_s,
@@ -18,9 +18,9 @@ from twin.nameplates import (
     rated_flow_m3s,
     start_spacing_ms,
 )
-from twin.parts import Pump, Valve
-from twin.plant import Plant
-from twin.schema import suggest
+from twin.model.parts import Pump, Valve
+from twin.model.plant import Plant
+from twin.model.schema import suggest
 
 MODES = {"auto": AUTO, "hand": HAND, "off": OFF}
 

@@ -14,10 +14,10 @@ import numpy as np
 
 from twin.errors import InputError, RunError
 from twin.kernel.records import ROUTINE
+from twin.model.plant import Plant
+from twin.model.schema import suggest
 from twin.observation import Observation
-from twin.plant import Plant
 from twin.routine import Routine
-from twin.schema import suggest
 from twin.seams import AnyController, CompiledController, Controller, Settings
 
 _OUR_NOTES = ("guard", "saving", "share_of_possible")

@@ -9,8 +9,8 @@ from twin.errors import RunError
 from twin.kernel.compiled import Entry, Rows, address, compiled, layout
 from twin.kernel.panel import consult
 from twin.kernel.records import ROUTINE_FIELDS
+from twin.model.plant import Plant
 from twin.observation import Observation
-from twin.plant import Plant
 
 
 def routine_layout(**fields: type) -> np.dtype[Any]:

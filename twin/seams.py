@@ -3,8 +3,8 @@
 from collections.abc import Mapping, Sequence
 from typing import Protocol, runtime_checkable
 
+from twin.model.plant import Plant
 from twin.observation import Observation
-from twin.plant import Plant
 from twin.routine import Routine
 
 # From 0 to 1, for pumps and then valves; or by name, where those left out are 0; or one for all.

@@ -10,10 +10,10 @@ from twin.errors import InputError, RunError
 from twin.kernel.compiled import Rows, invoke
 from twin.kernel.records import FAULTED, FINISHED, NO_PAUSE, PAUSE_EACH_STEP, PAUSE_WHEN_DUE, PAUSED
 from twin.kernel.step import advance
+from twin.model.plant import Plant
 from twin.network import Network
 from twin.observation import Observation
 from twin.outside import Inbox, PythonRoutine, attach
-from twin.plant import Plant
 from twin.results import Result, tally
 from twin.routine import restore_rows, save_rows
 from twin.seams import AnyController, Settings

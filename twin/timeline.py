@@ -14,8 +14,8 @@ from twin.clock import HOUR_MS, utc_offsets
 from twin.conditions import Conditions
 from twin.kernel.compiled import Record, address
 from twin.kernel.records import AUTO, HAND, NEVER, OFF
+from twin.model.scenario import Fault
 from twin.network import Network
-from twin.scenario import Fault
 from twin.series import Series
 from twin.weather import flow_blocks, in_blocks, stream
 

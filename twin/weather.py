@@ -8,10 +8,10 @@ import numpy as np
 
 from twin.clock import DAY_MS, HOUR_MS, WEEK_MS, since_midnight_ms, to_local_ms, weekdays
 from twin.conditions import Conditions
-from twin.flows import Flow, Inflow, Peak, Spikes
 from twin.kernel.compiled import compiled
-from twin.plant import Plant
-from twin.scenario import Storms
+from twin.model.flows import Flow, Inflow, Peak, Spikes
+from twin.model.plant import Plant
+from twin.model.scenario import Storms
 from twin.series import Floats, Series, Times
 
 BLOCK = 16_384

@@ -16,7 +16,7 @@ from twin.kernel.compiled import Record, Rows, address, call, compiled, layout, 
 from twin.kernel.hydraulics import link_of, tank_of
 from twin.kernel.plan import flow_of
 from twin.kernel.step import advance
-from twin.plant import Plant
+from twin.model.plant import Plant
 from twin.seams import AnyController
 from twin.series import Floats, Times
 from twin.simulation import Twin

@@ -6,8 +6,8 @@ import numpy as np
 
 from controllers.stations import Station
 from twin.conditions import Conditions
-from twin.nameplates import notches, rated_flow_m3s
-from twin.plant import Plant
+from twin.model.nameplates import notches, rated_flow_m3s
+from twin.model.plant import Plant
 from twin.series import Floats
 from twin.simulation import Twin
 

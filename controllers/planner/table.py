@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from controllers.explanations import Alternative, Weighing
+from controllers.explain.values import Alternative, Weighing
 from controllers.guard import load_rate_m3s
 from controllers.planner.stages import interchangeable
 from controllers.policy import Policy
@@ -15,8 +15,8 @@ from twin.clock import DAY_MS, MONDAY_MS, WEEK_MS
 from twin.kernel.compiled import Entry, Record, Rows, address, inlined, layout, pointer, record, row
 from twin.kernel.panel import consult, gauge_of, settings_of
 from twin.kernel.records import PANEL, ROUTINE
+from twin.model.plant import Plant
 from twin.observation import Observation
-from twin.plant import Plant
 from twin.routine import Routine, routine_layout
 from twin.series import Floats, Times
 

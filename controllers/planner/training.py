@@ -7,20 +7,20 @@ from dataclasses import asdict, dataclass, replace
 import numpy as np
 
 from controllers.guard import Guard, watches
-from controllers.learned import Weight, checking_options
+from controllers.papers.learned import Weight, checking_options
 from controllers.planner.experience import FLOOD, Chain, Experience, experience, learn, period_ms, turnover_s
-from controllers.planner.solving import Weights, switch_levels_mm
 from controllers.planner.stages import Stages, stages_of
 from controllers.planner.table import StationTable, TableRoutine, slot_at
+from controllers.planner.value_iteration import Weights, switch_levels_mm
 from controllers.policy import Policy, training_range
 from controllers.stations import Station, in_order_of_influence, stations
 from controllers.switches import LevelSwitches
 from twin.clock import DAY_MS, WEEK_MS
 from twin.conditions import Conditions
 from twin.errors import InputError
-from twin.plant import Plant
+from twin.model.plant import Plant
+from twin.model.scenario import Storms
 from twin.results import Result
-from twin.scenario import Storms
 from twin.seams import AnyController
 from twin.series import Floats
 from twin.simulation import simulate

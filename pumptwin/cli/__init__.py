@@ -1,4 +1,4 @@
-"""The command line. Each module here holds a few commands, and imports the API only when one runs."""
+"""The command line. Each module here is thin over its namesake in api/, which loads only when it runs."""
 
 import atexit
 import gc
@@ -10,7 +10,23 @@ import sys
 import typer
 
 # In the order that --help lists their commands.
-MODULES = ("demo", "simulate", "loop", "shadow", "links", "export", "calibrate", "swmm", "studies", "reports")
+MODULES = (
+    "demo",
+    "run",
+    "train",
+    "hil",
+    "drive",
+    "shadow",
+    "plc",
+    "probe",
+    "export",
+    "calibrate",
+    "import_model",
+    "reproduce",
+    "explain",
+    "report",
+    "study",
+)
 
 app = typer.Typer(
     help="A twin of a tank and pump network, for testing learned controllers against PLC programs.",

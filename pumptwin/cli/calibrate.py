@@ -7,6 +7,7 @@ from typing import Annotated, Any
 
 from typer import Argument, Option
 
+import pumptwin
 from pumptwin.cli import app
 from pumptwin.cli import options as o
 from pumptwin.cli.output import amount, check_out, period, print_table, progress
@@ -38,11 +39,10 @@ def calibrate(
     **log_options: Any,
 ) -> None:
     """Estimate the inflow, pump capacities and switch levels from a log of levels."""
-    from pumptwin import calibrating
 
     check_out(out, force)
     with progress("Calibrating") as report:
-        found = calibrating.calibrate(
+        found = pumptwin.calibrate(
             plant, log, column=column, level_unit=level_unit, progress=report, **log_options
         )
     if as_json:

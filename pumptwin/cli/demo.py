@@ -7,6 +7,7 @@ from typing import Annotated
 
 from typer import Option
 
+import pumptwin
 from pumptwin.cli import app
 from pumptwin.cli import options as o
 from pumptwin.cli.output import check_out, print_table, progress
@@ -24,9 +25,7 @@ def demo(
     """Train the agents, run them against the soft-PLC, and write a report. Start here."""
     check_out(out, force)
     with progress("Training and comparing") as report:
-        from pumptwin import demonstration
-
-        done = demonstration.demo(seed, report)
+        done = pumptwin.demo(seed, report)
     described = done.to_dict()
     if as_json:
         print(json.dumps(described, indent=1))

@@ -6,6 +6,7 @@ from typing import Annotated
 
 from typer import Argument, Option
 
+import pumptwin
 from pumptwin.cli import app
 from pumptwin.cli import options as o
 from pumptwin.cli.output import check_out
@@ -45,11 +46,11 @@ def export(
     force: o.Force = False,
 ) -> None:
     """Write a Structured Text program for OpenPLC, with its tag map."""
-    from pumptwin import exporting
+    from pumptwin.api.export import is_program_name, tags_beside
 
-    one_file = out is not None and exporting.is_program_name(out)
+    one_file = out is not None and is_program_name(out)
     check_out(None if one_file else out, force)
-    files = exporting.export(
+    files = pumptwin.export(
         source, controller, field=field, supervisor=supervisor, serve_at=serve_at, out=out, overwrite=force
     )
     if out is None:
@@ -57,7 +58,7 @@ def export(
         print("Add --out DIR to save this program with its tag map.", file=sys.stderr)
         return
     if one_file:
-        print(f"{out}: the program\n{exporting.tags_beside(out)}: its tag map")
+        print(f"{out}: the program\n{tags_beside(out)}: its tag map")
         return
     for name in filter(files.__contains__, _PURPOSES):
         print(f"{out / name}: {_PURPOSES[name]}")

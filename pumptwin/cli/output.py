@@ -9,10 +9,10 @@ from contextlib import ExitStack, contextmanager, redirect_stdout
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from pumptwin.wording import amount, period
+from pumptwin.report.wording import amount, period
 
 if TYPE_CHECKING:
-    from pumptwin.summary import Summary
+    from pumptwin.api.summary import Summary
 
 QUIET_S = 2.5  # short jobs show no progress
 LOG_EVERY_S = 5.0

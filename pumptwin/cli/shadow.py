@@ -11,11 +11,12 @@ from typing import Annotated, Any
 
 from typer import Option
 
+import pumptwin
 from pumptwin.cli import app
 from pumptwin.cli import options as o
-from pumptwin.cli.loop import Page, PagePort, live_page
+from pumptwin.cli.hil import Page, PagePort, live_page
 from pumptwin.cli.output import check_out, print_summary, progress
-from pumptwin.wording import period
+from pumptwin.report.wording import period
 
 
 @contextmanager
@@ -105,7 +106,6 @@ def shadow(
     **log_options: Any,
 ) -> None:
     """Judge candidates beside a real controller, without touching the plant."""
-    from pumptwin import shadowing
 
     check_out(out, force=True)
     with (
@@ -113,7 +113,7 @@ def shadow(
         progress("Shadowing") as report,
         nullcontext() if log else _stop_on_signal() as stop,
     ):
-        outcome = shadowing.shadow(
+        outcome = pumptwin.shadow(
             plant,
             controller,
             plc=plc,

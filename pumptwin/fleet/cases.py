@@ -13,18 +13,18 @@ from pathlib import Path
 from typing import Any
 
 from controllers.policy import AGENTS
+from pumptwin.api.inputs import conditions_for
+from pumptwin.api.train import check_options, generated_s
+from pumptwin.fleet.controller_files import Parcel, code_digest, file_digest
 from pumptwin.fleet.design import MAX_SEED, Contender, Design, Faults, Flows, Inflow
-from pumptwin.fleet.shipping import Parcel, code_digest, file_digest
 from pumptwin.fleet.work import VOTE
-from pumptwin.inputs import conditions_for
-from pumptwin.training import check_options, generated_s
 from twin.clock import instant_ms
 from twin.conditions import Conditions
 from twin.errors import InputError
 from twin.logs import LogOptions
-from twin.plant import Plant, bundled_plants, load_plant
-from twin.scenario import Scenario, Storms, load_scenario
-from twin.schema import suggest
+from twin.model.plant import Plant, bundled_plants, load_plant
+from twin.model.scenario import Scenario, Storms, load_scenario
+from twin.model.schema import suggest
 
 MAX_CASES = 1_000_000
 

@@ -5,9 +5,9 @@ from typing import Annotated, Any, Self
 
 from pydantic import BeforeValidator, Field, model_validator
 
-from twin.parts import require
-from twin.scenario import Scenario
-from twin.schema import Format, Table
+from twin.model.parts import require
+from twin.model.scenario import Scenario
+from twin.model.schema import Format, Table
 
 MAX_SEED = 10**9
 BASELINE = "plc"

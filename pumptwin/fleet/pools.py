@@ -13,7 +13,7 @@ from queue import Empty, SimpleQueue
 from typing import Any
 
 from pumptwin.fleet.child import Child, new_child, usable_cores
-from pumptwin.fleet.shipping import code_digest
+from pumptwin.fleet.controller_files import code_digest
 from pumptwin.fleet.work import Failure, Job, attempt
 from twin.errors import InputError, RunError
 

@@ -7,9 +7,9 @@ from typing import Any
 
 import polars as pl
 
-from pumptwin.fleet.pages import write_study_report
 from pumptwin.fleet.ranking import rank
 from pumptwin.fleet.work import Row
+from pumptwin.report.study import write_study_report
 from twin.files import atomic_folder, write_summary
 
 TABLE = "results.parquet"

@@ -16,12 +16,12 @@ import numpy as np
 
 from controllers.policy import agent_module
 from plc_programs.errors import ProgramError, ScanError
-from pumptwin.choosing import Chooser
+from pumptwin.api.choices import Chooser
 from twin.clock import DAY_MS, WEEK_MS
 from twin.conditions import Conditions
 from twin.errors import InputError, RunError
+from twin.model.plant import Plant
 from twin.outside import describe_exception
-from twin.plant import Plant
 from twin.results import Result
 from twin.simulation import Progress, Twin
 

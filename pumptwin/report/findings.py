@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from pumptwin.report.page import Block, Callout, Stat, Stats, Tone
-from pumptwin.wording import amount, counted, period
+from pumptwin.report.wording import amount, counted, period
 
 Fields = Mapping[str, Any]  # of summary.json, or of one of its results
 

@@ -12,8 +12,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from pumptwin.report.page import History, as_plotly
-from pumptwin.wording import period
-from twin.plant import Plant
+from pumptwin.report.wording import period
+from twin.model.plant import Plant
 from twin.series import Floats, Times
 
 if TYPE_CHECKING:

@@ -10,8 +10,8 @@ from pumptwin.report import tables
 from pumptwin.report.findings import Fields, baseline, headline
 from pumptwin.report.history import PAGE_VALUES, history
 from pumptwin.report.page import COLOURS, Block, Chart, Folded, Section, Table, write_page
-from pumptwin.wording import period
-from twin.plant import Plant
+from pumptwin.report.wording import period
+from twin.model.plant import Plant
 
 if TYPE_CHECKING:
     import polars as pl

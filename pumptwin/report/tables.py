@@ -5,7 +5,7 @@ from typing import Any
 
 from pumptwin.report.findings import HARMS, Fields, baseline, is_worse
 from pumptwin.report.page import Block, Bullets, Callout, Cell, Folded, Table
-from pumptwin.wording import amount, period
+from pumptwin.report.wording import amount, period
 
 MOST_OPEN_ROWS = 15
 

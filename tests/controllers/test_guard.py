@@ -7,7 +7,7 @@ import pumptwin
 from controllers.guard import Guard
 from controllers.switches import LevelSwitches
 from twin.conditions import generated, logged
-from twin.scenario import Fault, Scenario
+from twin.model.scenario import Fault, Scenario
 from twin.series import Series
 from twin.simulation import Twin, simulate
 

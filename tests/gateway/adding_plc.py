@@ -5,7 +5,7 @@ import time
 from contextlib import contextmanager, suppress
 from functools import cache
 
-from gateway.link import LinkError, connect
+from gateway.links.link import LinkError, connect
 from gateway.soft_plc import SoftPlc
 from plc_programs.compiler import compile_program
 from plc_programs.tags import Tag, TagMap

@@ -8,7 +8,7 @@ from collections import Counter, deque
 from contextlib import suppress
 from dataclasses import replace
 
-from gateway.addresses import parse_url
+from gateway.links.addresses import parse_url
 
 # "late" holds a message until its sender has given up, and then delivers it all the same.
 FAULTS = tuple(

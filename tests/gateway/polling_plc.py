@@ -8,8 +8,8 @@ from contextlib import suppress
 from pymodbus.client import ModbusTcpClient
 from pymodbus.exceptions import ModbusException
 
-from gateway.codecs import Codec
-from gateway.link import LinkError, connect
+from gateway.links.codecs import Codec
+from gateway.links.link import LinkError, connect
 from plc_programs.compiler import Machine, compile_program
 from plc_programs.wiring import REMOTE_START
 

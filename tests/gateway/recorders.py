@@ -1,6 +1,6 @@
 """Stock pymodbus and asyncua servers that record each request, as PLCs that we did not write."""
 
-from gateway.opcua.loop import BackgroundLoop
+from gateway.links.opcua.loop import BackgroundLoop
 
 MODBUS_READS = {1, 2, 3, 4}
 

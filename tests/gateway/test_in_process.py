@@ -8,12 +8,12 @@ from gateway.in_process import ProgramController
 from plc_programs.compiler import compile_program
 from plc_programs.errors import ProgramError, ScanError
 from plc_programs.tags import Tag, TagMap
-from pumptwin.exporting import program_controller
-from pumptwin.running import run
+from pumptwin.api.export import program_controller
+from pumptwin.api.run import run
 from twin.conditions import generated
 from twin.errors import InputError, RunError
-from twin.plant import load_plant
-from twin.scenario import Scenario
+from twin.model.plant import load_plant
+from twin.model.scenario import Scenario
 from twin.simulation import Twin, simulate
 
 POSTER = load_plant("poster")

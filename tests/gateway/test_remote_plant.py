@@ -2,16 +2,16 @@ import math
 
 import pytest
 
-from gateway.link import Reader, Reading, reading
+from gateway.links.link import Reader, Reading, reading
 from gateway.remote_plant import PlantReader
 from gateway.signals import Sampler, Signals
 from plc_programs.errors import ProgramError
 from plc_programs.tags import Tag, TagMap
-from pumptwin.exporting import default_tags
+from pumptwin.api.export import default_tags
 from tests.plc_programs.random_plants import hard_conditions, random_plant
+from twin.model.plant import load_plant
 from twin.observation import Observation
 from twin.outside import Inbox
-from twin.plant import load_plant
 from twin.simulation import Twin
 
 POSTER = load_plant("poster")

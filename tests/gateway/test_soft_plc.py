@@ -10,8 +10,8 @@ from contextlib import suppress
 import pytest
 from pymodbus.client import ModbusTcpClient
 
-from gateway.addresses import parse_url
-from gateway.link import connect
+from gateway.links.addresses import parse_url
+from gateway.links.link import connect
 from gateway.lockstep import LockStep
 from gateway.soft_plc_process import soft_plc_process
 from plc_programs.compiler import compile_program

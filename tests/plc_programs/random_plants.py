@@ -5,8 +5,8 @@ import random
 import numpy as np
 
 from twin.conditions import generated, logged
-from twin.plant import Plant
-from twin.scenario import Scenario
+from twin.model.plant import Plant
+from twin.model.scenario import Scenario
 from twin.series import Series
 
 

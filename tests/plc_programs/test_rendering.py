@@ -4,16 +4,16 @@ import pytest
 
 import plc_programs
 from controllers.switches import LevelSwitches
-from gateway.codecs import Codec
 from gateway.in_process import ProgramController
-from gateway.modbus.plans import plan_reads, plan_writes
+from gateway.links.codecs import Codec
+from gateway.links.modbus.plans import plan_reads, plan_writes
 from plc_programs.compiler import Machine, compile_program
 from plc_programs.errors import ProgramError
 from plc_programs.rendering import comment_text, real_literal
-from pumptwin.exporting import default_tags, export, program_text
+from pumptwin.api.export import default_tags, export, program_text
 from tests.plc_programs.random_plants import hard_conditions, random_plant
 from twin.conditions import generated
-from twin.plant import Plant, load_plant
+from twin.model.plant import Plant, load_plant
 from twin.simulation import simulate
 
 SHIPPED = Path(plc_programs.__file__).parent

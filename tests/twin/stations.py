@@ -5,8 +5,8 @@ import numpy as np
 from controllers.switches import LevelSwitches
 from twin.clock import instant_ms
 from twin.conditions import generated
-from twin.plant import Plant
-from twin.scenario import Scenario
+from twin.model.plant import Plant
+from twin.model.scenario import Scenario
 from twin.series import Series
 from twin.simulation import simulate
 

@@ -9,7 +9,7 @@ from controllers.switches import LevelSwitches
 from tests.twin.stations import MONDAY_MS, PUMP, Script, Watcher, column, run, series, tank, well
 from twin.conditions import generated, logged
 from twin.errors import InputError
-from twin.plant import load_plant
+from twin.model.plant import load_plant
 from twin.simulation import simulate
 
 HOUR = 3600

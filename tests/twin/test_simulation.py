@@ -8,8 +8,8 @@ import pytest
 from pytest import approx
 
 from controllers.guard import Guard
+from controllers.papers.vote import Vote
 from controllers.switches import LevelSwitches
-from controllers.vote import Vote
 from tests.twin.stations import MONDAY_MS, PUMP, Script, Watcher, column, run, scenario, series, well
 from twin.conditions import generated, logged
 from twin.errors import InputError, RunError

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 from twin.logs.records import Column, ColumnNotes, Log, LogOptions
 
 if TYPE_CHECKING:
-    from twin.logs.reading import log_columns, read_log
+    from twin.logs.reader import log_columns, read_log
 
 __all__ = ["Column", "ColumnNotes", "Log", "LogOptions", "log_columns", "read_log"]
 
@@ -14,6 +14,6 @@ def __getattr__(name: str) -> Any:
     # Runs without a log should not wait for polars to load.
     if name not in __all__:
         raise AttributeError(name)
-    from twin.logs import reading
+    from twin.logs import reader
 
-    return getattr(reading, name)
+    return getattr(reader, name)

@@ -12,7 +12,7 @@ from twin.clock import DAY_MS
 from twin.errors import InputError
 from twin.logs.cells import bad_quality, decimal_mark, read_numbers
 from twin.logs.channels import Channel
-from twin.logs.holding import usual_spacing_ms
+from twin.logs.hold import usual_spacing_ms
 from twin.logs.records import Column, LogOptions
 from twin.logs.units import EXAMPLES, Unit, parse_unit
 from twin.logs.zones import to_utc

@@ -2,7 +2,7 @@ import textwrap
 
 import pytest
 
-from twin.plant import load_plant
+from twin.model.plant import load_plant
 
 CHEAP_HOURS = """
 from limits import CHEAP

@@ -7,8 +7,8 @@ import pytest
 from distributed import Client
 from polars.testing import assert_frame_equal
 
+from pumptwin.api.study import study
 from pumptwin.fleet import pools
-from pumptwin.fleet.studying import study
 from twin.errors import RunError
 
 

@@ -14,14 +14,14 @@ import pytest
 from polars.testing import assert_frame_equal
 
 from controllers.policy import load_policy
+from pumptwin.api.report import rebuild_report
+from pumptwin.api.run import replay, run
+from pumptwin.api.study import study
 from pumptwin.fleet.cases import list_cases
 from pumptwin.fleet.design import Design
 from pumptwin.fleet.ranking import best_of_each, case_table, rank, saving_interval
 from pumptwin.fleet.results import StudyResult
 from pumptwin.fleet.store import open_store
-from pumptwin.fleet.studying import study
-from pumptwin.report.stored import rebuild_report
-from pumptwin.running import replay, run
 from twin.errors import InputError
 from twin.files import read_toml
 

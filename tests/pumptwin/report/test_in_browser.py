@@ -3,8 +3,8 @@ import shutil
 import pytest
 from playwright.sync_api import sync_playwright
 
-from pumptwin.running import run
-from twin.plant import Plant
+from pumptwin.api.run import run
+from twin.model.plant import Plant
 
 MARKUP = '<a href="x">A&B</a></script><img src=x>'
 PLOT = "document.querySelector('.history .plot')"

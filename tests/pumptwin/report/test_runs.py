@@ -11,12 +11,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from controllers.switches import LevelSwitches
-from pumptwin.report import write_report
+from pumptwin.api.report import rebuild_report
+from pumptwin.api.run import replay, run
 from pumptwin.report.findings import headline
 from pumptwin.report.history import history, pack
 from pumptwin.report.page import Chart, Section, Table, render_page
-from pumptwin.report.stored import rebuild_report
-from pumptwin.running import replay, run
+from pumptwin.report.runs import write_report
 from twin.errors import InputError
 
 HIGH = LevelSwitches({"pump": (28, 24)})

@@ -1,0 +1,173 @@
+"""Observations as vectors and actions as settings: the same in an environment and in a trained model's run."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from controllers.stations import stations
+from twin.clock import DAY_MS
+from twin.errors import InputError
+from twin.kernel.compiled import Entry, Record, address, inlined, invoke, layout, pointer, record, row
+from twin.kernel.panel import drive_of, gauge_of
+from twin.kernel.records import METER, PANEL
+from twin.model.nameplates import notches, rated_flow_m3s
+from twin.model.plant import Plant
+from twin.model.schema import suggest
+from twin.observation import Observation
+
+ACTIONS = ["discrete", "continuous"]
+LIMIT = 10.0  # of a scaled flow or price
+
+_ANGLES = np.arange(24 * 60) * (2 * np.pi / (24 * 60))
+_CLOCK = np.stack((np.sin(_ANGLES), np.cos(_ANGLES)), axis=1).astype(np.float32)
+
+SCALE = layout(per_m=float, per_m3s=float, has_float=bool)
+# A drive's setting goes from 0 to 1 as one number of the action goes from `below` to `below + rungs`.
+LEVER = layout(column=int, below=float, rungs=float)
+CODE = layout(scales_at=int, levers_at=int, meter_per_m3s=float, per_price=float, vector_at=int)
+
+
+@inlined
+def _bounded(value: float) -> float:
+    return LIMIT if value > LIMIT else -LIMIT if value < -LIMIT else value
+
+
+@inlined
+def encode(code: Record, panel: Record, vector: Record) -> None:
+    """In the order of `Encoding.names`."""
+    place = 0
+    for index in range(panel.gauge_count):
+        gauge, scale = gauge_of(panel, index), row(code.scales_at, index, SCALE)
+        vector[place] = min(max(gauge.level_m * scale.per_m, 0.0), 1.0) if gauge.good else 0.0
+        vector[place + 1] = 1.0 if gauge.good else 0.0
+        vector[place + 2] = _bounded(gauge.inflow_m3s * scale.per_m3s)
+        place += 3
+        if scale.has_float:
+            vector[place] = 1.0 if gauge.high_float else -1.0 if gauge.low_float else 0.0
+            place += 1
+    for index in range(panel.drive_count):
+        drive = drive_of(panel, index)
+        vector[place], vector[place + 1] = drive.applied, 1.0 if drive.available else 0.0
+        place += 2
+    for index in range(panel.meter_count):
+        vector[place] = _bounded(row(panel.meters_at, index, METER).flow_m3s * code.meter_per_m3s)
+        place += 1
+    day, minute = panel.local_ms // DAY_MS, panel.local_ms % DAY_MS // 60_000
+    vector[place], vector[place + 1] = _CLOCK[minute, 0], _CLOCK[minute, 1]
+    vector[place + 2] = 1.0 if (day + 3) % 7 >= 5 else 0.0
+    vector[place + 3] = _bounded(panel.price_per_kwh * code.per_price)
+
+
+@inlined
+def setting_for(code: Record, action: Record, drive: int) -> float:
+    lever = row(code.levers_at, drive, LEVER)
+    return min(max((action[lever.column] - lever.below) / lever.rungs, 0.0), 1.0)
+
+
+@Entry
+def _encode(code_at: int, panel_at: int) -> int:
+    code = record(code_at, CODE)
+    encode(code, record(panel_at, PANEL), pointer(code.vector_at, np.float32))
+    return 0
+
+
+def _features(plant: Plant, has_floats: list[bool]) -> list[tuple[str, float, float]]:
+    """The name, least and most of each number in a vector."""
+    features: list[tuple[str, float, float]] = []
+    for name, has_float in zip(plant.tanks, has_floats, strict=True):
+        features += [(f"{name}.level", 0, 1), (f"{name}.good", 0, 1), (f"{name}.inflow", -LIMIT, LIMIT)]
+        features += [(f"{name}.float", -1, 1)] * has_float
+    features += [(f"{name}.{key}", 0, 1) for name in plant.actuators for key in ("applied", "available")]
+    features += [(f"{name}.flow", -LIMIT, LIMIT) for name in plant.meters]
+    return [*features, ("time.sin", -1, 1), ("time.cos", -1, 1), ("weekend", 0, 1), ("price", -LIMIT, LIMIT)]
+
+
+class Encoding:
+    """It depends on the plant file alone, so a model sees a real station as it saw the twin.
+
+    A discrete action has a number for each station: how many notches its pumps are turned up, one pump after
+    another. A pump is one notch, or ten if its speed varies. A continuous action is the settings themselves.
+    """
+
+    def __init__(self, plant: Plant, actions: str = "discrete") -> None:
+        if actions not in ACTIONS:
+            raise InputError(f"There are no {actions} actions. {suggest(str(actions), ACTIONS)}")
+        if not plant.actuators:
+            raise InputError(f"{plant.name} has no pump or valve to control.")
+        self.plant, self.actions = plant, actions
+        capacities_m3s = dict.fromkeys(plant.tanks, 0.0)
+        for part in plant.actuators.values():
+            capacities_m3s[part.tank] += rated_flow_m3s(plant, part)
+        largest_m3s = max(capacities_m3s.values()) or 1.0
+        scales = [
+            (
+                1 / tank.height_m,
+                1 / (capacities_m3s[name] or largest_m3s),
+                (tank.high_float_m, tank.low_float_m) != (None, None),
+            )
+            for name, tank in plant.tanks.items()
+        ]
+        self._scales = np.array(scales, SCALE)
+        names, low, high = zip(*_features(plant, self._scales["has_float"].tolist()), strict=True)
+        self.names: list[str] = list(names)
+        self.low, self.high = np.array(low, np.float32), np.array(high, np.float32)
+        self._levers, self.tops = self._describe_levers()
+        self._vector = np.zeros(len(names), np.float32)
+        top_price = np.abs(plant.tariff.by_minute()).max() or 1.0
+        tables = address(self._scales), address(self._levers)
+        self._code = np.array([(*tables, 1 / largest_m3s, 1 / top_price, address(self._vector))], CODE)
+        self.at = address(self._code)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Encoding, (self.plant, self.actions)  # addresses cannot be copied
+
+    def _describe_levers(self) -> tuple[NDArray[Any], NDArray[np.float64]]:
+        """The levers, and the most that each number of an action can be."""
+        parts = list(self.plant.actuators.values())
+        levers = np.array([(drive, 0, 1) for drive in range(len(parts))], LEVER)
+        if self.actions == "continuous":
+            return levers, np.ones(len(parts))
+        found = stations(self.plant)
+        tops = np.zeros(len(found))
+        for column, station in enumerate(found):
+            for drive in station.drives:
+                levers[drive] = column, tops[column], min(notches(parts[drive]), 10)
+                tops[column] += levers[drive]["rungs"]
+        return levers, tops
+
+    def vector(self, observation: Observation) -> NDArray[np.float32]:
+        """What an environment shows for this observation."""
+        if observation.plant is not self.plant:
+            # Compiled code trusts the sizes.
+            if Encoding(observation.plant).names != self.names:
+                raise InputError(f"This encoding is for {self.plant.name}, not {observation.plant.name}.")
+            self.plant = observation.plant
+        invoke(_encode.at, self.at, observation.at)
+        return self._vector.copy()
+
+    def refusal(self, action: object) -> InputError:
+        tops = ", ".join(f"{top:g}" for top in self.tops[:20])
+        wanted = f"whole numbers from 0 to {tops}" if self.actions == "discrete" else "settings from 0 to 1"
+        return InputError(f"An action takes {wanted} ({len(self.tops)} in all), not {action!r:.80}.")
+
+    def settings(self, action: ArrayLike) -> list[float]:
+        """What an environment applies for this action."""
+        numbers = np.asarray(action, np.float64).ravel()
+        if len(numbers) != len(self.tops):
+            raise self.refusal(action)
+        levers = self._levers
+        return np.clip((numbers[levers["column"]] - levers["below"]) / levers["rungs"], 0, 1).tolist()
+
+
+class ModelController:
+    """A Controller made of `predict(vector) -> action`, as trained in an environment of this plant."""
+
+    def __init__(
+        self, plant: Plant, predict: Callable[[NDArray[np.float32]], ArrayLike], actions: str = "discrete"
+    ) -> None:
+        self.encoding, self.predict = Encoding(plant, actions), predict
+
+    def decide(self, observation: Observation) -> list[float]:
+        return self.encoding.settings(self.predict(self.encoding.vector(observation)))

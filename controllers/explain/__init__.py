@@ -1,0 +1,1 @@
+"""Why a controller decides as it does."""

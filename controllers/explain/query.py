@@ -1,0 +1,104 @@
+"""Putting a state to a controller, as its first observation."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from controllers.explain.values import Weighing, Weighs
+from controllers.guard import GuardRoutine
+from controllers.papers.vote import VoteRoutine
+from controllers.stations import stations
+from twin.clock import local_time
+from twin.model.plant import Plant
+from twin.observation import Observation
+from twin.outside import attach
+from twin.routine import Routine, restore_rows, save_rows
+from twin.seams import AnyController
+
+
+@dataclass(frozen=True)
+class State:
+    levels_m: Sequence[float]
+    inflows_m3s: Sequence[float]  # less demands
+    time_ms: int
+    running: bool
+
+    def sentence(self, plant: Plant) -> str:
+        tanks = [
+            f"{name} is at {level_m:g} m with a net inflow of {inflow_m3s:g} m3/s"
+            for name, level_m, inflow_m3s in zip(plant.tanks, self.levels_m, self.inflows_m3s, strict=True)
+        ]
+        machines = "running" if self.running else "off"
+        when = local_time(self.time_ms, plant.timezone)
+        return f"On {when:%A at %H:%M}, with everything {machines} so far, {'; '.join(tanks)}."
+
+
+class Interview:
+    """The controller forgets each state before it is asked the next."""
+
+    def __init__(self, plant: Plant, controller: AnyController) -> None:
+        self.plant, self.routine = plant, attach(controller, plant)
+        self.unguarded = self.routine.inner if isinstance(self.routine, GuardRoutine) else self.routine
+        self._observation = seen = Observation(plant)
+        self._tables = [seen.panel, seen.gauges, seen.drives, seen.staggers]
+        self._blank, self._fresh = save_rows(self._tables), None
+        self._prices = plant.tariff.by_minute()
+        self._far_m = {
+            s.tank_index: 0.0 if s.fills else plant.tanks[s.tank].height_m for s in stations(plant)
+        }
+
+    def _observe(self, state: State) -> Observation:
+        plant, seen, when = self.plant, self._observation, local_time(state.time_ms, self.plant.timezone)
+        levels = dict(zip(plant.tanks, state.levels_m, strict=True))
+        tanks = [(tank, levels[name]) for name, tank in plant.tanks.items()]
+        cut_outs = [(part.source, getattr(part, "dry_run_m", None)) for part in plant.actuators.values()]
+        price = self._prices[(when.weekday() * 24 + when.hour) * 60 + when.minute]
+        restore_rows(self._tables, self._blank)
+        seen.drives["applied"] = state.running  # since long ago, so that no timer holds them
+        seen.take(
+            state.time_ms,
+            0,
+            state.levels_m,
+            [float(state.running)] * len(seen.drives),
+            dry=[
+                bool(source) and dry_m is not None and levels[source or ""] <= dry_m
+                for source, dry_m in cut_outs
+            ],
+            high_floats=[tank.high_float_m is not None and at_m >= tank.high_float_m for tank, at_m in tanks],
+            low_floats=[tank.low_float_m is not None and at_m <= tank.low_float_m for tank, at_m in tanks],
+            price_per_kwh=np.nan if plant.tariff.log else price,
+        )
+        seen.gauges["inflow_m3s"] = state.inflows_m3s
+        return seen
+
+    def remember(self) -> None:
+        """Call before asking more than once."""
+        self._fresh = self.routine.snapshot()
+
+    def ask(self, state: State) -> Observation:
+        """Afterwards the routine holds its answer."""
+        if self._fresh is not None:
+            self.routine.restore(self._fresh)
+        if state.running:
+            # Level switches latch, so they are first shown the levels at which every pump starts.
+            far_m = [self._far_m.get(index, level_m) for index, level_m in enumerate(state.levels_m)]
+            self.routine.decide(self._observe(replace(state, levels_m=far_m)))
+        self.routine.decide(self._observe(state))
+        return self._observation
+
+    def close(self) -> None:
+        self.routine.close()
+
+
+def deciders(name: str, routine: Routine) -> Iterator[tuple[str, Routine]]:
+    """The voters of a vote, or else the routine itself."""
+    if isinstance(routine, VoteRoutine):
+        for voter, part in zip(routine.names, routine.parts, strict=True):
+            yield from deciders(voter, part)
+    else:
+        yield name, routine
+
+
+def weighings(routine: Routine, observation: Observation) -> list[Weighing]:
+    return routine.weigh(observation) if isinstance(routine, Weighs) else []

@@ -1,0 +1,1 @@
+"""Modbus and OPC UA behind one interface."""

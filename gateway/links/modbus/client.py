@@ -1,0 +1,144 @@
+"""The twin as a Modbus master."""
+
+import time
+from collections.abc import Iterable, Mapping, Sequence
+from functools import lru_cache
+from typing import Any
+
+from gateway.links.addresses import Address
+from gateway.links.codecs import Codec
+from gateway.links.link import Client, LinkError, Reader, Reading
+from gateway.links.modbus import wire
+from gateway.links.modbus.plans import Block, plan_reads, plan_writes, split_read
+from plc_programs.tags import TagMap
+
+
+class ModbusReader(Reader):
+    def __init__(self, address: Address, tags: TagMap, timeout_s: float) -> None:
+        super().__init__(str(address), tags)
+        self._connection = wire.Connection(address, timeout_s, self._count_interruption)
+        self._read_plan = lru_cache(lambda names: plan_reads(Codec(name, tags) for name in set(names)))
+
+    def read(self, names: Iterable[str]) -> dict[str, Reading]:
+        names = tuple(names)
+        plan = self._read_plan(names)
+        try:
+            try:
+                readings = self._follow(plan)
+            except wire.HungUp:
+                readings = self._follow(plan)
+        except LinkError as error:
+            return {name: self._missing(name, str(error)) for name in names}
+        return {name: readings[name] for name in names}
+
+    def close(self) -> None:
+        self._connection.close()
+
+    def _follow(self, plan: list[Block]) -> dict[str, Reading]:
+        readings: dict[str, Reading] = {}
+        done = 0
+        while done < len(plan):
+            block = plan[done]
+            try:
+                readings |= self._decode(block, self._fetch(block))
+            except wire.Refusal as refusal:
+                if refusal.code in (wire.ILLEGAL_ADDRESS, wire.ILLEGAL_VALUE) and len(block.codecs) > 1:
+                    plan[done : done + 1] = split_read(block)  # The cached plan keeps what was learnt.
+                    continue
+                readings |= {codec.name: self._missing(codec.name, str(refusal)) for codec in block.codecs}
+            done += 1
+        return readings
+
+    def _fetch(self, block: Block) -> Sequence[int]:
+        self.requests += 1
+        return self._connection.ask(wire.READS[block.table], address=block.start, count=block.size)
+
+    def _decode(self, block: Block, cells: Sequence[int]) -> dict[str, Reading]:
+        readings, now = {}, time.monotonic()
+        for codec in block.codecs:
+            readings[codec.name] = codec.decode(codec.unpack(cells, block.start))
+            self._received_at[codec.name] = now
+        return readings
+
+    def _count_interruption(self) -> None:
+        self.interruptions += 1
+
+
+class ModbusClient(ModbusReader, Client):
+    def __init__(self, address: Address, tags: TagMap, timeout_s: float) -> None:
+        super().__init__(address, tags, timeout_s)
+        self._write_plan = lru_cache(lambda names: plan_writes([Codec(name, tags) for name in names]))
+        self._combines: bool | None = None  # whether the PLC takes a write and a read in one request
+        self._masks = True
+        self._connection.open()
+
+    def reads_at_once(self, names: Iterable[str]) -> bool:
+        return len(self._read_plan(tuple(names))) <= 1
+
+    def write(self, values: Mapping[str, float]) -> None:
+        for block, cells in self._encode(values):
+            self._store(block, cells)
+
+    def exchange(self, values: Mapping[str, float], names: Iterable[str]) -> dict[str, Reading]:
+        names = tuple(names)
+        reads = self._read_plan(names)
+        writes = self._encode(values)
+        for block, cells in writes[:-1]:
+            self._store(block, cells)
+        for block, cells in writes[-1:]:
+            if len(reads) == 1 and (found := self._store_and_fetch(block, cells, reads[0])):
+                return self._decode(reads[0], found)
+            self._store(block, cells)
+        return self.read(names)
+
+    def _encode(self, values: Mapping[str, float]) -> list[tuple[Block, list[int]]]:
+        return [
+            (block, [cell for codec in block.codecs for cell in codec.encode(values[codec.name])])
+            for block in self._write_plan(tuple(values))
+        ]
+
+    def _store(self, block: Block, cells: list[int]) -> None:
+        if block.table == "coil":
+            self._send(
+                wire.WRITE_COILS if block.size > 1 else wire.WRITE_COIL, address=block.start, bits=cells
+            )
+        elif block.codecs[0].mask:
+            self._store_bits(block, sum(cells))
+        else:
+            self._send(wire.WRITE_REGISTERS, address=block.start, registers=cells)
+
+    def _store_bits(self, block: Block, ones: int) -> None:
+        kept = 0xFFFF - sum(codec.mask for codec in block.codecs)
+        if self._masks:
+            try:
+                self._send(wire.MASK_REGISTER, address=block.start, and_mask=kept, or_mask=ones)
+                return
+            except wire.Refusal as refusal:
+                if refusal.code != wire.ILLEGAL_FUNCTION:
+                    raise
+                self._masks = False
+        self._send(wire.WRITE_REGISTERS, address=block.start, registers=[self._fetch(block)[0] & kept | ones])
+
+    def _store_and_fetch(self, write: Block, cells: list[int], read: Block) -> Sequence[int]:
+        """The registers read, or none if this takes two requests and so nothing was written."""
+        if self._combines is False or not write.table == read.table == "holding" or write.codecs[0].mask:
+            return ()
+        # Some PLCs drop the connection for a function that they lack, so a first try that fails is the last.
+        self._combines = bool(self._combines)
+        try:
+            found = self._send(
+                wire.WRITE_AND_READ,
+                address=read.start,
+                count=read.size,
+                write_address=write.start,
+                registers=cells,
+            )
+        except wire.Refusal:
+            self._combines = False
+            return ()
+        self._combines = True
+        return found
+
+    def _send(self, function: int, **fields: Any) -> Sequence[int]:
+        self.requests += 1
+        return self._connection.ask(function, **fields)

@@ -1,0 +1,242 @@
+"""`calibrate`: a plant file and an inflow log from a station's levels and pump states."""
+
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from controllers.switches import LevelSwitches
+from pumptwin.api.choices import PathLike
+from twin.clock import local_time
+from twin.conditions import Conditions
+from twin.errors import InputError
+from twin.estimation.blind_spots import Cause, runs
+from twin.estimation.capacities import fit_capacities
+from twin.estimation.columns import split_shared_meters, station_columns
+from twin.estimation.evidence import integral_to
+from twin.estimation.fit import Fit, fit, mean_m3s
+from twin.estimation.switch_events import RUNNING, Duty
+from twin.files import atomic_folder, write_summary
+from twin.logs import Log, LogOptions, log_columns, read_log
+from twin.model.nameplates import rated_flow_m3s
+from twin.model.plant import Plant, PlantLike, load_plant
+from twin.series import Series, Times
+from twin.simulation import Progress, simulate
+
+HELD_OUT = 0.25
+_SHORTEST_ROW_MS = 60_000
+_BLIND: dict[Cause, str] = {
+    "gap": "the log of {tank} or its pumps has gaps for {time}; the flow log is blank there.",
+    "frozen": "the level of {tank} was frozen for {time}; the flow log is blank there.",
+    "empty": "{tank} was empty, or its sensor read zero, for {time}; the flow log is blank there.",
+    "full": "{tank} was full or spilling for {time}; an inflow is only a lower bound there, and a demand blank.",
+    "weir": "{tank} stood above its weir for {time}; the flow there rests on the plant file's weir.",
+}
+
+
+@dataclass(frozen=True, eq=False)
+class Calibration:
+    plant: Plant  # updated
+    flows: dict[str, Series]  # in m3/s, by the names of its inflows and demands
+    summary: dict[str, Any]
+
+    def to_dict(self) -> dict[str, Any]:
+        return self.summary
+
+    def flow_log(self) -> pl.DataFrame:
+        """The flows at one regular step, null where the log cannot tell."""
+        step_ms = max(_SHORTEST_ROW_MS, *(int(np.median(np.diff(f.edges_ms))) for f in self.flows.values()))
+        spans = np.concatenate([flow.spans() for flow in self.flows.values()])
+        first_ms = spans.min()
+        rows = np.unique(
+            np.concatenate([np.arange(a, b + 1) for a, b in (spans - first_ms - [0, 1]) // step_ms])
+        )
+        times_ms = first_ms + rows * step_ms
+        time = (
+            pl.Series("time", times_ms)
+            .cast(pl.Datetime("ms", "UTC"))
+            .dt.convert_time_zone(self.plant.timezone)
+        )
+        columns = [time]
+        for name, flow in self.flows.items():
+            volumes_m3, known_s = np.subtract(
+                integral_to(flow, times_ms + step_ms), integral_to(flow, times_ms)
+            )
+            means = np.where(known_s * 2000 >= step_ms, volumes_m3 / np.maximum(known_s, 1e-9), np.nan)
+            # A spreadsheet would run a header that begins like a formula.
+            header = re.sub(r"^[=+\-@\s]+", "", name)
+            columns.append(pl.Series(f"{header} (m3/s)", means, nan_to_null=True).round(9).round_sig_figs(5))
+        return pl.DataFrame(columns)
+
+    def save(self, out: PathLike, overwrite: bool = False) -> None:
+        """Write plant.toml, inflow.csv and summary.json, all or none."""
+        with atomic_folder(Path(out), overwrite) as folder:
+            (folder / "plant.toml").write_text(self.plant.to_toml(), encoding="utf-8")
+            write_summary(folder, self.summary)
+            if self.flows:
+                self.flow_log().write_csv(folder / "inflow.csv", datetime_format="%Y-%m-%d %H:%M:%S%:z")
+
+
+def calibrate(
+    plant: PlantLike,
+    log: PathLike,
+    *,
+    column: str | Sequence[str] | Mapping[str, str] | None = None,
+    level_unit: str = "m",
+    progress: Progress | None = None,
+    **log_options: str | None,
+) -> Calibration:
+    """Estimate a station's inflow, capacities and switch levels. `log_options` are those of `replay`.
+
+    `column` gives headers by the name of a tank, pump, valve or metered flow, as a mapping or as NAME=HEADER.
+    """
+    plant, options, report = load_plant(plant), LogOptions(**log_options), progress or (lambda share: None)
+    columns = station_columns(plant, log_columns(log), given_headers(column), bool(options.unit), level_unit)
+    read = read_log(log, columns, options, plant.timezone)
+    metered = {name for name in plant.actuators if name in columns and columns[name].quantity == "flow"}
+    metered |= split_shared_meters(plant, read)
+    report(0.1)
+    whole = fit(plant, read, metered)
+    report(0.5)
+    summary = {
+        "format": 1,
+        "plant": plant.name,
+        "pumps": {name: _pump_summary(plant, whole, name, name in metered) for name in plant.actuators},
+        "flows": {name: _flow_summary(flow, name in columns) for name, flow in whole.flows.items()},
+        "tanks": {name: _tank_summary(whole, name) for name in whole.noise},
+        "held_out": _held_out(plant, read, metered, whole),
+        "notes": whole.notes + _blind_notes(whole),
+        "log": read.summary()["columns"],
+    }
+    report(1)
+    return Calibration(whole.plant, whole.flows, summary)
+
+
+def given_headers(column: str | Sequence[str] | Mapping[str, str] | None) -> Mapping[str, str]:
+    if isinstance(column, Mapping):
+        return column
+    texts = [column] if isinstance(column, str) else column or []
+    for text in (text for text in texts if "=" not in text):
+        raise InputError(f"Say which tank or pump {text!r} belongs to, as in --column NAME={text!r}.")
+    return {name.strip(): header.strip() for name, _, header in (text.partition("=") for text in texts)}
+
+
+def _pump_summary(filed: Plant, found: Fit, name: str, metered: bool) -> dict[str, Any]:
+    def described(plant: Plant) -> dict[str, float | None]:
+        part = plant.actuators[name]
+        start_m, stop_m = plant.switch_levels(part) or (None, None)
+        return {"flow_m3s": rated_flow_m3s(plant, part), "start_level_m": start_m, "stop_level_m": stop_m}
+
+    error = found.errors[name]
+    return described(found.plant) | {
+        "flow_from": "plant file" if error is None else "meter" if metered else "level",
+        "flow_error": None if metered else error,
+        **dict(zip(("starts", "stops"), map(asdict, found.levels.get(name, ())), strict=False)),
+        "before": described(filed),
+    }
+
+
+def _flow_summary(flow: Series, metered: bool) -> dict[str, Any]:
+    duration_s = int(np.diff(flow.spans()).sum()) / 1000
+    return {
+        "metered": metered,
+        "volume_m3": flow.integral(),
+        "duration_s": duration_s,
+        "mean_m3s": mean_m3s(flow),
+    }
+
+
+def _blind_spans(found: Fit, tank: str) -> dict[Cause, Times]:
+    evidence = found.evidence.tanks[tank]
+    return {cause: evidence.times_ms[runs(flags)] for cause, flags in evidence.blind.items() if flags.any()}
+
+
+def _tank_summary(found: Fit, name: str) -> dict[str, Any]:
+    def text(time_ms: int) -> str:
+        return local_time(time_ms, found.plant.timezone).isoformat(timespec="seconds")
+
+    return {
+        "level_noise_m": found.noise[name].level_m,
+        "spikes": found.evidence.tanks[name].spikes,
+        "cannot_tell": [
+            {"cause": cause, "from": text(start_ms), "to": text(end_ms)}
+            for cause, spans in _blind_spans(found, name).items()
+            for start_ms, end_ms in spans
+        ],
+    }
+
+
+def _blind_notes(found: Fit) -> list[str]:
+    notes = []
+    for name, tank in found.evidence.tanks.items():
+        for cause, spans in _blind_spans(found, name).items():
+            first = f"{local_time(spans[0, 0], found.plant.timezone):%Y-%m-%d %H:%M}"
+            when = f"From {first}" if len(spans) == 1 else f"In {len(spans):,} periods from {first}"
+            notes.append(
+                f"{when}, " + _BLIND[cause].format(tank=name, time=f"{np.diff(spans).sum() / 3.6e6:,.1f} h")
+            )
+        if tank.spikes:
+            notes.append(f"Spikes in the level of {name} were left out: {tank.spikes:,}.")
+    return notes
+
+
+def _held_out(filed: Plant, log: Log, metered: set[str], whole: Fit) -> dict[str, Any]:
+    """Fit again without the end of the log, and run that twin and the plant file's over the end."""
+    tanks = whole.evidence.tanks
+    usable_ms = np.concatenate([tank.times_ms[:-1][tank.balance.usable] for tank in tanks.values()])
+    start_ms = int(np.quantile(usable_ms, 1 - HELD_OUT, method="lower"))
+    end_ms = min(int(tank.times_ms[-1]) for tank in tanks.values())
+    early = fit(filed, log, metered, until_s=start_ms / 1000)
+    late, late_errors, _ = fit_capacities(filed, log, metered, (start_ms / 1000, np.inf))
+    conditions = Conditions(start_ms, end_ms, logged=early.flows)
+    if end_ms <= start_ms or not len(spans := conditions.spans):
+        raise InputError("The tanks' logs do not overlap in their last quarter. Choose a period with --to.")
+
+    def covered(times_ms: Times) -> np.typing.NDArray[np.bool_]:
+        return np.searchsorted(spans.ravel(), times_ms, side="right") % 2 == 1
+
+    def first_level_m(name: str) -> float:
+        level_m = np.interp(spans[0, 0], tanks[name].times_ms, tanks[name].levels_m)
+        return float(np.clip(level_m, 0, filed.tanks[name].height_m))
+
+    initial = {name: {"initial_level_m": first_level_m(name)} for name in tanks}
+    twins = {
+        label: simulate(plant.changed(tanks=initial, tariff=None), conditions, LevelSwitches())
+        for label, plant in (("calibrated", early.plant), ("before", filed))
+    }
+    pumps: dict[str, Any] = {}
+    for name in (name for name in filed.pumps if name in log.samples):
+        duty = whole.evidence.duties[name]
+        running = Duty(duty.times_s, (duty.settings > RUNNING).astype(float))
+        starts = duty.switches()[duty.settings[duty.switches()] <= RUNNING] + 1
+        logged = {
+            "starts": int(covered((duty.times_s[starts] * 1000).astype(np.int64)).sum()),
+            "run_h": float(np.diff(running.run_s(spans / 1000)).sum() / 3600),
+        }
+        pumps[name] = {
+            key: {"log": value, **{label: getattr(twin.pumps[name], key) for label, twin in twins.items()}}
+            for key, value in logged.items()
+        }
+        if late_errors[name] is not None and name not in metered:
+            plants = {"log": late, "calibrated": early.plant, "before": filed}
+            pumps[name]["flow_m3s"] = {
+                label: rated_flow_m3s(plant, plant.pumps[name]) for label, plant in plants.items()
+            }
+    levels = {}
+    for name, tank in tanks.items():
+        seconds = np.diff(tank.balance.times_s) * (covered(tank.times_ms[:-1]) & ~tank.blind["gap"]) + 1e-12
+        mean_m = np.average(tank.levels_m[:-1], weights=seconds)
+        std_m = np.sqrt(np.average((tank.levels_m[:-1] - mean_m) ** 2, weights=seconds))
+        levels[name] = {
+            key: {
+                "log": float(value),
+                **{label: getattr(twin.tanks[name], key) for label, twin in twins.items()},
+            }
+            for key, value in (("mean_level_m", mean_m), ("std_level_m", std_m))
+        }
+    start = local_time(start_ms, filed.timezone).isoformat(timespec="seconds")
+    return {"from": start, "duration_s": conditions.duration_s, "pumps": pumps, "tanks": levels}

@@ -1,0 +1,90 @@
+"""`demo`: the main job from end to end, on the poster's plant."""
+
+from dataclasses import dataclass
+from itertools import count
+from pathlib import Path
+from typing import Any
+
+import polars as pl
+
+from controllers.papers.vote import Vote
+from controllers.policy import Policy
+from pumptwin.api.choices import Choice, PathLike
+from pumptwin.api.hil import hil
+from pumptwin.api.run import run
+from pumptwin.api.summary import Summary
+from pumptwin.api.train import train
+from pumptwin.report.runs import write_report
+from twin.errors import RunError
+from twin.files import atomic_folder, write_summary
+from twin.simulation import Progress, part_of
+
+PLANT = "poster"
+AGENTS = ("q-learning", "actor-critic", "planner")
+REGIMES = ("low", "normal", "high")
+DURATION, LOOP_DURATION = "6h", "30min"
+
+
+@dataclass(frozen=True)
+class Demo:
+    policies: dict[str, Policy]
+    runs: dict[str, Summary]  # by title
+
+    def to_dict(self) -> dict[str, Any]:
+        return {
+            "format": 1,
+            "runs": [summary.to_dict() | {"title": title} for title, summary in self.runs.items()],
+        }
+
+    def save(self, out: PathLike | None = None, overwrite: bool = False) -> Path:
+        """Write the report, its data and the policies. Without `out`, into the first free pumptwin-demo folder."""
+        names = (Path("pumptwin-demo" + f"-{number}" * (number > 1)) for number in count(1))
+        path = Path(out) if out else next(name for name in names if overwrite or not name.exists())
+        described, traces = self.to_dict(), [summary.trace() for summary in self.runs.values()]
+        with atomic_folder(path, overwrite) as folder:
+            write_summary(folder, described)
+            titled = (
+                trace.with_columns(run=pl.lit(title)) for title, trace in zip(self.runs, traces, strict=True)
+            )
+            pl.concat(titled).write_parquet(folder / "trace.parquet")
+            write_report(list(zip(described["runs"], traces, strict=True)), folder / "report.html")
+            for agent, policy in self.policies.items():
+                policy.save(folder / f"{agent}.policy")
+        return path
+
+
+def demo(seed: int = 0, progress: Progress | None = None) -> Demo:
+    """Train the agents in normal rain, compare them in three rains, and run the ensemble through the soft-PLC."""
+    jobs = len(AGENTS) + 1
+    policies = {
+        agent: train(PLANT, agent, seed=seed, progress=part_of(progress, number, jobs))
+        for number, agent in enumerate(AGENTS)
+    }
+    learned, test_seed = {agent: policies[agent] for agent in AGENTS[:2]}, seed + 1
+    # Under hil, the voter called plc is the running program.
+    ensemble = Vote(["plc", *learned.values()], ["plc", *learned])
+    compared: dict[str, Choice] = {
+        "plc": "plc",
+        **learned,
+        "ensemble": ensemble,
+        "planner": policies["planner"],
+    }
+    runs = {
+        f"{regime.capitalize()} rain": run(
+            PLANT, compared, duration=DURATION, regime=regime, seed=test_seed, trace=True
+        )
+        for regime in REGIMES
+    }
+    live = {name: compared[name] for name in ("plc", "ensemble")}
+    looped = hil(
+        PLANT,
+        live,
+        duration=LOOP_DURATION,
+        seed=test_seed,
+        trace=True,
+        progress=part_of(progress, jobs - 1, jobs),
+    )
+    alone = run(PLANT, live, duration=LOOP_DURATION, seed=test_seed)
+    if [result.tanks for result in looped.results] != [result.tanks for result in alone.results]:
+        raise RunError("The soft-PLC and the built-in level switches gave different results.")
+    return Demo(policies, runs | {"Normal rain, through the soft-PLC over Modbus": looped})

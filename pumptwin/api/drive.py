@@ -1,0 +1,113 @@
+"""`drive`: an agent sends setpoints to a plant behind a PLC, which keeps the last word."""
+
+import math
+from collections.abc import Callable
+from contextlib import closing, suppress
+from typing import TYPE_CHECKING
+
+from gateway.links.link import connect
+from gateway.remote_plant import RemotePlant
+from plc_programs.tags import TagMap
+from pumptwin.api.choices import Choice, Chooser, PathLike, named
+from pumptwin.api.export import tags_for
+from pumptwin.api.observed import Logbook, Observed
+from pumptwin.api.probe import MIN_INTERVAL_S
+from twin.durations import seconds
+from twin.errors import InputError, RunError
+from twin.model.plant import PlantLike, load_plant
+from twin.outside import attach
+from twin.routine import Routine
+
+if TYPE_CHECKING:
+    from pumptwin.report.live import LivePage
+
+
+def _alarms(remote: RemotePlant, sent: bool) -> list[str]:
+    readings = remote.readings
+    if not readings.link_up:
+        return ["The link to the PLC is down."]
+    levels = remote.reader.signals.names("level")
+    alarms = [
+        f"{name} cannot be used: {readings.faults[name].rstrip('.')}."
+        for name in levels
+        if name in readings.faults
+    ]
+    return alarms + ["The PLC is not following the setpoints."] * (sent and readings.following is False)
+
+
+def _show(
+    page: "LivePage", remote: RemotePlant, name: str, agent: Routine, cost: float, alarms: list[str]
+) -> None:
+    from pumptwin.report.live import Advice, LinkHealth
+
+    observation, readings, link = remote.observation, remote.readings, remote.link
+    fault = "" if readings.link_up else next(iter(readings.faults.values()), "")
+    page.show(
+        observation.time_ms,
+        readings.levels_m,
+        readings.applied,
+        advice=[Advice(name, agent.settings.tolist(), agent.reason(observation))]
+        if any(observation.good)
+        else [],
+        cost=cost,
+        link=LinkHealth(link.url, readings.link_up, link.interruptions, fault),
+        alarms=alarms,
+    )
+
+
+def drive(
+    plant: PlantLike,
+    plc: str,
+    controller: Choice,
+    *,
+    allow_writes: bool = False,
+    tags: PathLike | TagMap | None = None,
+    duration: str | float | None = None,
+    interval: str | float | None = None,
+    seed: int = 0,
+    guard: bool = True,
+    page: "LivePage | None" = None,
+    on_event: Callable[[str], None] | None = None,
+) -> Observed:
+    """Send the controller's setpoints to the PLC at the URL `plc`, for `duration` or until Ctrl-C.
+
+    It polls every `interval`: by default each step, and at least once a second. `on_event` hears of each alarm.
+    """
+    if not allow_writes:
+        raise InputError(
+            "drive writes setpoints that move real pumps. Pass --allow-writes to do that, or use shadow, "
+            "which only reads."
+        )
+    plant = load_plant(plant)
+    duration_s = math.inf if duration is None else seconds(duration)
+    poll_s = None if interval is None else seconds(interval)
+    if poll_s is not None and poll_s < MIN_INTERVAL_S:
+        raise InputError(f"--interval must be at least {MIN_INTERVAL_S:g} s.")
+    ((name, choice),) = named([controller]).items()
+    tag_map, logbook = tags_for(plant, tags), Logbook(plant)
+    with (
+        closing(attach(Chooser(plant, None, None, guard)(choice), plant, seed)) as agent,
+        connect(plc, tag_map) as link,
+        closing(RemotePlant(plant, link, duration_s, poll_s)) as remote,
+        suppress(KeyboardInterrupt),
+    ):
+        if on_event:
+            on_event(f"Driving the PLC at {link.url}. Ctrl-C hands control back to it.")
+        standing: list[str] = []
+        sent_s = -1.0  # how long the PLC has had setpoints
+        while (observation := remote.observe()) is not None:
+            seeing, fresh = any(observation.good), observation.elapsed_s > 0 or sent_s < 0
+            settings = agent.decide(observation) if seeing and fresh else agent.settings.tolist()
+            remote.apply(settings)
+            sent_s = -1.0 if not seeing else 0.0 if sent_s < 0 else sent_s + observation.elapsed_s
+            logbook.note(observation, settings, remote.readings.following)
+            alarms = _alarms(remote, sent_s > plant.step_s)
+            if on_event and alarms != standing:
+                on_event(" ".join(alarms) or "All is well again.")
+            standing = alarms
+            if page and page.due:
+                _show(page, remote, name, agent, logbook.totals["cost"], alarms)
+    if not logbook.totals["duration_s"]:
+        cause = " ".join(standing) or "Give a longer --duration."
+        raise RunError(f"The PLC at {link.url} never gave every level twice in a row. {cause}")
+    return Observed(logbook, name, seed, link.url, link.interruptions, agent.notes())

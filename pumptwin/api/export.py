@@ -1,0 +1,220 @@
+"""`export`: a plant's PLC program and tag map. Also a user's own program as a controller."""
+
+import math
+import os
+from collections import Counter
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from controllers.policy import Policy, load_policy
+from controllers.stations import stations
+from gateway.links.addresses import MODBUS, parse_url, server_url
+from plc_programs.station import DriveRow, DutyRow, StationTables, TankRow
+from plc_programs.tags import TagMap, dump_tags, load_tags
+from plc_programs.wiring import Build, wire
+from pumptwin.api.choices import PathLike
+from twin.errors import InputError
+from twin.files import atomic_file, atomic_folder
+from twin.model.plant import Plant, PlantLike, load_plant
+from twin.observation import Observation
+
+if TYPE_CHECKING:
+    from gateway.in_process import ProgramController
+    from plc_programs.compiler import Program
+    from plc_programs.rendering import Requests
+
+DEFAULT_SERVE = "127.0.0.1:5021"
+LONGEST_WATCHDOG_MS, SHORTEST_WATCHDOG_MS = 10_000, 1000
+_LIMIT_MARGIN = 0.05  # of a tank's height
+
+
+def _hard_limits(plant: Plant) -> dict[str, tuple[float, float]]:
+    """Short of a spill by what the pumps move in a step, but never inside the level switches' own band."""
+    limits: dict[str, tuple[float, float]] = {}
+    actuators = plant.actuators
+    for station in stations(plant):
+        tank = plant.tanks[station.tank]
+        step_m = station.capacity_m3s * plant.step_s * tank.height_m / tank.volume_m3(tank.height_m)
+        spare_m = max(_LIMIT_MARGIN * tank.height_m, step_m)
+        levels_m = [level for name in station.pumps for level in plant.switch_levels(actuators[name]) or ()]
+        levels_m += limits.get(station.tank, ())
+        limits[station.tank] = (
+            min(round(station.low_m + spare_m, 3), *levels_m),
+            max(round(station.high_m - spare_m, 3), *levels_m),
+        )
+    return limits
+
+
+def station_tables(plant: Plant) -> StationTables:
+    limits = _hard_limits(plant)
+    tanks = {}
+    for number, (name, tank) in enumerate(plant.tanks.items(), 1):
+        low_m, high_m = limits.get(name, (0, 0))
+        floats = tank.high_float_m is not None, tank.low_float_m is not None
+        margin_m = round(_LIMIT_MARGIN * (high_m - low_m), 3)
+        tanks[name] = TankRow(name, f"tank{number}", tank.height_m, *floats, limits.get(name), margin_m)
+    drives, numbers = {}, Counter[str]()
+    for (name, part), plate in zip(plant.actuators.items(), Observation(plant).drives, strict=True):
+        kind = "pump" if name in plant.pumps else "valve"
+        numbers[kind] += 1
+        notch = 1000 // int(plate["notches"])
+        drives[name] = DriveRow(
+            name,
+            f"{kind}{numbers[kind]}",
+            tanks[part.tank],
+            part.fills,
+            plant.switch_levels(part),
+            notch=notch,
+            min_setting=round(plate["min_setting"] * 1000),
+            fallback=math.floor(part.fallback * plate["notches"] + 0.5) * notch,
+            min_run_ms=int(plate["min_run_ms"]),
+            min_rest_ms=int(plate["min_rest_ms"]),
+            start_spacing_ms=int(plate["start_spacing_ms"]),
+            has_dry_run=getattr(part, "dry_run_m", None) is not None,
+            strokes=bool(plate["stroke_ms"]),
+        )
+    groups = [
+        DutyRow(
+            name,
+            f"duty{number}",
+            tuple(map(drives.__getitem__, duty.pumps)),
+            duty.rotate,
+            round(duty.stagger_s * 1000),
+        )
+        for number, (name, duty) in enumerate(plant.duty.items(), 1)
+    ]
+    watchdog_ms = min(max(3 * plant.step_ms, SHORTEST_WATCHDOG_MS), LONGEST_WATCHDOG_MS)
+    return StationTables(
+        plant.name,
+        plant.step_ms,
+        watchdog_ms,
+        (*tanks.values(),),
+        (*drives.values(),),
+        (*groups,),
+        (*plant.meters,),
+    )
+
+
+def default_tags(plant: PlantLike, build: Build = "simulation") -> TagMap:
+    """The map that `export` gives the plant."""
+    return wire(station_tables(load_plant(plant)), build).tag_map
+
+
+def tags_for(plant: Plant, tags: PathLike | TagMap | None, build: Build = "simulation") -> TagMap:
+    if tags is None:
+        return default_tags(plant, build)
+    return tags if isinstance(tags, TagMap) else load_tags(tags)
+
+
+def program_tags(plant: Plant, program: "Program", tags: PathLike | TagMap | None) -> TagMap:
+    """The given map, or else as much of the default one as the program declares."""
+    if tags is not None:
+        return tags_for(plant, tags)
+    declared = {variable.location for variable in program.variables}
+    default = default_tags(plant)
+    kept = {name: tag for name, tag in default.tags.items() if tag.at in declared}
+    for signal in ("level", "setting"):
+        expected = [name for name in default.tags if name.endswith(f".{signal}")]
+        if missing := [name for name in expected if name not in kept]:
+            raise InputError(
+                f"{program.name} declares nothing at {default[missing[0]].at}, where the default map of "
+                f"{plant.name} has {missing[0]}. Give the program's own map with --tags."
+            )
+    return TagMap(tags=kept)
+
+
+def program_controller(
+    plant: PlantLike, path: PathLike, tags: PathLike | TagMap | None = None
+) -> "ProgramController":
+    """A Structured Text file as a controller that runs inside the twin, one scan a step."""
+    from gateway.in_process import ProgramController
+    from plc_programs.compiler import load_program
+
+    program = load_program(path)
+    return ProgramController(program, program_tags(load_plant(plant), program, tags))
+
+
+def _requests(plant: Plant, controller: PathLike | Policy) -> "Requests | None":
+    if controller == "plc":
+        return None
+    if not isinstance(controller, Policy):
+        if not Path(controller).is_file():
+            raise InputError(f"There is no policy file {controller}. Only plc or a policy can be exported.")
+        controller = load_policy(controller)
+    controller.check_fits(plant)
+    from pumptwin.api.policy_tables import policy_tables
+
+    return policy_tables(controller, plant)
+
+
+def program_text(
+    plant: PlantLike,
+    controller: PathLike | Policy = "plc",
+    build: Build = "simulation",
+    supervisor: bool = False,
+) -> str:
+    """The Structured Text that `export` writes."""
+    from plc_programs.rendering import render_program
+
+    plant = load_plant(plant)
+    return render_program(station_tables(plant), build, supervisor, _requests(plant, controller))
+
+
+def _is_policy(source: PlantLike) -> bool:
+    """A safetensors file has its JSON header after eight bytes of length, whose last is zero."""
+    if isinstance(source, Plant) or not Path(source).is_file():
+        return False
+    with Path(source).open("rb") as file:
+        return file.read(9)[7:] == b"\0{"
+
+
+def is_program_name(path: PathLike) -> bool:
+    return Path(path).suffix.lower() == ".st"
+
+
+def tags_beside(program: PathLike) -> Path:
+    return Path(program).with_suffix(".tags.toml")
+
+
+def export(
+    source: PlantLike | Policy,
+    controller: PathLike | Policy | None = None,
+    *,
+    field: bool = False,
+    supervisor: bool = False,
+    serve_at: str = DEFAULT_SERVE,
+    out: PathLike | None = None,
+    overwrite: bool = False,
+) -> dict[str, str]:
+    """The files for a plant's level switches or for a policy, by name. With `out`, they are written there.
+
+    program.st and program.tags.toml are for `hil`, or with `field` for a real station. serve.st, serve.tags.toml
+    and mbconfig.cfg let OpenPLC poll `serve` at `serve_at`; they are left out if it has no room for the plant.
+    An `out` that ends in .st gets the program alone, with its map beside it.
+    """
+    from plc_programs.rendering import fits_remote, render_program, render_slave_devices
+
+    if isinstance(source, Policy) or _is_policy(source):
+        if controller is not None:
+            raise InputError("Give a policy alone, or a plant and --controller POLICY.")
+        controller = source if isinstance(source, Policy) else load_policy(os.fspath(source))  # type: ignore[arg-type]
+        source = controller.plant
+    plant, address = load_plant(source), parse_url(server_url(MODBUS, serve_at))
+    station, requests = station_tables(plant), _requests(plant, controller or "plc")
+    builds: dict[str, Build] = {"program": "field" if field else "simulation"}
+    files = {}
+    if not field and fits_remote(remote := wire(station, "remote")):
+        builds["serve"] = "remote"
+        files["mbconfig.cfg"] = render_slave_devices(remote, address.host, address.port)
+    for stem, build in builds.items():
+        files[f"{stem}.st"] = render_program(station, build, supervisor, requests)
+        files[f"{stem}.tags.toml"] = dump_tags(wire(station, build).tag_map)
+    if out is not None and is_program_name(out):
+        with atomic_file(Path(out), overwrite) as program, atomic_file(tags_beside(out), overwrite) as tags:
+            program.write_text(files["program.st"], encoding="utf-8", newline="\n")
+            tags.write_text(files["program.tags.toml"], encoding="utf-8", newline="\n")
+    elif out is not None:
+        with atomic_folder(Path(out), overwrite) as folder:
+            for name, text in files.items():
+                (folder / name).write_text(text, encoding="utf-8", newline="\n")
+    return files

@@ -1,0 +1,297 @@
+"""`hil` and `serve`: the twin against a running PLC, as its client or as the remote I/O that it polls."""
+
+import math
+import tempfile
+import time
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, closing, contextmanager
+from dataclasses import dataclass
+from itertools import repeat
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from gateway.linked_plc import Ballot, LinkedPlc, check_fit, check_program
+from gateway.links.addresses import MODBUS, OPC_UA, parse_url, server_url
+from gateway.links.link import Link, Listener, connect, listen
+from gateway.locations import check_use, soft_plc_protocol, with_soft_plc_nodes
+from gateway.lockstep import has_handshake
+from gateway.signals import RESET, Sampler, Signals
+from gateway.soft_plc_process import soft_plc_process
+from plc_programs.tags import TagMap
+from pumptwin.api.choices import Choice, Choices, Chooser, PathLike, named
+from pumptwin.api.export import DEFAULT_SERVE, default_tags, program_tags, program_text, tags_for
+from pumptwin.api.inputs import Columns, conditions_for
+from pumptwin.api.run import trace_row_s
+from pumptwin.api.summary import Summary
+from twin.conditions import Conditions
+from twin.errors import InputError
+from twin.logs import LogOptions
+from twin.model.plant import Plant, PlantLike, load_plant
+from twin.model.scenario import ScenarioLike
+from twin.observation import Observation
+from twin.outside import attach
+from twin.results import Result
+from twin.routine import Routine
+from twin.simulation import Progress, Twin, part_of
+
+if TYPE_CHECKING:
+    from pumptwin.report.live import LivePage
+
+DEFAULT_STEPS = 2880  # a day of 30 s steps
+DEFAULT_PACED_S = 60.0  # of the wall clock
+PROTOCOLS = {"modbus": MODBUS, "opcua": OPC_UA}
+_FIRST_WRITE_S, _LOOK_AGAIN_S = 0.5, 0.02
+
+
+def dead_sensors(observation: Observation) -> list[str]:
+    tanks = zip(observation.plant.tanks, observation.good, strict=True)
+    return [f"{name} has no usable level reading." for name, good in tanks if not good]
+
+
+@dataclass(frozen=True)
+class _Loop:
+    """All that is settled before any PLC is touched. An agent of None leaves the program to decide alone."""
+
+    signals: Signals
+    conditions: Conditions
+    agents: dict[str, Routine | None]
+    speed: float | None
+    trace: bool | float
+    progress: Progress | None
+    page: "LivePage | None"
+
+    def run(self, links: Iterator[Link], mirrors: Sequence[Link] = ()) -> Summary:
+        """`links` gives a PLC in a fresh state, or one that can be reset, for each agent."""
+        results, counts = [], {}
+        for number, ((name, agent), link) in enumerate(zip(self.agents.items(), links, strict=False)):
+            result, plc = self._one(
+                name, agent, link, mirrors, part_of(self.progress, number, len(self.agents))
+            )
+            results.append(result)
+            counts[name] = plc
+        plcs = counts.values()
+        facts = {
+            "plc_url": link.url,
+            "timing": "lock-step" if has_handshake(link.tags) else "real time",
+            "steps": sum(plc.steps for plc in plcs),
+            "late_steps": sum(plc.late_steps for plc in plcs),
+            "unfollowed_steps": sum(plc.unfollowed_steps for plc in plcs),
+        }
+        return Summary(self.signals.plant, self.conditions, results, facts)
+
+    def _one(
+        self, name: str, agent: Routine | None, link: Link, mirrors: Sequence[Link], progress: Progress | None
+    ) -> tuple[Result, LinkedPlc]:
+        plant, page = self.signals.plant, self.page
+        steps = max(self.conditions.duration_s / plant.step_s, 1)
+
+        def watch(plc: LinkedPlc, observation: Observation) -> None:
+            for mirror in mirrors:
+                mirror.write(plc.inputs)
+            if page and page.due:
+                _show(page, name, plc, observation, float(twin.network.state["cost"]))
+            if progress:
+                progress(min(plc.steps / steps, 1))
+
+        with closing(LinkedPlc(plant, link, agent, self.speed, watch)) as plc:
+            twin = Twin(plant, self.conditions, plc, trace=self.trace)
+            twin.run()
+            return twin.result(name), plc
+
+
+def _show(page: "LivePage", name: str, plc: LinkedPlc, observation: Observation, cost: float) -> None:
+    from pumptwin.report.live import Advice, LinkHealth
+
+    page.show(
+        observation.time_ms,
+        observation.levels_m,
+        plc.settings.tolist(),
+        advice=[Advice(name, plc.agent.settings.tolist(), plc.reason(observation))] if plc.agent else [],
+        cost=cost,
+        link=LinkHealth(plc.link.url, not plc.fault, plc.link.interruptions, plc.fault),
+        alarms=dead_sensors(observation),
+        facts={"controller": name, "steps": f"{plc.steps:,}", "late steps": f"{plc.late_steps:,}"},
+    )
+
+
+def _prepare(
+    plant: Plant,
+    tags: TagMap,
+    controllers: Choices | None,
+    controller_tags: Any = None,  # of a controller that is a program
+    *,
+    conditions: Conditions | None = None,
+    duration: str | float | None = None,
+    regime: str | None = None,
+    storms: bool = False,
+    log: PathLike | None = None,
+    column: Columns = None,
+    scenario: ScenarioLike = None,
+    seed: int = 0,
+    guard: bool = True,
+    speed: float | None = None,
+    trace: bool | str = False,
+    progress: Progress | None = None,
+    page: "LivePage | None" = None,
+    **log_options: str | None,
+) -> _Loop:
+    if speed is not None and not 0 < speed < math.inf:
+        raise InputError(f"--speed is a multiple of real time and must be above 0, not {speed:g}.")
+    signals = Signals(plant, tags)
+    paced_steps = max(math.ceil(DEFAULT_PACED_S * (speed or 1) / plant.step_s), 2)
+    steps = min(paced_steps, DEFAULT_STEPS) if speed or not has_handshake(tags) else DEFAULT_STEPS
+    conditions = conditions or conditions_for(
+        plant,
+        log=log,
+        column=column,
+        options=LogOptions(**log_options),
+        duration=duration,
+        default_duration=steps * plant.step_s,
+        regime=regime,
+        storms=storms,
+        scenario=scenario,
+        seed=seed,
+    )
+    agents: dict[str, Routine | None] = {}
+    for name, choice in named(controllers).items():
+        chosen = Chooser(plant, conditions, controller_tags, guard, ballot := Ballot(plant))(choice)
+        agents[name] = None if chosen is ballot else attach(chosen, plant, conditions.seed)
+        check_fit(signals, agents[name])
+    row_s = trace_row_s(plant, trace)
+    return _Loop(signals, conditions, agents, speed, row_s, progress, page)
+
+
+def _resets(tags: TagMap) -> bool:
+    return RESET in tags and has_handshake(tags)
+
+
+def _require_reset(loop: _Loop) -> None:
+    if len(loop.agents) > 1 and not _resets(loop.signals.tags):
+        raise InputError(
+            f"Each controller needs the PLC in a fresh state, but its map has no handshake with a {RESET} tag. "
+            "Run one controller at a time, and restart the PLC in between."
+        )
+
+
+@contextmanager
+def program_file(plant: Plant, program: PathLike | None) -> Iterator[PathLike]:
+    """The given program, or else the plant's exported one in a scratch file."""
+    if program is not None:
+        yield program
+        return
+    with tempfile.TemporaryDirectory(prefix="pumptwin-") as folder:
+        (path := Path(folder, "program.st")).write_text(program_text(plant), encoding="utf-8")
+        yield path
+
+
+def _own_plcs(stack: ExitStack, signals: Signals, program: PathLike, protocol: str) -> Iterator[Link]:
+    """One soft-PLC for all if its program can be reset, and otherwise a new one each time."""
+    while True:
+        stack.close()
+        # Under a handshake by any name, a scan after each write cannot change the result.
+        url = stack.enter_context(soft_plc_process(program, protocol, has_handshake(signals.tags)))
+        link = stack.enter_context(connect(url, signals.tags))
+        check_program(signals, link, needs_marker=False)
+        yield from repeat(link) if _resets(signals.tags) else [link]
+
+
+def _own_tags(plant: Plant, program: PathLike | None, tags: PathLike | TagMap | None) -> TagMap:
+    if program is None:
+        return tags_for(plant, tags)
+    from plc_programs.compiler import load_program
+
+    compiled = load_program(program)
+    signals = Signals(plant, program_tags(plant, compiled, tags))
+    check_use(compiled, signals)
+    return with_soft_plc_nodes(compiled, signals)
+
+
+def _names_program(choice: Choice) -> bool:
+    return isinstance(choice, str | Path) and ".st," in f"{choice},".lower()
+
+
+def hil(
+    plant: PlantLike,
+    controllers: Choices | None = None,
+    *,
+    plc: str | None = None,
+    program: PathLike | None = None,
+    protocol: str | None = None,
+    tags: PathLike | TagMap | None = None,
+    allow_writes: bool = False,
+    **options: Any,
+) -> Summary:
+    """Run the twin against the PLC at the URL `plc`, or against a soft-PLC that scans `program`.
+
+    By default that is the program which `export` gives. `options` are those of `run`; or `log` with those of
+    `replay`; or ready `conditions`. `speed` paces the twin at a multiple of real time, and `page` is a LivePage.
+    """
+    plant = load_plant(plant)
+    if protocol not in (None, *PROTOCOLS):
+        raise InputError(f"There is no protocol {protocol}. Choose modbus or opcua.")
+    if plc is None:
+        if program is None and any(map(_names_program, named(controllers).values())):
+            # The soft-PLC runs the exported program, so a map can only be meant for the controller.
+            loop = _prepare(plant, default_tags(plant), controllers, tags, **options)
+        else:
+            loop = _prepare(plant, _own_tags(plant, program, tags), controllers, **options)
+        with program_file(plant, program) as path, ExitStack() as stack:
+            return loop.run(_own_plcs(stack, loop.signals, path, protocol or soft_plc_protocol(loop.signals)))
+    if program is not None:
+        raise InputError("Give --plc for a PLC that is running, or --program for the soft-PLC, but not both.")
+    if parse_url(plc).scheme != PROTOCOLS.get(protocol or "", parse_url(plc).scheme):
+        raise InputError(f"{plc} is no {protocol} address. Leave out --protocol: the URL names it.")
+    loop = _prepare(plant, tags_for(plant, tags), controllers, **options)
+    _require_reset(loop)
+    with connect(plc, loop.signals.tags) as link:
+        check_program(loop.signals, link, needs_marker=not allow_writes)
+        return loop.run(repeat(link))
+
+
+def _first_master(links: Sequence[Listener]) -> Listener:
+    """The link on which a PLC writes first. It may write only to answer, so on a lone link reads will do.
+
+    Real time does not wait for a PLC, so there a single look, as with `probe`, must not start the run.
+    """
+    while True:
+        for link in links:
+            if link.writes:
+                return link
+        if len(links) == 1 and link.requests:
+            link.wait_for_write(_FIRST_WRITE_S, after=0)
+            looks = link.requests
+            while not (has_handshake(link.tags) or link.writes or link.requests > looks):
+                time.sleep(_LOOK_AGAIN_S)
+            return link
+        time.sleep(_LOOK_AGAIN_S)
+
+
+def serve(
+    plant: PlantLike,
+    controllers: Choices | None = None,
+    *,
+    modbus: str | None = None,
+    opcua: str | None = None,
+    tags: PathLike | TagMap | None = None,
+    on_ready: Callable[[list[str]], None] | None = None,
+    **options: Any,
+) -> Summary:
+    """Offer the twin at each HOST:PORT given, by default over Modbus, and run it once a PLC polls it.
+
+    `on_ready` gets the URLs when they listen. `options` are those of `hil`.
+    """
+    plant = load_plant(plant)
+    places = {MODBUS: modbus, OPC_UA: opcua} if modbus or opcua else {MODBUS: DEFAULT_SERVE}
+    urls = [server_url(scheme, place) for scheme, place in places.items() if place]
+    loop = _prepare(plant, tags_for(plant, tags, "remote"), controllers, **options)
+    _require_reset(loop)
+    signals, first = loop.signals, Twin(plant, loop.conditions).observe()
+    assert first
+    initial = Sampler(signals, first, signals.measured()).update()
+    with ExitStack() as stack:
+        links = [stack.enter_context(listen(url, signals.tags, initial)) for url in urls]
+        if on_ready:
+            on_ready([link.url for link in links])
+        master = _first_master(links)
+        check_program(signals, master, needs_marker=False)
+        return loop.run(repeat(master), [link for link in links if link is not master])

@@ -1,0 +1,66 @@
+"""From the options that several commands share to the Conditions of a run."""
+
+from collections.abc import Mapping, Sequence
+
+from pumptwin.api.choices import PathLike
+from twin import logs
+from twin.conditions import Conditions, generated, logged
+from twin.errors import InputError
+from twin.logs import Column, LogOptions
+from twin.model.plant import Plant
+from twin.model.scenario import ScenarioLike, Storms, load_scenario
+
+Columns = str | Sequence[str] | Mapping[str, str] | None
+
+
+def flow_columns(plant: Plant, column: Columns) -> dict[str, Column]:
+    """Which column feeds which flow: `HEADER` or `FLOW=HEADER`, else the plant file's `column` keys."""
+    flows = {name: flow for name, flow in plant.flows.items() if not getattr(flow, "drains_freely", False)}
+    if not flows:
+        raise InputError(f"{plant.name} has no inflow or demand for a log to feed.")
+    headers: dict[str, str | None] = {name: flow.column for name, flow in flows.items() if flow.column}
+    if isinstance(column, Mapping):
+        column = [f"{name}={header}" for name, header in column.items()]
+    for text in [column] if isinstance(column, str) else column or []:
+        name, _, header = text.partition("=")
+        if name in flows and header:
+            headers[name] = header
+        elif len(flows) == 1 and (isinstance(column, str) or len(column or []) == 1):
+            headers[next(iter(flows))] = text
+        else:
+            raise InputError(
+                f"Say which flow each column feeds, as --column FLOW=HEADER. Flows: {', '.join(flows)}."
+            )
+    if not headers:
+        headers = {name: name if len(flows) > 1 else None for name in flows}
+    return {name: Column(header) for name, header in headers.items()}
+
+
+def conditions_for(
+    plant: Plant,
+    *,
+    log: PathLike | None = None,
+    column: Columns = None,
+    options: LogOptions | None = None,
+    duration: str | float | None = None,
+    default_duration: str | float = "30d",
+    regime: str | None = None,
+    storms: bool = False,
+    scenario: ScenarioLike = None,
+    seed: int = 0,
+) -> Conditions:
+    """A log if one is given, and otherwise generated flows from `options.start`."""
+    options, planned = options or LogOptions(), load_scenario(scenario, plant)
+    if storms and not planned.storms:
+        planned = planned.model_copy(update={"storms": Storms()})
+    if log is None:
+        if column or options != LogOptions(start=options.start):
+            raise InputError("--column, --unit, --timezone, --to and the like describe a log. Add --log.")
+        length = default_duration if duration is None else duration
+        return generated(plant, length, regime, seed, planned, options.start)
+    if duration is not None or regime:
+        raise InputError(
+            "A log sets its own flows and length. Use --from and --to, not --duration or --regime."
+        )
+    read = logs.read_log(log, flow_columns(plant, column), options, plant.timezone)
+    return logged(plant, read.series, seed, planned, read.notes)

@@ -1,0 +1,86 @@
+"""A policy, its estimator and its guard as the plain tables from which a PLC program is rendered."""
+
+from typing import Any
+
+import numpy as np
+
+from controllers.guard import watches
+from controllers.planner import station_tables as planner_tables
+from controllers.planner.stages import interchangeable
+from controllers.policy import Policy
+from controllers.stations import stations
+from plc_programs.rendering import Requests
+from pumptwin.api.export import station_tables
+from twin.errors import InputError
+from twin.model.plant import Plant
+from twin.model.tariff import DAYS
+from twin.observation import Observation
+
+
+def _slot_names(cycle_s: int, count: int) -> list[str]:
+    if count == 1:
+        return ["any time"]
+    minutes = [slot * cycle_s // count // 60 for slot in range(count)]
+    days = [f"{DAYS[minute // 1440]} " if cycle_s > 86_400 else "" for minute in minutes]
+    return [
+        f"{day}{minute // 60 % 24:02}:{minute % 60:02}" for day, minute in zip(days, minutes, strict=True)
+    ]
+
+
+def policy_tables(policy: Policy, plant: Plant) -> Requests:
+    if policy.agent != "planner":
+        raise InputError(
+            f"{policy.source} is a {policy.agent} policy, and only the planner's table exports to a PLC. "
+            "Train one without --agent, or run this one from Python with `pumptwin drive`."
+        )
+    found, tables, tanks = stations(plant), planner_tables(policy), station_tables(plant).tanks
+    limits, nameplates = watches(plant, found), Observation(plant)
+    plans = [
+        {
+            "tank": tanks[station.tank_index],
+            "fills": station.fills,
+            "rotate": interchangeable(plant, station),
+            "first": int(watch["first"]),
+            "last": int(watch["first"] + watch["count"] - 1),
+            "running": np.count_nonzero(table.settings, axis=1).tolist(),
+            **{name: array.tolist() for name, array in vars(table).items()},
+        }
+        for station, table, watch in zip(found, tables, limits, strict=True)
+    ]
+    worked = {station.tank for station in found}
+    gauges = [
+        {
+            "name": name,
+            "symbol": row.symbol,
+            "curve": tank.volume_curve,
+            "curves": {
+                index: drive
+                for index, drive in enumerate(nameplates.drives)
+                if drive["shutoff_m"] and tanks[drive["tank"]] is row
+            },
+            **{key: float(gauge[key]) for key in ("a", "b", "c", "filter_s")},
+        }
+        for (name, tank), row, gauge in zip(plant.tanks.items(), tanks, nameplates.gauges, strict=True)
+        if name in worked
+    ]
+    drives, others = nameplates.drives, np.zeros(len(plant.actuators))
+    for station in found:
+        others[list(station.drives)] = len(station.drives) - 1
+    pumps = {
+        name: drives[name] for name in ("rated_m3s", "notches", "min_setting", "min_run_ms", "min_rest_ms")
+    }
+    guard = {
+        name: limits[name]
+        for name in ("capacity_m3s", "surge_m3s", "most_m3", "least_m3", "growth_s", "band_m3")
+    }
+    described: dict[str, Any] = {
+        "plans": plans,
+        "gauges": gauges,
+        "members": [drive for station in found for drive in station.drives],
+        "pumps": pumps | {"queue_ms": drives["stagger_ms"] * others},
+        "limits": guard | {"storm_start_m3": limits["storm_m3"]},
+        "interval_ms": plant.control_interval_ms,
+        "cycle_s": policy.settings["cycle_s"],
+        "slot_names": _slot_names(policy.settings["cycle_s"], len(tables[0].usual_m3s)),
+    }
+    return Requests("policy.st.jinja", {"policy": described})

@@ -1,0 +1,93 @@
+"""`run` and `replay`: controllers on the twin."""
+
+from dataclasses import replace
+
+from controllers.retuned import Yardstick
+from pumptwin.api.choices import Choices, Chooser, PathLike, named
+from pumptwin.api.inputs import Columns, conditions_for
+from pumptwin.api.summary import Summary
+from twin.conditions import Conditions
+from twin.durations import seconds
+from twin.logs import LogOptions
+from twin.model.plant import Plant, PlantLike, load_plant
+from twin.model.scenario import ScenarioLike
+from twin.simulation import Progress, part_of, simulate
+
+
+def trace_row_s(plant: Plant, trace: bool | str) -> bool | float:
+    """A workflow's `trace` as the twin takes it."""
+    return trace if isinstance(trace, bool) else max(seconds(trace), plant.step_s)
+
+
+def compare(
+    plant: Plant,
+    conditions: Conditions,
+    controllers: Choices | None = None,
+    *,
+    tags: PathLike | None = None,
+    guard: bool = True,
+    trace: bool | str = False,
+    progress: Progress | None = None,
+) -> Summary:
+    """Run each controller under the same conditions. `trace` is True, or the time that a row covers."""
+    choose = Chooser(plant, conditions, tags, guard)
+    chosen = {name: choose(choice) for name, choice in named(controllers).items()}
+    row_s = trace_row_s(plant, trace)
+    results = []
+    for number, (name, controller) in enumerate(chosen.items()):
+        report = part_of(progress, number, len(chosen))
+        if isinstance(controller, Yardstick):  # its planning takes far longer than its run
+            controller, report = replace(controller, progress=report), None
+        results.append(simulate(plant, conditions, controller, name, trace=row_s, progress=report))
+    return Summary(plant, conditions, results)
+
+
+def run(
+    plant: PlantLike,
+    controllers: Choices | None = None,
+    *,
+    duration: str | float = "30d",
+    regime: str | None = None,
+    storms: bool = False,
+    start: str | None = None,
+    scenario: ScenarioLike = None,
+    seed: int = 0,
+    tags: PathLike | None = None,
+    guard: bool = True,
+    trace: bool | str = False,
+    progress: Progress | None = None,
+) -> Summary:
+    """Compare controllers on the flows that the plant file describes."""
+    plant = load_plant(plant)
+    conditions = conditions_for(
+        plant,
+        options=LogOptions(start=start),
+        duration=duration,
+        regime=regime,
+        storms=storms,
+        scenario=scenario,
+        seed=seed,
+    )
+    return compare(plant, conditions, controllers, tags=tags, guard=guard, trace=trace, progress=progress)
+
+
+def replay(
+    plant: PlantLike,
+    log: PathLike,
+    controllers: Choices | None = None,
+    *,
+    column: Columns = None,
+    scenario: ScenarioLike = None,
+    seed: int = 0,
+    tags: PathLike | None = None,
+    guard: bool = True,
+    trace: bool | str = False,
+    progress: Progress | None = None,
+    **log_options: str | None,
+) -> Summary:
+    """Compare controllers on a log. `log_options` are unit, timezone, start, end, date_order, max_gap, decimal."""
+    plant = load_plant(plant)
+    conditions = conditions_for(
+        plant, log=log, column=column, options=LogOptions(**log_options), scenario=scenario, seed=seed
+    )
+    return compare(plant, conditions, controllers, tags=tags, guard=guard, trace=trace, progress=progress)

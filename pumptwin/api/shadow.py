@@ -1,0 +1,167 @@
+"""`shadow`: a trial beside a PLC, on a log, or beside a simulated station."""
+
+import math
+import tempfile
+import threading
+from collections.abc import Callable
+from contextlib import ExitStack
+from dataclasses import replace
+from pathlib import Path
+
+from gateway.links.addresses import parse_url
+from plc_programs.tags import load_tags
+from pumptwin.api.choices import Choices, PathLike
+from pumptwin.api.inputs import Columns
+from pumptwin.report.live import LivePage
+from pumptwin.shadow.candidates import Candidate, candidates_of
+from pumptwin.shadow.folders import default_folder, describe, journal_in
+from pumptwin.shadow.historian import Export, read_export
+from pumptwin.shadow.journal import JOURNAL, Writer, create_journal, drop_side_files, sole_writer
+from pumptwin.shadow.monitor import Watch
+from pumptwin.shadow.outcome import Outcome, read_journal
+from pumptwin.shadow.polling import SHORTEST_POLL_S, Clock, Station, check_tags, poll
+from pumptwin.shadow.simulated_station import simulated_plc, watch_simulation
+from pumptwin.shadow.trial import Trial
+from twin.clock import DAY_MS
+from twin.durations import seconds
+from twin.errors import InputError
+from twin.files import atomic_folder, refuse_existing
+from twin.logs import LogOptions
+from twin.model.plant import Plant, PlantLike, load_plant
+from twin.simulation import Progress
+
+DEFAULT_DURATION = "7d"
+DEFAULT_POLL_S, LONGEST_POLL_S = 1.0, 900.0
+MAX_CELLS_A_DAY = 10_000_000  # steps x tanks, pumps and valves
+SHOWN_FOR_S = 45.0  # a simulated trial is slowed to this, so that there is time to look at the page
+
+
+def _check_size(plant: Plant) -> None:
+    if not plant.actuators:
+        raise InputError(f"{plant.name} has no pump or valve, so there is nothing to advise on.")
+    if DAY_MS / plant.step_ms * (len(plant.tanks) + len(plant.actuators)) > MAX_CELLS_A_DAY:
+        raise InputError(
+            f"Shadow mode takes up to {MAX_CELLS_A_DAY:,} steps x tanks and pumps a day. Use a longer step_s."
+        )
+
+
+def _timing(
+    plant: Plant, duration: str | float | None, poll_every: str | float | None
+) -> tuple[float, float]:
+    duration_s = seconds(DEFAULT_DURATION if duration is None else duration)
+    poll_s = min(plant.step_s, DEFAULT_POLL_S) if poll_every is None else seconds(poll_every)
+    if not duration_s:
+        raise InputError("The trial has no length. Give a longer --duration.")
+    if not SHORTEST_POLL_S <= poll_s <= LONGEST_POLL_S:
+        raise InputError(f"--poll must lie between {SHORTEST_POLL_S:g} s and {LONGEST_POLL_S:g} s.")
+    return duration_s, poll_s
+
+
+def _on_log(
+    export: Export,
+    candidates: list[Candidate],
+    seed: int,
+    out: Path | None,
+    overwrite: bool,
+    progress: Progress,
+) -> Outcome:
+    """A log can be read again, so its trial appears whole or not at all."""
+    described = describe(candidates, seed, "log", export.log.file) | {"log": export.log.summary()["columns"]}
+    with ExitStack() as stack:
+        if out and (out / JOURNAL).exists():
+            stack.enter_context(sole_writer(out))
+        if out:
+            folder = stack.enter_context(atomic_folder(out, overwrite))
+        else:
+            folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="pumptwin-")))
+        create_journal(folder / JOURNAL, export.plant, described)
+        with Writer(folder / JOURNAL, durable=False) as journal, Trial(journal, candidates) as trial:
+            for samples, share in export.batches():
+                trial.take(samples)
+                progress(share)
+            trial.conclude()
+        outcome = replace(read_journal(folder), folder=out)
+        if out:
+            outcome.save(folder, overwrite=True)
+            drop_side_files(folder / JOURNAL)
+            drop_side_files(out / JOURNAL)
+    return outcome
+
+
+def shadow(
+    plant: PlantLike,
+    controllers: Choices | None = None,
+    *,
+    plc: str | None = None,
+    log: PathLike | None = None,
+    simulate: bool = False,
+    duration: str | float | None = None,
+    poll_every: str | float | None = None,
+    tags: PathLike | None = None,
+    column: Columns = None,
+    level_unit: str = "m",
+    seed: int = 0,
+    guard: bool = True,
+    out: PathLike | None = None,
+    overwrite: bool = False,
+    page: LivePage | None = None,
+    stop: threading.Event | None = None,
+    progress: Progress | None = None,
+    announce: Callable[[str], None] | None = None,
+    **log_options: str | None,
+) -> Outcome:
+    """Judge candidates beside the PLC at the URL `plc`, on a historian's `log`, or beside a simulated station.
+
+    The journal and the results go in `out`, where the same call resumes a live trial. Setting `stop` ends one
+    early, with its verdict so far. `announce` hears of each alarm. `log_options` are those of `replay`.
+    """
+    plant, options, folder = load_plant(plant), LogOptions(**log_options), Path(out) if out else None
+    progress, announce = progress or (lambda _: None), announce or (lambda _: None)
+    stop = stop or threading.Event()
+    if (plc is not None) + (log is not None) + simulate != 1:
+        raise InputError("Give one of --plc URL, --log LOG and --simulate.")
+    if poll_every is not None and plc is None:
+        raise InputError("--poll is for a PLC. Add --plc.")
+    _check_size(plant)
+    if log is not None:
+        if page:
+            raise InputError(
+                "A log is read at once, so there is nothing live to show. Use --out for its report."
+            )
+        if folder:
+            refuse_existing(folder, overwrite)
+        candidates = candidates_of(plant, controllers, tags, guard)
+        export = read_export(
+            plant, log, column, level_unit, options, math.inf if duration is None else seconds(duration)
+        )
+        return _on_log(export, candidates, seed, folder, overwrite, progress)
+    if column or options != LogOptions():
+        raise InputError("--column, --unit, --timezone, --from and the like describe a log. Add --log.")
+    duration_s, poll_s = _timing(plant, duration, poll_every)
+    name = "a simulated station" if plc is None else str(parse_url(plc))
+    if tag_map := load_tags(tags) if tags and plc else None:
+        check_tags(plant, tag_map)
+    candidates = candidates_of(plant, controllers, tags, guard)
+    described = describe(candidates, seed, "simulation" if plc is None else "plc", name)
+    folder = folder or default_folder(plant, described, duration_s)
+    with ExitStack() as stack:
+        station = stack.enter_context(Station(plant, plc, tag_map)) if plc else None
+        journal = stack.enter_context(journal_in(folder, plant, described, overwrite))
+        announce(f"{'Resuming' if journal.trial['polls'] else 'Journal'}: {journal.path}")
+        trial = stack.enter_context(Trial(journal, candidates))
+        url = name if plc else stack.enter_context(simulated_plc(plant))
+        watch = Watch(trial, url, page, announce)
+        if trial.last_ms and name != journal.trial["source"]["name"]:
+            watch.note(trial.last_ms, f"The trial went on at another address, {name}.")
+        if watch.watched_s >= duration_s:
+            announce("This trial has already run its length. A longer --duration extends it.")
+        elif station:
+            poll(station, watch, duration_s, poll_s, stop, progress, Clock())
+        else:
+            watch_simulation(url, watch, duration_s, SHOWN_FOR_S if page else None, stop, progress)
+        watch.commit()
+        journal.update(watched_s=round(watch.watched_s, 3))
+        trial.conclude()
+        outcome = read_journal(folder)
+        outcome.save(folder, overwrite=True)
+    return outcome

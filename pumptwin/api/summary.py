@@ -1,0 +1,86 @@
+"""The results of several controllers under the same conditions, as data, as a table and as files."""
+
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from pumptwin.api.choices import PathLike
+from twin.clock import local_time
+from twin.conditions import Conditions
+from twin.errors import InputError
+from twin.files import atomic_folder, write_summary
+from twin.model.plant import Plant
+from twin.results import Result
+
+if TYPE_CHECKING:
+    import polars as pl
+
+
+@dataclass(frozen=True, eq=False)
+class Summary:
+    """`summary["plc"]` and `summary.results[0]` each give one controller's Result."""
+
+    plant: Plant
+    conditions: Conditions
+    results: list[Result]
+    extra: Mapping[str, Any] = field(default_factory=dict)  # what a workflow adds to summary.json
+
+    def __getitem__(self, controller: str) -> Result:
+        return {result.controller: result for result in self.results}[controller]
+
+    def _savings(self, result: Result) -> dict[str, float]:
+        costs = {result.controller: result.cost for result in self.results}
+        if costs.get("plc", 0) <= 0 or len(costs) == 1:
+            return {}
+        saved, possible = costs["plc"] - result.cost, costs["plc"] - costs.get("optimum", costs["plc"])
+        return {"saving": saved / costs["plc"]} | (
+            {"share_of_possible": saved / possible} if possible > 0 else {}
+        )
+
+    def to_dict(self) -> dict[str, Any]:
+        """What summary.json holds."""
+        conditions = self.conditions
+        return {
+            "format": 1,
+            "plant": self.plant.name,
+            "seed": conditions.seed,
+            "duration_s": conditions.duration_s,
+            "gap_s": conditions.gap_s,
+            "start": local_time(conditions.start_ms, self.plant.timezone).isoformat(),
+            "regime": None if conditions.logged else conditions.regime,
+            "log": {
+                name: asdict(notes) | {"sentence": notes.sentence()}
+                for name, notes in conditions.log_notes.items()
+            },
+            "scenario": conditions.scenario.model_dump(mode="json", exclude_defaults=True),
+            "results": [result.to_dict() | self._savings(result) for result in self.results],
+            **self.extra,
+            "plant_file": self.plant.model_dump(mode="json", by_alias=True, exclude_defaults=True),
+        }
+
+    def trace(self) -> "pl.DataFrame":
+        """Every controller's trace, told apart by the column `controller`."""
+        import polars as pl
+
+        frames = [
+            result.trace.frame().select(pl.lit(result.controller).alias("controller"), pl.all())
+            for result in self.results
+            if result.trace
+        ]
+        if not frames:
+            raise InputError("This run kept no trace. Run it with trace=True.")
+        return pl.concat(frames, rechunk=False)
+
+    def write(self, folder: Path) -> None:
+        from pumptwin.report.runs import write_report
+
+        summary, trace = self.to_dict(), self.trace()
+        write_summary(folder, summary)
+        trace.write_parquet(folder / "trace.parquet")
+        write_report([(summary, trace)], folder / "report.html")
+
+    def save(self, out: PathLike, overwrite: bool = False) -> None:
+        """Write summary.json, trace.parquet and report.html, all or none."""
+        with atomic_folder(Path(out), overwrite) as folder:
+            self.write(folder)

@@ -1,0 +1,39 @@
+"""plc."""
+
+from contextlib import suppress
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+from typer import Argument, Option
+
+from pumptwin.cli import app
+
+if TYPE_CHECKING:
+    from gateway.soft_plc import SoftPlc
+
+
+@app.command()
+def plc(
+    program: Annotated[Path, Argument(metavar="FILE.st", help="A Structured Text program.")],
+    modbus: Annotated[
+        str | None,
+        Option(metavar="HOST:PORT", help="Serve Modbus TCP here. With neither option: 127.0.0.1:5020."),
+    ] = None,
+    opcua: Annotated[str | None, Option(metavar="HOST:PORT", help="Serve OPC UA here.")] = None,
+    scan_on_write: Annotated[
+        bool | None,
+        Option(help="Also scan after each write. Default: only for a program with the lock-step handshake."),
+    ] = None,
+) -> None:
+    """Run a program on the embedded soft-PLC, with OpenPLC's address map."""
+    from pumptwin.api.plc import run_plc
+
+    def announce(running: "SoftPlc") -> None:
+        scans = (
+            f"every {running.program.interval_s * 1000:g} ms"
+            + " and after each write" * running.scan_on_write
+        )
+        print(f"Scanning {program} {scans}. Ctrl-C stops it.", *running.urls, sep="\n", flush=True)
+
+    with suppress(KeyboardInterrupt):
+        run_plc(program, modbus, opcua, scan_on_write, announce)

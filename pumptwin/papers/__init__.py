@@ -1,0 +1,1 @@
+"""The experiments of the thesis and of the poster."""

@@ -1,0 +1,1 @@
+"""Shadow mode: candidates judged beside a real controller, which is only ever read."""

@@ -1,0 +1,126 @@
+import json
+import threading
+
+import pytest
+
+from controllers.switches import LevelSwitches
+from gateway.linked_plc import LinkedPlc
+from gateway.links.link import connect
+from gateway.remote_plant import RemotePlant
+from plc_programs.compiler import compile_program
+from pumptwin.api import observed
+from pumptwin.api.drive import drive
+from pumptwin.api.export import default_tags, program_text
+from tests.gateway.adding_plc import running
+from tests.gateway.fault_proxy import FaultProxy
+from twin.conditions import generated
+from twin.errors import InputError, RunError
+from twin.model.plant import load_plant
+from twin.model.scenario import Scenario
+from twin.outside import Inbox
+from twin.simulation import Twin
+
+ANY_PORT = "modbus://127.0.0.1:0"
+
+
+def supervisor(plant):
+    return running(compile_program(program_text(plant, supervisor=True)), ANY_PORT)
+
+
+@pytest.mark.parametrize(("name", "death_s"), [("poster", 40), ("poster", 47), ("storm-station", 3000)])
+def test_when_the_agent_dies_in_a_storm_the_plc_takes_over_and_spills_no_more(name, death_s):
+    plant = load_plant(name)
+    storm = Scenario.model_validate({"flow_scale": 1.4 if name == "poster" else 4.5})
+    conditions, tags = generated(plant, 400 * plant.step_s, scenario=storm), default_tags(plant)
+    death_ms, followed_ms = conditions.start_ms + death_s * 1000, []
+    with (
+        supervisor(plant) as plc,
+        connect(plc.urls[0], tags) as link,
+        connect(plc.urls[0], tags) as agent_link,
+    ):
+        agent = RemotePlant(plant, agent_link, poll_s=1e-6)
+
+        def watch(_, observation):
+            if link.read(["following"])["following"].value:
+                followed_ms.append(observation.time_ms)
+            if observation.time_ms < death_ms:  # It keeps the tank high, and never says goodbye.
+                level_m = agent.observe().levels_m[0]
+                agent.apply(float(level_m > 0.7 * next(iter(plant.tanks.values())).height_m))
+
+        twin = Twin(plant, conditions, LinkedPlc(plant, link, watch=watch))
+        twin.run(until_ms=death_ms)
+        alone = Twin(plant, conditions, LevelSwitches())
+        state = twin.snapshot()
+        twin.run()
+    alone.restore(state, controller=False)
+    alone.run()
+    assert death_ms - 10 * plant.step_ms <= max(followed_ms) < death_ms + min(3 * plant.step_ms, 10_000)
+    assert twin.result().overflow_m3 <= alone.result().overflow_m3
+
+
+class Steady:
+    def __init__(self, proxy=None):
+        self.proxy, self.calls = proxy, 0
+
+    def decide(self, observation):
+        self.calls += 1
+        if self.calls == 10:
+            self.proxy.down = True
+            threading.Timer(0.3, setattr, (self.proxy, "down", False)).start()
+        if self.calls == 40:
+            raise KeyboardInterrupt
+        return 0.45
+
+
+def test_drive_rides_out_a_lost_link_and_hands_back_on_ctrl_c(tmp_path):
+    plant, events, stop = load_plant("poster"), [], threading.Event()
+    tags = default_tags(plant)
+    with supervisor(plant) as plc, connect(plc.urls[0], tags) as link, FaultProxy(plc.urls[0]) as proxy:
+        twin = Twin(plant, generated(plant, "1h"), LinkedPlc(plant, link, speed=25))
+
+        def station():
+            while not stop.is_set():
+                twin.run(until_ms=twin.time_ms + 1)
+
+        twin.run(until_ms=twin.time_ms + 1)
+        (thread := threading.Thread(target=station)).start()
+        try:
+            options = {"allow_writes": True, "interval": 0.01, "guard": False, "on_event": events.append}
+            seen = drive(plant, proxy.url, Steady(proxy), **options)
+        finally:
+            stop.set()
+            thread.join()
+        assert [each.value for each in link.read(["heartbeat", "pump.setpoint"]).values()] == [0, 0.45]
+    assert "The link to the PLC is down." in events
+    seen.save(tmp_path / "out")
+    summary = json.loads((tmp_path / "out" / "summary.json").read_text())
+    assert summary["interruptions"] >= 1
+    assert summary["gap_s"] > 3
+    assert summary["results"][0]["followed"] > 0.3
+    assert 0.45 in seen.trace()["pump.applied"]
+    assert "Over time" in (tmp_path / "out" / "report.html").read_text(encoding="utf-8")
+
+
+def test_drive_needs_leave_to_write_and_sends_nothing_while_it_sees_no_level():
+    with supervisor("poster") as plc:
+        with pytest.raises(InputError, match="--allow-writes"):
+            drive("poster", plc.urls[0], "plc")
+        with pytest.raises(RunError, match="its register is zero"):
+            drive("poster", plc.urls[0], "plc", allow_writes=True, duration=0.1, interval=0.02)
+        assert plc.load("holding", 1024, 20) == [0] * 20
+
+
+def test_the_logbook_recovers_a_runs_totals_from_its_readings_in_a_bounded_trace(monkeypatch):
+    monkeypatch.setattr(observed, "TRACE_VALUES", 1)
+    plant = load_plant("storm-station")
+    twin = Twin(plant, generated(plant, "12h"), Inbox(plant, every_step=True))
+    switches, logbook = LevelSwitches().routine(plant), observed.Logbook(plant)
+    while observation := twin.observe():
+        twin.apply(settings := switches.decide(observation))
+        logbook.note(observation, settings, None)
+    seen, truth, trace = logbook.result("plc"), twin.result(), logbook.frame("plc")
+    for key in ("cost", "energy_kwh", "pumped_m3", "inflow_m3", "starts", "overflow_m3"):
+        assert seen[key] == pytest.approx(getattr(truth, key), rel=0.003)
+    assert 100 <= len(trace) <= 200
+    assert trace["cost"].sum() == pytest.approx(seen["cost"])
+    assert trace["well.max_level_m"].max() == seen["tanks"]["well"]["max_level_m"]

@@ -1,0 +1,42 @@
+import pytest
+
+from plc_programs.tags import load_tags
+from pumptwin.api.export import default_tags, export
+from tests.plc_programs.random_plants import random_plant
+from twin.errors import InputError
+
+
+def test_export_writes_both_arrangements_and_overwrites_nothing_unasked(cli, tmp_path):
+    assert (
+        cli("export", "storm-station", "--controller", "plc", "--serve-at", "5555", "--out", "plc").returncode
+        == 0
+    )
+    folder = tmp_path / "plc"
+    assert load_tags(folder / "program.tags.toml") == default_tags("storm-station")
+    assert load_tags(folder / "serve.tags.toml") == default_tags("storm-station", "remote")
+    assert "tank1_mm AT %IW100" in (folder / "serve.st").read_text()
+    assert 'device0.address = "127.0.0.1"\ndevice0.IP_Port = "5555"' in (folder / "mbconfig.cfg").read_text()
+    with pytest.raises(InputError, match="already exists"):
+        export("poster", out=folder)
+
+
+def test_the_build_for_serve_is_left_out_where_it_has_no_use_or_no_room():
+    alone = {"program.st", "program.tags.toml"}
+    assert set(export("poster", field=True)) == alone
+    assert set(export(random_plant(0, tanks=150))) == alone
+
+
+def test_only_the_level_switches_or_a_policy_can_be_exported():
+    with pytest.raises(InputError, match="Only plc or a policy"):
+        export("poster", "vote:plc,plc,plc")
+
+
+def test_a_name_that_ends_in_st_gets_the_program_with_its_map_beside_it(cli, tmp_path):
+    assert cli("export", "poster", "--out", "mine.st").returncode == 0
+    written = {path.name: path.read_text() for path in tmp_path.iterdir()}
+    files = export("poster")
+    assert written == {"mine.st": files["program.st"], "mine.tags.toml": files["program.tags.toml"]}
+    (tmp_path / "mine.st").unlink()
+    with pytest.raises(InputError, match=r"mine\.tags\.toml already exists"):
+        export("storm-station", out=tmp_path / "mine.st")
+    assert not (tmp_path / "mine.st").exists()

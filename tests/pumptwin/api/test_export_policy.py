@@ -1,0 +1,76 @@
+import pytest
+
+import pumptwin
+from controllers import planner
+from twin.conditions import generated
+from twin.model.scenario import Fault, Scenario, Storms
+
+STORM = pumptwin.load_plant("storm-station")
+PLANTS = {
+    "fixed speed": STORM,
+    "filling": pumptwin.load_plant("supply-reservoir"),
+    "frustum, floats and staggered duty": STORM.changed(
+        tanks={"well": {"top_area_m2": 2500, "high_float_m": 7.5, "low_float_m": 0.3}},
+        duty={"all": {"pumps": ["p1", "p2", "p3"], "stagger_s": 60}},
+    ),
+    "curves on a shared main": STORM.changed(
+        mains={"main": {"friction_m": 3, "flow_m3s": 2}},
+        pumps={name: {"head_curve": [[0, 22], [0.7, 14], [1.1, 6]], "main": "main"} for name in STORM.pumps},
+    ),
+    "table and variable speed": STORM.changed(
+        tanks={"well": {"area_m2": None, "volume_curve": [[0, 0], [2, 1000], [5, 6000], [8, 12000]]}},
+        pumps={name: {"variable_speed": True, "min_speed": 0.45} for name in ("p1", "p2")},
+    ),
+}
+
+
+def trained(plant):
+    return planner.train(plant, generated(plant, "30d", seed=1), breach_weight=50)
+
+
+@pytest.mark.parametrize("plant", PLANTS.values(), ids=PLANTS)
+def test_the_exported_program_makes_every_decision_of_the_guarded_policy(plant, tmp_path):
+    policy, tank = trained(plant), next(iter(plant.tanks))
+    pumptwin.export(policy, out=tmp_path)
+    faults = [
+        Fault(kind="trip", pump="p1", at="3d", duration="1d"),
+        Fault(kind="dead", tank=tank, at="6d", duration="5h"),
+        Fault(kind="noise", tank=tank, at="8d", duration="3d", sigma_m=0.02),
+    ]
+    scenario = Scenario(storms=Storms(per_week=4), faults=faults)
+    controllers = {"policy": policy, "program": tmp_path / "program.st"}
+    # Through the night on which the clocks go back.
+    summary = pumptwin.run(
+        plant, controllers, duration="20d", start="2024-10-14", scenario=scenario, trace=True
+    )
+    # What a program requests of the twin has already passed its own pump protection.
+    ours, theirs = (result.trace.frame().drop("^.*requested$") for result in summary.results)
+    assert ours.equals(theirs)
+    assert {"pump_unavailable", "dead_sensor"} < summary["policy"].notes["guard"]["causes"].keys()
+
+
+def test_without_a_valid_clock_the_program_runs_the_level_switches(tmp_path):
+    pumptwin.export(trained(STORM), out=tmp_path)
+    tags = pumptwin.default_tags(STORM)
+    unset = pumptwin.TagMap(tags={name: tag for name, tag in tags.tags.items() if name != "clock_valid"})
+    program, plc = pumptwin.run(STORM, [tmp_path / "program.st", "plc"], duration="3d", tags=unset).results
+    assert program.pumps == plc.pumps
+
+
+def test_the_field_build_follows_the_table_until_its_clock_stands_still():
+    machine = pumptwin.Machine(
+        pumptwin.compile_program(pumptwin.export(trained(STORM), field=True)["program.st"])
+    )
+    machine.write("tank1_raw", 13_107 + round(52_428 * 4.5 / 8))  # 4.5 m: the switches would run all three
+    machine.write("clock", 17 * 60)
+    machine.write("clock_valid", 1)
+    running = []
+    for second in range(200):
+        machine.scan(second * 10**9)
+        running.append(sum(machine.read(f"pump{number}_run") for number in (1, 2, 3)))
+    assert (running[170], running[199]) == (0, 3)
+
+
+def test_other_agents_are_refused_by_name():
+    with pytest.raises(pumptwin.InputError, match="only the planner"):
+        pumptwin.export(pumptwin.Policy("actor-critic", STORM, 0, {}))

@@ -1,0 +1,1 @@
+"""Hydraulic engines that run users' own models."""

@@ -1,0 +1,279 @@
+"""A station's log, arranged as one water balance for each tank."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from twin.errors import InputError
+from twin.estimation.balance import MIN_READINGS, Balance
+from twin.estimation.blind_spots import Cause, Flags, blind_intervals, spikes
+from twin.estimation.switch_events import RUNNING, Duty
+from twin.logs import Log
+from twin.logs.hold import logged_on_change
+from twin.logs.units import parse_unit
+from twin.model.flows import Demand
+from twin.model.nameplates import notches, rated_flow_m3s
+from twin.model.parts import Link, Pump, Tank
+from twin.model.plant import Plant
+from twin.series import Floats, Series, Times
+
+# Levels are thinned to a step in this range, the longer the log the more. States keep all their samples.
+_STEP_MS = (5000, 60_000)
+_ENOUGH_READINGS = 500_000
+
+
+@dataclass(frozen=True, eq=False)
+class TankEvidence:
+    times_ms: Times
+    levels_m: Floats
+    balance: Balance
+    duties: dict[str, Duty]  # in the order of the balance's columns, as they reach this tank
+    blind: dict[Cause, Flags]
+    spikes: int
+
+
+@dataclass(frozen=True, eq=False)
+class Evidence:
+    tanks: dict[str, TankEvidence]
+    duties: dict[str, Duty]  # of a metered pump, its flow as a share of its rating
+    rated_m3s: Floats  # of all pumps and valves
+    metered_shares: dict[str, float]  # what its meter shows of the flow that the plant file expects
+
+
+def volume_table(tank: Tank) -> tuple[Floats, Floats]:
+    levels_m = np.linspace(0, tank.height_m, 1001)
+    return levels_m, np.array([tank.volume_m3(level_m) for level_m in levels_m])
+
+
+def integral_to(series: Series, times_ms: Times) -> tuple[Floats, Floats]:
+    """The volume, and the seconds with data, from the start of a series to each time."""
+    known_s = np.where(np.isnan(series.values), 0, np.diff(series.edges_ms) / 1000)
+    totals = (np.nan_to_num(series.values) * known_s, known_s)
+    volumes, seconds = (
+        np.interp(times_ms, series.edges_ms, np.append(0, np.cumsum(each))) for each in totals
+    )
+    return volumes, seconds
+
+
+def gather(plant: Plant, log: Log, metered: set[str]) -> Evidence:
+    """`metered` names the pumps and valves whose columns are flows, not states."""
+    rated = {name: rated_flow_m3s(plant, part) for name, part in plant.actuators.items()}
+    for name in (name for name, flow_m3s in rated.items() if flow_m3s <= 0):
+        raise InputError(f"By its head_curve, {name} cannot lift the water. Check the curve and elevations.")
+    duties = {name: _duty(plant, log, name, rated[name] if name in metered else None) for name in rated}
+    tanks = {
+        name: _tank(plant, log, name, duties, rated, metered) for name in plant.tanks if name in log.samples
+    }
+    shares = {}
+    for name in metered:
+        times_ms, flows_m3s = log.samples[name]
+        if (running := flows_m3s > RUNNING * rated[name]).any():
+            times_s = times_ms[running] / 1000
+            settings = {other: _speed(duty.at(times_s), other in metered) for other, duty in duties.items()}
+            expected = _expected_m3s(plant, log, [name], times_s, settings)[name]
+            # Without its speed in the log, only its fastest running shows what it can do.
+            quantile = 0.98 if getattr(plant.actuators[name], "variable_speed", False) else 0.5
+            shares[name] = float(np.quantile(flows_m3s[running] / np.maximum(expected, 1e-9), quantile))
+    return Evidence(tanks, duties, np.array(list(rated.values())), shares)
+
+
+def _speed(settings: Floats, metered: bool) -> Floats:
+    return (settings > RUNNING).astype(float) if metered else settings
+
+
+def _duty(plant: Plant, log: Log, name: str, rated_m3s: float | None) -> Duty:
+    if name not in log.samples:
+        return Duty(np.array([0.0, 1.0]), np.zeros(2))
+    (times_ms, settings), series = log.samples[name], log.series[name]
+    if rated_m3s:
+        unit = parse_unit(log.notes[name].unit) if name in log.notes else None
+        if (
+            unit
+            and settings.any()
+            and np.isin(settings, (0, unit.factor)).all()
+            and not 0.5 < unit.factor / rated_m3s < 2
+        ):
+            raise InputError(f"The column of {name} holds only 0 and 1, like a state. Drop --unit.")
+        return Duty(times_ms / 1000, np.where(settings > RUNNING / 2 * rated_m3s, settings / rated_m3s, 0))
+    part = plant.actuators[name]
+    if notches(part) == 1 and 0 < settings.max() < 0.95:
+        raise InputError(
+            f"The column of {name} reaches only {settings.max():.3g}, so it is no on/off state. If it is a flow, "
+            "pass --unit; if a speed, set variable_speed in the plant file."
+        )
+    polled = any(
+        np.array_equal(times_ms, log.samples[tank][0]) for tank in plant.tanks if tank in log.samples
+    )
+    if polled or not logged_on_change(times_ms, settings):
+        return Duty(times_ms / 1000, settings)
+    known = ~np.isnan(series.values)
+    scan_s = _scan_s(times_ms, log.samples[part.tank][0]) if part.tank in log.samples else 0.0
+    return Duty.of_changes(
+        series.edges_ms[:-1][known] / 1000, series.values[known], series.edges_ms[-1] / 1000, scan_s
+    )
+
+
+def _scan_s(changes_ms: Times, readings_ms: Times) -> float:
+    """Changes that fall on the level's regular readings were seen by the same scan, and came before it."""
+    if len(waits_ms := np.diff(readings_ms)) == 0:
+        return 0.0
+    usual_ms = float(np.median(waits_ms))
+    regular_ms = readings_ms[1:][waits_ms > 0.9 * usual_ms]
+    return usual_ms / 1000 if np.isin(changes_ms[1:], regular_ms).sum() > 0.8 * (len(changes_ms) - 1) else 0.0
+
+
+def _expected_m3s(
+    plant: Plant, log: Log, names: list[str], times_s: Floats, settings: dict[str, Floats]
+) -> dict[str, Floats]:
+    parts = {name: plant.links[name] for name in names}
+    fixed = {
+        name: (part.flow_m3s or 0) * settings[name]
+        for name, part in parts.items()
+        if isinstance(part, Pump) and not (part.head_curve or part.level_flow_curve)
+    }
+    if len(fixed) == len(parts):  # the usual station, which then needs nothing compiled
+        return fixed
+    from twin.estimation.expected import expected_flows_m3s
+
+    levels_m = [
+        np.interp(times_s, log.samples[name][0] / 1000, log.samples[name][1]).clip(0, tank.height_m)
+        if name in log.samples
+        else np.full(len(times_s), tank.initial_level_m)
+        for name, tank in plant.tanks.items()
+    ]
+    return expected_flows_m3s(
+        plant, np.column_stack(levels_m), _columns(list(settings.values()), len(times_s))
+    )
+
+
+def _columns(arrays: list[Floats], length: int) -> Floats:
+    return np.column_stack(arrays) if arrays else np.zeros((length, 0))
+
+
+def _readings(name: str, tank: Tank, log: Log, pumping_m3s: float) -> tuple[Times, Floats, int]:
+    """The levels to use, and how many spikes were left out."""
+    times_ms, levels_m = log.samples[name]
+    step_ms = np.clip(np.diff(log.series[name].spans()).sum() // _ENOUGH_READINGS, *_STEP_MS)
+    spaced = np.flatnonzero(np.diff(times_ms // step_ms, prepend=np.nan))
+    times_ms, levels_m = times_ms[spaced], levels_m[spaced]
+    if len(times_ms) < 5 * MIN_READINGS:
+        raise InputError(f"The log has {len(times_ms)} levels of {name}. Export at least {5 * MIN_READINGS}.")
+    low_m, high_m = np.quantile(levels_m, [0.1, 0.9])
+    if low_m < -0.1 * tank.height_m or high_m > 1.1 * tank.height_m or low_m == high_m:
+        raise InputError(
+            f"The levels of {name} lie mostly from {low_m:g} to {high_m:g} m, which does not suit a working tank "
+            f"{tank.height_m:g} m high. They must be measured from its floor. Check --column and --level-unit."
+        )
+    area_m2 = tank.volume_m3(tank.height_m) / tank.height_m
+    wild = spikes(times_ms / 1000, levels_m, pumping_m3s / area_m2)
+    keep = ~wild & _tread_middles(levels_m)
+    return times_ms[keep], levels_m[keep], int(wild.sum())
+
+
+def _tread_middles(levels_m: Floats) -> Flags:
+    """A coarse reading climbs in stairs, which would pass for a jerky flow: keep the middle of each tread."""
+    firsts = np.flatnonzero(np.diff(levels_m, prepend=np.nan))
+    lengths = np.diff(firsts, append=len(levels_m))
+    if not 5 * MIN_READINGS < len(firsts) < 0.6 * len(levels_m):
+        return np.ones(len(levels_m), bool)
+    keep = np.repeat(lengths > 10 * np.quantile(lengths, 0.75), lengths)  # a spill, or a frozen sensor
+    keep[firsts + lengths // 2] = keep[[0, -1]] = True
+    return keep
+
+
+def _unlogged(log: Log, name: str, duty: Duty | None, times_ms: Times) -> Flags:
+    """The intervals in which a column has a gap, or waits so long that a pump may have cycled unseen."""
+    unknown = np.diff(integral_to(log.series[name], times_ms)[1]) < np.diff(times_ms) / 1000 - 0.01
+    if duty is not None and len(duty.times_s) == len(log.samples[name][0]) > 1:
+        waits_s = np.diff(duty.times_s)
+        if (
+            np.mean(np.abs(waits_s / np.median(waits_s) - 1) < 0.2) > 0.8
+        ):  # else it is logged only when it moves
+            silent_s = np.append(0, np.cumsum(np.where(waits_s > 3 * np.median(waits_s), waits_s, 0)))
+            unknown |= np.diff(np.interp(times_ms / 1000, duty.times_s, silent_s)) > 0
+    return unknown
+
+
+def _link_gains(
+    plant: Plant, log: Log, name: str, times_s: Floats, duties: dict[str, Duty], metered: set[str]
+) -> dict[str, Floats]:
+    """The flow into a tank through each link, in each interval: of a pump or valve, for a setting of 1."""
+    links = {key: link for key, link in plant.links.items() if name in (link.source, link.to)}
+    gains = {}
+    for delay_s in {_delay_s(link, name) for link in links.values()}:
+        left_s = times_s - delay_s
+        settings = {key: _while_running(duty, left_s, key in metered) for key, duty in duties.items()}
+        arriving = [key for key, link in links.items() if _delay_s(link, name) == delay_s]
+        flows_m3s = _expected_m3s(plant, log, arriving, (left_s[1:] + left_s[:-1]) / 2, settings)
+        for key in arriving:
+            gains[key] = (
+                (1 if links[key].to == name else -1) * flows_m3s[key] / np.maximum(settings.get(key, 1), 1e-9)
+            )
+    return gains
+
+
+def _delay_s(link: Link, tank: str) -> float:
+    return link.travel_time_s if link.to == tank else 0.0
+
+
+def _while_running(duty: Duty, times_s: Floats, metered: bool) -> Floats:
+    """The setting in each interval in which a pump runs at all."""
+    ends = duty.at(times_s)
+    fastest = np.maximum(np.maximum(ends[1:], ends[:-1]), duty.means(times_s)[0])
+    return np.ceil(fastest.round(6)) if np.isin(duty.settings, (0, 1)).all() else _speed(fastest, metered)
+
+
+def _known_flows_m3s(plant: Plant, log: Log, name: str, times_ms: Times, levels_m: Floats) -> Floats:
+    """The net flow into a tank from its metered inflows and demands, and from those that gravity sets."""
+    total_m3s = np.zeros(len(times_ms) - 1)
+    for key, flow in plant.flows.items():
+        if flow.tank == name and key in log.series:
+            volumes_m3 = np.diff(integral_to(log.series[key], times_ms)[0])
+            total_m3s += (1000 if key in plant.inflows else -1000) * volumes_m3 / np.diff(times_ms)
+        elif flow.tank == name and isinstance(flow, Demand) and flow.drains_freely:
+            head_m = ((levels_m[1:] + levels_m[:-1]) / 2).clip(0)
+            total_m3s -= ((flow.gravity_coefficient or 0) * np.sqrt(head_m)).clip(0, flow.max_flow_m3s)
+    return total_m3s
+
+
+def _tank(
+    plant: Plant, log: Log, name: str, duties: dict[str, Duty], rated: dict[str, float], metered: set[str]
+) -> TankEvidence:
+    tank = plant.tanks[name]
+    parts = {key: part for key, part in plant.actuators.items() if name in (part.source, part.to)}
+    own = {key: duties[key].delayed(_delay_s(part, name)) for key, part in parts.items()}
+    times_ms, levels_m, spike_count = _readings(name, tank, log, sum(rated[key] for key in own) or math.inf)
+    times_s = times_ms / 1000
+
+    gap = _unlogged(log, name, None, times_ms)
+    for key in parts.keys() & log.series:
+        gap |= _unlogged(log, key, duties[key], times_ms - round(1000 * _delay_s(parts[key], name)))
+    for key in (key for key, flow in plant.flows.items() if flow.tank == name and key in log.series):
+        gap |= _unlogged(log, key, None, times_ms)
+    switches_s = np.sort(np.concatenate([[], *(duty.times_s[duty.switches()] for duty in own.values())]))
+    crest_m = min((weir.crest_m for weir in plant.weirs.values() if weir.source == name), default=math.inf)
+    hidden = blind_intervals(times_s, levels_m, switches_s, tank.height_m, crest_m)
+    blind: dict[Cause, Flags] = {"gap": gap, **{cause: flags & ~gap for cause, flags in hidden.items()}}
+    usable = ~np.any(list(blind.values()), axis=0)
+    if usable.sum() < MIN_READINGS:
+        cause = max(blind, key=lambda cause: blind[cause].sum())
+        raise InputError(f"Too few levels of {name} can be used ({cause}). Check the columns and the period.")
+
+    links_m3s = _link_gains(plant, log, name, times_s, duties, metered)
+    gains = {key: links_m3s.pop(key) / rated[key] for key in own}
+    gains |= {key: np.full(len(gap), 1.0 if parts[key].to == name else -1.0) for key in metered & set(own)}
+    table_m, table_m3 = volume_table(tank)
+    means = [duty.means(times_s) for duty in own.values()]
+    balance = Balance(
+        times_s=times_s,
+        volumes_m3=np.interp(levels_m, table_m, table_m3),
+        areas_m2=np.interp(levels_m, table_m, np.gradient(table_m3, table_m)),
+        pumps=[list(rated).index(key) for key in own],
+        settings=_columns([mean for mean, _ in means], len(gap)),
+        timing_doubt=_columns([doubt for _, doubt in means], len(gap)),
+        gains=_columns(list(gains.values()), len(gap)),
+        metered_m3s=sum(links_m3s.values(), _known_flows_m3s(plant, log, name, times_ms, levels_m)),
+        usable=usable,
+    )
+    return TankEvidence(times_ms, levels_m, balance, own, blind, spike_count)

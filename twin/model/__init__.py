@@ -1,0 +1,1 @@
+"""What users describe: the plant, its tariff and a scenario."""

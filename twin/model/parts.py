@@ -1,0 +1,256 @@
+"""The tables of a plant file that describe equipment."""
+
+import math
+from itertools import pairwise
+from typing import Annotated, Literal, Self
+
+from pydantic import AfterValidator, Field, model_validator
+
+from twin.model.schema import Table
+
+GRAVITY = 9.81
+LARGEST = 1e12  # keeps every product of two numbers finite
+SMALLEST = 1e-9  # and every quotient
+
+
+def _not_vanishing(number: float) -> float:
+    require(number >= SMALLEST, f"{number:g} is too small. The least is {SMALLEST:g}.")
+    return number
+
+
+Number = Annotated[float, Field(strict=True, ge=-LARGEST, le=LARGEST)]
+Positive = Annotated[Number, Field(gt=0), AfterValidator(_not_vanishing)]
+NotNegative = Annotated[float, Field(strict=True, ge=0, le=LARGEST)]
+Fraction = Annotated[float, Field(strict=True, ge=0, le=1)]
+Curve = Annotated[list[tuple[NotNegative, NotNegative]], Field(min_length=2, max_length=1000)]
+
+
+def require(holds: object, remedy: str) -> None:
+    if not holds:
+        raise ValueError(remedy)
+
+
+def _rises(curve: list[tuple[float, float]], column: int) -> bool:
+    return all(high[column] - low[column] >= SMALLEST for low, high in pairwise(curve))
+
+
+class Tank(Table):
+    height_m: Positive
+    initial_level_m: NotNegative
+    floor_m: Number = 0.0
+    area_m2: Positive | None = None
+    top_area_m2: Positive | None = None
+    diameter_m: Positive | None = None
+    top_diameter_m: Positive | None = None
+    sides_m: tuple[Positive, Positive] | None = None
+    top_sides_m: tuple[Positive, Positive] | None = None
+    volume_curve: Curve | None = None
+    reserve_m: NotNegative = 0.0
+    target_level_m: NotNegative | None = None
+    high_float_m: NotNegative | None = None
+    low_float_m: NotNegative | None = None
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        shapes = ["area_m2", "diameter_m", "sides_m", "volume_curve"]
+        given = [key for key in shapes if getattr(self, key) is not None]
+        require(len(given) == 1, f"give the shape with exactly one of {', '.join(shapes)}.")
+        for key in shapes[:3]:
+            require(key in given or getattr(self, f"top_{key}") is None, f"top_{key} needs {key}. Add it.")
+        for key in ("initial_level_m", "reserve_m", "target_level_m", "high_float_m", "low_float_m"):
+            require((getattr(self, key) or 0) <= self.height_m, f"{key} is above height_m. Lower it.")
+        if self.low_float_m is not None and self.high_float_m is not None:
+            require(self.low_float_m < self.high_float_m, "low_float_m must be below high_float_m.")
+        if curve := self.volume_curve:
+            require(curve[0] == (0, 0), "volume_curve must begin with [0, 0].")
+            require(_rises(curve, 0) and _rises(curve, 1), "volume_curve must rise in level and in volume.")
+            require(curve[-1][0] >= self.height_m, "volume_curve stops below height_m. Extend it.")
+        return self
+
+    def area_polynomial(self) -> tuple[float, float, float]:
+        """The surface area is a + b h + c h^2, which is exact for prisms and frustums."""
+        if self.sides_m:
+            base, top = self.sides_m, self.top_sides_m or self.sides_m
+        else:
+            root = math.sqrt(math.pi) / 2
+            area = self.area_m2 or (root * (self.diameter_m or 0)) ** 2
+            top_area = self.top_area_m2 or (root * (self.top_diameter_m or 0)) ** 2 or area
+            if top_area == area:
+                return area, 0.0, 0.0
+            base, top = (math.sqrt(area),) * 2, (math.sqrt(top_area),) * 2
+        flare_x, flare_y = ((top[side] - base[side]) / self.height_m for side in (0, 1))
+        return base[0] * base[1], base[0] * flare_y + base[1] * flare_x, flare_x * flare_y
+
+    def volume_m3(self, level_m: float) -> float:
+        if curve := self.volume_curve:
+            low, high = next((pair for pair in pairwise(curve) if level_m < pair[1][0]), curve[-2:])
+            return low[1] + (high[1] - low[1]) * (level_m - low[0]) / (high[0] - low[0])
+        a, b, c = self.area_polynomial()
+        return level_m * (a + level_m * (b / 2 + level_m * (c / 3)))
+
+
+class Link(Table):
+    """Carries water from one tank to another, or into or out of the plant."""
+
+    source: str | None = Field(None, alias="from")
+    to: str | None = None
+    travel_time_s: NotNegative = 0.0
+
+    @model_validator(mode="after")
+    def _check_ends(self) -> Self:
+        require(self.source or self.to, "name a tank with from, to or both.")
+        require(self.source != self.to, "from and to are the same tank. Change one.")
+        require(self.to or not self.travel_time_s, "travel_time_s needs a tank to arrive at. Add to.")
+        return self
+
+
+class Actuator(Link):
+    """A link that takes a setting."""
+
+    source_m: Number | None = None
+    outlet_m: Number | None = None
+    start_level_m: NotNegative | None = None
+    stop_level_m: NotNegative | None = None
+    fallback_setting: Fraction | None = None
+
+    @property
+    def fills(self) -> bool:
+        """Whether it is worked by the level that it delivers to, not the level that it draws from."""
+        if self.source is None or self.to is None:
+            return self.source is None
+        return (self.start_level_m or 0) < (self.stop_level_m or 0)
+
+    @property
+    def tank(self) -> str:
+        """The tank whose level works it."""
+        return (self.to if self.fills else self.source) or ""
+
+    @property
+    def fallback(self) -> float:
+        """The setting when its tank has no level reading and no floats."""
+        return float(not self.fills) if self.fallback_setting is None else self.fallback_setting
+
+    @model_validator(mode="after")
+    def _check_levels(self) -> Self:
+        start, stop = self.start_level_m, self.stop_level_m
+        require((start is None) == (stop is None), "give both start_level_m and stop_level_m.")
+        require(self.source is None or self.source_m is None, "give from or source_m, not both.")
+        if start is not None and stop is not None:
+            side, work = ("below", "fills") if self.fills else ("above", "empties")
+            require(
+                start <= stop if self.fills else start >= stop,
+                f"start_level_m must be {side} stop_level_m, since it {work} {self.tank}. Swap them.",
+            )
+        return self
+
+
+class Pump(Actuator):
+    flow_m3s: Positive | None = None
+    head_curve: Curve | None = None
+    level_flow_curve: Curve | None = None
+    efficiency: Annotated[Fraction, Field(ge=0.01)] = 0.75
+    efficiency_curve: Curve | None = None
+    friction_m: NotNegative = 0.0
+    main: str | None = None
+    variable_speed: bool = False
+    min_speed: Fraction = 0.0
+    max_starts_per_hour: Annotated[Number, Field(ge=0.01)] | None = None
+    min_run_s: Annotated[NotNegative, Field(le=604_800)] = 0.0
+    min_rest_s: Annotated[NotNegative, Field(le=604_800)] = 0.0
+    dry_run_m: NotNegative | None = None
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        require(self.source or self.source_m is not None, "give from (a tank) or source_m (an elevation).")
+        require(self.to or self.outlet_m is not None, "give to (a tank) or outlet_m (an elevation).")
+        require(self.flow_m3s or self.head_curve or self.level_flow_curve, "give flow_m3s or head_curve.")
+        require(
+            not (self.head_curve and self.level_flow_curve), "give one of head_curve and level_flow_curve."
+        )
+        require(self.flow_m3s or not self.friction_m, "friction_m is the loss at flow_m3s. Add flow_m3s.")
+        require(self.variable_speed or not self.min_speed, "min_speed needs variable_speed = true.")
+        for key in ("dry_run_m", "level_flow_curve"):
+            require(self.source or getattr(self, key) is None, f"{key} needs a tank to draw from. Add from.")
+        for key, first in (
+            ("head_curve", "flow"),
+            ("level_flow_curve", "level"),
+            ("efficiency_curve", "flow"),
+        ):
+            require(
+                _rises(getattr(self, key) or [], 0),
+                f"the first numbers in {key} must rise. Put the {first} first in each point, and sort them.",
+            )
+        require(_rises((self.head_curve or [])[::-1], 1), "head must fall as flow rises in head_curve.")
+        require(
+            all(0.01 <= share <= 1 for _, share in self.efficiency_curve or []),
+            "efficiency_curve takes fractions from 0.01 to 1, not percentages.",
+        )
+        return self
+
+
+class Valve(Actuator):
+    flow_m3s: Positive
+    head_m: Positive | None = None
+    positions: Literal["binary", "tenths", "continuous"] = "continuous"
+    stroke_s: NotNegative = 0.0
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        needs_head = self.head_m and not self.source
+        require(not needs_head or self.source_m is not None, "head_m needs from or source_m. Add one.")
+        return self
+
+
+class Opening(Link):
+    """A link that gravity works."""
+
+    source: str = Field(alias="from")
+    flap_gate: bool = False
+
+
+class Orifice(Opening):
+    invert_m: NotNegative = 0.0
+    diameter_m: Positive | None = None
+    sides_m: tuple[Positive, Positive] | None = None  # width, height
+    discharge_coefficient: Annotated[Positive, Field(le=2)] = 0.65
+    in_floor: bool = False
+    outlet_m: Number | None = None
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        require((self.diameter_m is None) != (self.sides_m is None), "give one of diameter_m and sides_m.")
+        require(self.to is None or self.outlet_m is None, "give to or outlet_m, not both.")
+        return self
+
+
+class Weir(Opening):
+    crest_m: NotNegative
+    width_m: Positive
+    coefficient: Positive = 1.84
+
+
+class Main(Table):
+    """A rising main that pumps share: it loses friction_m at flow_m3s."""
+
+    friction_m: NotNegative
+    flow_m3s: Positive
+
+
+class Duty(Table):
+    """Pumps that share one tank's work, in the order duty, assist, standby."""
+
+    pumps: list[str] = Field(min_length=2)
+    rotate: bool = True
+    stagger_s: Annotated[NotNegative, Field(le=86_400)] = 0.0
+
+
+class GuardAssumptions(Table):
+    """What the guard takes for granted about the flows that it cannot control."""
+
+    surge: NotNegative = 2 / 3  # the most by which a flow can exceed its estimate, over the pumps' capacity
+    doubling_s: Positive = 3600.0  # the least time in which a storm can double the inflow
+    margin_m: NotNegative = 0.02  # the error of a level reading
+
+
+class Meter(Table):
+    of: str

@@ -1,0 +1,220 @@
+"""The plant file: a whole network, checked, and where to find one."""
+
+import hashlib
+import json
+import os
+from collections.abc import Collection
+from pathlib import Path
+from typing import Annotated, Self
+
+import tomli_w
+from pydantic import Field, ValidationInfo, field_validator, model_validator
+
+from twin.clock import Zone
+from twin.errors import InputError
+from twin.files import read_toml
+from twin.model.flows import Demand, Flow, Inflow
+from twin.model.parts import (
+    Actuator,
+    Duty,
+    GuardAssumptions,
+    Link,
+    Main,
+    Meter,
+    Number,
+    Orifice,
+    Pump,
+    Tank,
+    Valve,
+    Weir,
+    require,
+)
+from twin.model.schema import Format, Table, suggest
+from twin.model.tariff import Tariff
+
+BUNDLED = Path(__file__).with_name("plants")
+MAX_PARTS = 20_000
+MAX_STEPS_IN_TRANSIT = 10_000_000
+_WATER_TABLES = ("inflows", "demands", "pumps", "valves", "orifices", "weirs")
+NAMED_TABLES = ("tanks", *_WATER_TABLES, "mains", "duty", "meters")
+
+Name = Annotated[str, Field(min_length=1, max_length=100)]
+Interval = Annotated[Number, Field(ge=0.001, le=86_400)]
+
+
+class Plant(Table):
+    format: Format = 1
+    name: Annotated[str, Field(max_length=200)] = "Plant"
+    timezone: Zone = "UTC"
+    step_s: Interval
+    control_interval_s: Interval | None = None
+    tanks: dict[Name, Tank] = Field(min_length=1)
+    inflows: dict[Name, Inflow] = {}
+    demands: dict[Name, Demand] = {}
+    pumps: dict[Name, Pump] = {}
+    valves: dict[Name, Valve] = {}
+    orifices: dict[Name, Orifice] = {}
+    weirs: dict[Name, Weir] = {}
+    mains: dict[Name, Main] = {}
+    duty: dict[Name, Duty] = {}
+    meters: dict[Name, Meter] = {}
+    tariff: Tariff = Field(default_factory=lambda: Tariff.model_validate({}))
+    guard: GuardAssumptions = Field(default_factory=GuardAssumptions)
+
+    @property
+    def step_ms(self) -> int:
+        return round(self.step_s * 1000)
+
+    @property
+    def control_interval_ms(self) -> int:
+        return round((self.control_interval_s or self.step_s) * 1000)
+
+    @property
+    def actuators(self) -> dict[str, Actuator]:
+        """Pumps, then valves: the order of every list of settings."""
+        return {**self.pumps, **self.valves}
+
+    @property
+    def links(self) -> dict[str, Link]:
+        return {**self.pumps, **self.valves, **self.orifices, **self.weirs}
+
+    @property
+    def flows(self) -> dict[str, Flow]:
+        return {**self.inflows, **self.demands}
+
+    def switch_levels(self, actuator: Actuator) -> tuple[float, float] | None:
+        """Its start and stop levels: its own, else its tank's target. A standby pump has none."""
+        if actuator.start_level_m is not None and actuator.stop_level_m is not None:
+            return actuator.start_level_m, actuator.stop_level_m
+        target_m = self.tanks[actuator.tank].target_level_m
+        return None if target_m is None else (target_m, target_m)
+
+    def fingerprint(self) -> str:
+        """Identifies what a policy depends on: the tanks' shapes, the pumps and valves, and the timing."""
+        tuning = {"initial_level_m", "start_level_m", "stop_level_m", "fallback_setting"}
+        parts = [
+            [name, part.model_dump(exclude=tuning, exclude_defaults=True)]
+            for name, part in (*self.tanks.items(), *self.actuators.items())
+        ]
+        text = json.dumps([self.step_ms, self.control_interval_ms, parts], sort_keys=True)
+        return hashlib.sha256(text.encode()).hexdigest()[:16]
+
+    def to_toml(self) -> str:
+        return tomli_w.dumps({"format": 1} | self.model_dump(by_alias=True, exclude_defaults=True))
+
+    def changed(self, **tables: object) -> "Plant":
+        """A checked copy with some keys replaced: `plant.changed(pumps={"p1": {"flow_m3s": 0.6}})`.
+
+        None removes a key or a whole part.
+        """
+
+        def merge(old: dict[str, object], new: dict[str, object]) -> dict[str, object]:
+            merged = old | new
+            for key, value in new.items():
+                if isinstance(value, dict) and isinstance(earlier := old.get(key), dict):
+                    merged[key] = merge(earlier, value)
+            return {key: value for key, value in merged.items() if value is not None}
+
+        return Plant.model_validate(merge(self.model_dump(by_alias=True, exclude_defaults=True), tables))
+
+    @field_validator(*NAMED_TABLES, mode="before")
+    @classmethod
+    def _check_named(cls, given: object, about: ValidationInfo) -> object:
+        named = isinstance(given, dict) and all(isinstance(part, dict | Table) for part in given.values())
+        require(named, f"give each a table with a name, as in [{about.field_name}.NAME].")
+        return given
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        require(
+            abs(self.step_s * 1000 - self.step_ms) < 1e-6, "step_s must be a whole number of milliseconds."
+        )
+        require(
+            self.control_interval_ms % self.step_ms == 0, "control_interval_s must be a multiple of step_s."
+        )
+        require(len(self.tanks) + len(self.links) + len(self.flows) <= MAX_PARTS, f"over {MAX_PARTS} parts.")
+        require(
+            sum(link.travel_time_s for link in self.links.values()) <= MAX_STEPS_IN_TRANSIT * self.step_s,
+            f"travel_time_s adds up to over {MAX_STEPS_IN_TRANSIT} steps. Use a longer step_s.",
+        )
+        self._check_names()
+        self._check_levels()
+        return self
+
+    def _check_names(self) -> None:
+        def known(key: str, name: str | None, names: Collection[str], what: str) -> None:
+            if name is not None and name not in names:
+                raise ValueError(f"{key}: there is no {what} called {name}. {suggest(name, list(names))}")
+
+        taken: dict[str, object] = {}
+        for table in _WATER_TABLES:
+            for name, part in getattr(self, table).items():
+                require(
+                    name not in taken, f"{table}.{name}: {taken.get(name)} has that name too. Rename one."
+                )
+                taken[name] = table
+                known(f"{table}.{name}.from", getattr(part, "source", None), self.tanks, "tank")
+                known(f"{table}.{name}.to", getattr(part, "to", None), self.tanks, "tank")
+        for name, pump in self.pumps.items():
+            known(f"pumps.{name}.main", pump.main, self.mains, "main")
+        for name, meter in self.meters.items():
+            known(f"meters.{name}.of", meter.of, taken, "link, inflow or demand")
+        grouped: set[str] = set()
+        for name, duty in self.duty.items():
+            for member in duty.pumps:
+                known(f"duty.{name}.pumps", member, self.pumps, "pump")
+                require(member not in grouped, f"duty.{name}.pumps: {member} is listed twice. Remove one.")
+                grouped.add(member)
+            work = {(self.pumps[member].tank, self.pumps[member].fills) for member in duty.pumps}
+            require(len(work) == 1, f"duty.{name}.pumps: all must fill, or all empty, the same tank.")
+        standby = grouped - {duty.pumps[0] for duty in self.duty.values()}
+        for name, pump in self.pumps.items():
+            require(
+                self.switch_levels(pump) or name in standby,
+                f"pumps.{name}: give start_level_m and stop_level_m, or list it as a standby under duty.",
+            )
+        for name, valve in self.valves.items():
+            require(
+                self.switch_levels(valve),
+                f"valves.{name}: give start_level_m and stop_level_m, or give its tank a target_level_m.",
+            )
+
+    def _check_levels(self) -> None:
+        for table, keys in (
+            ("pumps", ("start_level_m", "stop_level_m", "dry_run_m")),
+            ("valves", ("start_level_m", "stop_level_m")),
+            ("orifices", ("invert_m",)),
+            ("weirs", ("crest_m",)),
+        ):
+            for name, part in getattr(self, table).items():
+                for key in keys:
+                    tank = part.tank if key.endswith("level_m") else part.source
+                    if (level_m := getattr(part, key)) is not None:
+                        require(
+                            level_m <= self.tanks[tank].height_m,
+                            f"{table}.{name}.{key} is above the top of {tank}. Measure it from the tank's floor.",
+                        )
+
+
+PlantLike = Plant | str | os.PathLike[str]
+
+
+def bundled_plants() -> list[str]:
+    return sorted(file.stem for file in BUNDLED.glob("*.toml"))
+
+
+def load_plant(plant: PlantLike) -> Plant:
+    """Read a plant file, or the bundled plant of that name."""
+    if isinstance(plant, Plant):
+        return plant
+    path = Path(plant)
+    if not path.is_file():
+        if str(plant) not in bundled_plants():
+            raise InputError(
+                f"There is no plant file or bundled plant {plant}. {suggest(str(plant), bundled_plants())}"
+            )
+        path = BUNDLED / f"{plant}.toml"
+    loaded = read_toml(path, Plant)
+    if loaded.tariff.log:
+        return loaded.changed(tariff={"log": str((path.parent / loaded.tariff.log).resolve())})
+    return loaded
