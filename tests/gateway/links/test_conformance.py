@@ -249,6 +249,7 @@ def test_servers_stay_on_loopback_unless_an_address_is_typed_out():
 
 
 def test_modbus_does_not_import_asyncua():
-    code = "import sys, gateway.modbus.client, gateway.modbus.listener, gateway.soft_plc; print(*sys.modules)"
+    imports = "import sys, gateway.links.modbus.client, gateway.links.modbus.listener, gateway.soft_plc"
+    code = f"{imports}; print(*sys.modules)"
     modules = subprocess.check_output([sys.executable, "-c", code], text=True).split()
     assert "pymodbus" in modules and "asyncua" not in modules

@@ -58,7 +58,7 @@ def test_an_error_points_at_the_users_line_and_not_into_a_library():
         def decide(self, observation):
             return observation.level_m("wel")
 
-    with pytest.raises(pumptwin.RunError, match=r"Did you mean well\?.*test_choosing.py"):
+    with pytest.raises(pumptwin.RunError, match=r"Did you mean well\?.*test_choices.py"):
         starts(Misspelling())
 
 

@@ -31,7 +31,7 @@ from twin.model.plant import load_plant
 REFERENCE = Path(plc_programs.__file__).with_name("reference.st")
 ANY_PORT = "modbus://127.0.0.1:0"
 ERRATIC = "tests.plc_programs.random_plants:Erratic"
-ENSEMBLE = f"vote:plc,{ERRATIC},tests.pumptwin.test_in_the_loop:Proportional"
+ENSEMBLE = f"vote:plc,{ERRATIC},tests.pumptwin.api.test_hil:Proportional"
 
 PLAIN = """PROGRAM plain
   VAR level AT %MD0 : REAL; run AT %QX0.0 : BOOL; END_VAR
