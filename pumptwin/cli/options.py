@@ -30,7 +30,7 @@ Out = Annotated[
 Json = Annotated[bool, Option("--json", help="Print the summary alone, as JSON.")]
 Force = Annotated[bool, Option("--force", help="Replace an earlier result of the same name.")]
 
-Log = Annotated[Path | None, Option("--log", help="A log of flows: CSV, TSV, xlsx or Parquet.")]
+Log = Annotated[Path | None, Option("--log", help="A log: CSV, TSV, xlsx, Parquet, gz, zip or a folder.")]
 Columns = Annotated[
     list[str] | None,
     Option("--column", help="The log's column or tag. With several flows, repeat it as FLOW=COLUMN."),
@@ -46,6 +46,13 @@ MaxGap = Annotated[str | None, Option("--max-gap", help="The longest time that a
 Decimal = Annotated[
     str | None, Option("--decimal", help="point or comma, where numbers such as 1,234 read both ways.")
 ]
+Where = Annotated[
+    list[str] | None, Option("--where", metavar="COLUMN=VALUE", help="Read only the rows with this value.")
+]
+Stamps = Annotated[
+    str | None, Option("--stamps", help="start or end: the end of its interval that a stamp marks.")
+]
+TrueUnit = Annotated[str | None, Option("--true-unit", help="The log's unit, where its header is wrong.")]
 Storms = Annotated[bool, Option("--storms", help="Add a daily pattern and random storms to generated flows.")]
 TraceStep = Annotated[str | None, Option("--trace-step", help="The time that each row of the trace covers.")]
 LevelUnit = Annotated[str, Option("--level-unit", help="Of levels whose header gives none.")]
@@ -62,6 +69,9 @@ def log_options(
     date_order: DateOrder = None,
     max_gap: MaxGap = None,
     decimal: Decimal = None,
+    where: Where = None,
+    stamps: Stamps = None,
+    true_unit: TrueUnit = None,
 ) -> None:
     """How to read a log: a group for `taking`."""
 

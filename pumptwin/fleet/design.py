@@ -5,6 +5,7 @@ from typing import Annotated, Any, Self
 
 from pydantic import BeforeValidator, Field, model_validator
 
+from twin.logs import LogOptions
 from twin.model.parts import require
 from twin.model.scenario import Scenario
 from twin.model.schema import Format, Table
@@ -38,6 +39,9 @@ class Flows(Table):
     date_order: str | None = None
     max_gap: str | None = None
     decimal: str | None = None
+    where: dict[str, str | int] | None = None
+    stamps: str | None = None
+    true_unit: str | None = None
 
     @model_validator(mode="after")
     def _check(self) -> Self:
@@ -46,7 +50,7 @@ class Flows(Table):
                 not (self.duration or self.regime), "a log sets its own flows and length. Use from and to."
             )
         else:
-            keys = {"column", "unit", "timezone", "end", "date_order", "max_gap", "decimal"}
+            keys = {"column", *LogOptions.__dataclass_fields__} - {"start"}
             require(
                 not keys & self.model_fields_set, "column, unit, to and the like describe a log. Add log."
             )

@@ -2,12 +2,12 @@
 
 from typing import TYPE_CHECKING, Any
 
-from twin.logs.records import Column, ColumnNotes, Log, LogOptions
+from twin.logs.records import Column, ColumnNotes, Log, LogOptions, as_keys
 
 if TYPE_CHECKING:
     from twin.logs.reader import log_columns, read_log
 
-__all__ = ["Column", "ColumnNotes", "Log", "LogOptions", "log_columns", "read_log"]
+__all__ = ["Column", "ColumnNotes", "Log", "LogOptions", "as_keys", "log_columns", "read_log"]
 
 
 def __getattr__(name: str) -> Any:

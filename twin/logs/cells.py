@@ -103,8 +103,6 @@ def _unit_beside(cells: pl.Series, quantity: Quantity) -> Unit | None:
 def decimal_mark(cells: pl.Series, neighbours: Iterable[str], separator: str, given: str | None) -> str:
     """The mark that a column's numbers prove, or else those in the columns beside it."""
     if given is not None:
-        if given not in ("point", "comma"):
-            raise InputError(f"--decimal must be point or comma, not {given!r}.")
         return "." if given == "point" else ","
     if cells.dtype != pl.String:
         return "."

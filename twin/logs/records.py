@@ -1,24 +1,53 @@
 """What a caller asks of a log, and what comes back."""
 
+import re
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass
 from datetime import datetime, timedelta, timezone
 from typing import Any, Literal
 from zoneinfo import ZoneInfo
 
+from twin.errors import InputError
 from twin.series import Floats, Series, Times
 
 Quantity = Literal["flow", "level", "state", "price"]
+_FLAG = re.compile(
+    r"(?<!\S)--(?P<name>column|unit|true-unit|timezone|from|to|date-order|max-gap|decimal|where|stamps)\b"
+    r"(?: (?P<value>'[^']+'|dmy|mdy|ymd|point|comma|start|end|UTC[-+:\d]*|\d+[a-z]+)(?!\w))?"
+)
+_CHOICES = {"date_order": ("dmy", "mdy", "ymd"), "decimal": ("point", "comma"), "stamps": ("start", "end")}
 
 
 @dataclass(frozen=True)
 class LogOptions:
-    unit: str | None = None  # of the flows
+    unit: str | None = None  # of the flows, or of the prices
     timezone: str | None = None
     start: str | None = None  # local time
     end: str | None = None  # local time, exclusive
     date_order: str | None = None  # dmy, mdy or ymd
     max_gap: str | float | None = None
     decimal: str | None = None  # point or comma
+    where: Mapping[str, str] | Sequence[str] | None = None  # the rows to keep: by column, or as COLUMN=VALUE
+    stamps: str | None = None  # start or end: which end of its interval a stamp marks
+    true_unit: str | None = None  # like `unit`, but it overrules the file
+
+    def __post_init__(self) -> None:
+        for name, allowed in _CHOICES.items():
+            if (given := getattr(self, name)) not in (None, *allowed):
+                raise InputError(f"--{name.replace('_', '-')} must be {' or '.join(allowed)}, not {given!r}.")
+        if self.unit and self.true_unit:
+            raise InputError("--true-unit takes the place of --unit. Give only one of them.")
+        object.__setattr__(self, "where", self.filters() or None)
+
+    def filters(self) -> dict[str, str]:
+        """`where`, as the value that each column must have."""
+        if isinstance(self.where, Mapping):
+            return {column: str(value) for column, value in self.where.items()}
+        texts = [self.where] if isinstance(self.where, str) else self.where or []
+        pairs = dict(text.split("=", 1) for text in texts if "=" in text)
+        if len(pairs) < len(texts):
+            raise InputError(f"--where takes COLUMN=VALUE, once for each column, not {' '.join(texts)!r}.")
+        return pairs
 
 
 @dataclass(frozen=True)
@@ -53,6 +82,7 @@ class ColumnNotes:
     gap_s: float
     first: str
     last: str
+    currency: str | None = None  # of a price, as its ISO code where the file or the unit tells it
 
     def sentence(self) -> str:
         counts = {
@@ -99,3 +129,17 @@ def _standard_time(zone: str) -> str:
 
 def _quoted(examples: list[str]) -> str:
     return ", ".join(map(repr, examples))
+
+
+def as_keys(text: str, table: str) -> str:
+    """A message with each option of a log spelled as its key in a table of a plant file."""
+
+    def key(flag: re.Match[str]) -> str:
+        name, value = flag["name"].replace("-", "_"), (flag["value"] or "").strip("'")
+        if name == "where" and value:
+            value = '{{ "{}" = "{}" }}'.format(*value.partition("=")[::2])
+        elif value:
+            value = f'"{value}"'
+        return f"[{table}] {name}{value and ' = '}{value}"
+
+    return _FLAG.sub(key, text.replace("Pass --", "Set --").replace("pass --", "set --"))

@@ -80,8 +80,6 @@ def spread(cells: pl.Series, count: int) -> pl.Series:
 
 def read_stamps(parts: Sequence[pl.Series], header: str, order: str | None) -> pl.DataFrame:
     """Each row's `ms` since 1970, null if it has no time, and whether it is `local` clock time or UTC."""
-    if order is not None and order not in _ORDERS:
-        raise InputError(f"--date-order must be dmy, mdy or ymd, not {order!r}.")
     kind = parts[0].dtype
     if len(parts) == 1 and isinstance(kind, pl.Datetime):
         return _stamps(parts[0].dt.epoch("ms"), local=kind.time_zone is None)
