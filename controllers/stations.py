@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+from twin.model.limits import Levels, hard_limits_m, operating_ranges_m
 from twin.model.nameplates import rated_flow_m3s
 from twin.model.plant import Plant
 
@@ -14,16 +15,11 @@ class Station:
     pumps: tuple[str, ...]  # valves too
     drives: tuple[int, ...]  # their places in a list of settings
     capacity_m3s: float
-    low_m: float  # the limits of the level
+    low_m: float  # the hard limits of the level
     high_m: float
+    range_m: Levels  # the operating range, which lies within them
     last_stop_m: float  # where the level switches stop the first of the pumps when all are running
     neighbours: frozenset[str]  # the other tanks that its pumps fill or draw on
-
-
-def _limits_m(plant: Plant, name: str, dry_run_m: float, crest_m: float) -> tuple[float, float]:
-    tank = plant.tanks[name]
-    high_m = min(tank.height_m, crest_m, tank.height_m if tank.high_float_m is None else tank.high_float_m)
-    return min(max(tank.reserve_m, tank.low_float_m or 0, dry_run_m), high_m), high_m
 
 
 def stations(plant: Plant) -> list[Station]:
@@ -31,13 +27,7 @@ def stations(plant: Plant) -> list[Station]:
     members: dict[tuple[str, bool], list[tuple[int, str]]] = {}
     for index, (name, part) in enumerate(actuators.items()):
         members.setdefault((part.tank, part.fills), []).append((index, name))
-    dry_run_m, crest_m = dict.fromkeys(plant.tanks, 0.0), dict.fromkeys(plant.tanks, float("inf"))
-    for pump in plant.pumps.values():
-        if pump.source:
-            dry_run_m[pump.source] = max(dry_run_m[pump.source], pump.dry_run_m or 0)
-    for weir in plant.weirs.values():
-        if not weir.to:
-            crest_m[weir.source] = min(crest_m[weir.source], weir.crest_m)
+    limits_m, ranges_m = hard_limits_m(plant), operating_ranges_m(plant)
     rows = {name: index for index, name in enumerate(plant.tanks)}
     found = []
     for (tank, fills), own in members.items():
@@ -52,7 +42,8 @@ def stations(plant: Plant) -> list[Station]:
                 names,
                 drives,
                 sum(rated_flow_m3s(plant, actuators[name], together=True) for name in names),
-                *_limits_m(plant, tank, dry_run_m[tank], crest_m[tank]),
+                *limits_m[tank],
+                ranges_m[tank],
                 min(stops_m) if fills else max(stops_m),
                 frozenset(end for end in ends if end and end != tank),
             )

@@ -49,6 +49,7 @@ class Tank(Table):
     target_level_m: NotNegative | None = None
     high_float_m: NotNegative | None = None
     low_float_m: NotNegative | None = None
+    operating_range_m: tuple[NotNegative, NotNegative] | None = None
 
     @model_validator(mode="after")
     def _check(self) -> Self:
@@ -61,6 +62,16 @@ class Tank(Table):
             require((getattr(self, key) or 0) <= self.height_m, f"{key} is above height_m. Lower it.")
         if self.low_float_m is not None and self.high_float_m is not None:
             require(self.low_float_m < self.high_float_m, "low_float_m must be below high_float_m.")
+        if self.operating_range_m:
+            low_m, high_m = self.operating_range_m
+            require(low_m < high_m, "operating_range_m is [low, high], with low below high.")
+            require(high_m <= self.height_m, "operating_range_m ends above height_m. Measure from the floor.")
+            for key in ("reserve_m", "low_float_m"):
+                require(high_m > (getattr(self, key) or 0), f"operating_range_m lies below {key}. Raise it.")
+            require(
+                self.high_float_m is None or low_m < self.high_float_m,
+                "operating_range_m lies above high_float_m. Lower it.",
+            )
         if curve := self.volume_curve:
             require(curve[0] == (0, 0), "volume_curve must begin with [0, 0].")
             require(_rises(curve, 0) and _rises(curve, 1), "volume_curve must rise in level and in volume.")
@@ -155,6 +166,7 @@ class Pump(Actuator):
     variable_speed: bool = False
     min_speed: Fraction = 0.0
     max_starts_per_hour: Annotated[Number, Field(ge=0.01)] | None = None
+    max_starts_per_day: Annotated[Number, Field(ge=1)] | None = None
     min_run_s: Annotated[NotNegative, Field(le=604_800)] = 0.0
     min_rest_s: Annotated[NotNegative, Field(le=604_800)] = 0.0
     dry_run_m: NotNegative | None = None
