@@ -96,3 +96,8 @@ def week_ms(local_ms: Any) -> Any:
 def weekdays(local_ms: Times) -> Times:
     """Monday is 0."""
     return week_ms(local_ms) // DAY_MS
+
+
+def is_weekend(local_ms: Any) -> Any:
+    """For one local time or an array of them. It calls nothing, so that compiled code can inline it."""
+    return (local_ms - MONDAY_MS) % WEEK_MS >= 5 * DAY_MS

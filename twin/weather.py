@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 
 import numpy as np
 
-from twin.clock import DAY_MS, HOUR_MS, WEEK_MS, since_midnight_ms, to_local_ms, weekdays
+from twin.clock import DAY_MS, HOUR_MS, WEEK_MS, is_weekend, since_midnight_ms, to_local_ms
 from twin.conditions import Conditions
 from twin.kernel.compiled import compiled
 from twin.model.flows import Flow, Inflow, Peak, Spikes
@@ -81,7 +81,7 @@ def _daily(flow: Flow, storms: Storms | None, offsets: Series) -> Callable[[Floa
 
     def apply(base: Floats, times: Times) -> Floats:
         local = to_local_ms(times, offsets)
-        slots = (local % DAY_MS + DAY_MS * (weekdays(local) >= 5)) // 10_000
+        slots = (local % DAY_MS + DAY_MS * is_weekend(local)) // 10_000
         return base * factors[slots] + bumps[slots]
 
     return apply

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from controllers.stations import stations
-from twin.clock import DAY_MS
+from twin.clock import DAY_MS, is_weekend
 from twin.errors import InputError
 from twin.kernel.compiled import Entry, Record, address, inlined, invoke, layout, pointer, record, row
 from twin.kernel.panel import drive_of, gauge_of
@@ -22,6 +22,7 @@ LIMIT = 10.0  # of a scaled flow or price
 
 _ANGLES = np.arange(24 * 60) * (2 * np.pi / (24 * 60))
 _CLOCK = np.stack((np.sin(_ANGLES), np.cos(_ANGLES)), axis=1).astype(np.float32)
+_is_weekend = inlined(is_weekend)
 
 SCALE = layout(per_m=float, per_m3s=float, has_float=bool)
 # A drive's setting goes from 0 to 1 as one number of the action goes from `below` to `below + rungs`.
@@ -54,9 +55,9 @@ def encode(code: Record, panel: Record, vector: Record) -> None:
     for index in range(panel.meter_count):
         vector[place] = _bounded(row(panel.meters_at, index, METER).flow_m3s * code.meter_per_m3s)
         place += 1
-    day, minute = panel.local_ms // DAY_MS, panel.local_ms % DAY_MS // 60_000
+    minute = panel.local_ms % DAY_MS // 60_000
     vector[place], vector[place + 1] = _CLOCK[minute, 0], _CLOCK[minute, 1]
-    vector[place + 2] = 1.0 if (day + 3) % 7 >= 5 else 0.0
+    vector[place + 2] = 1.0 if _is_weekend(panel.local_ms) else 0.0
     vector[place + 3] = _bounded(panel.price_per_kwh * code.per_price)
 
 

@@ -10,7 +10,7 @@ import numpy as np
 from pydantic import Field
 
 from controllers.stations import Station
-from twin.clock import DAY_MS
+from twin.clock import DAY_MS, is_weekend
 from twin.conditions import Conditions
 from twin.kernel.compiled import Record, inlined
 from twin.kernel.panel import attainable, drive_of
@@ -46,12 +46,13 @@ class Clock(Table):
 
 
 CLOCK_FIELDS = {"slot_ms": int, "weekends": bool}
+_is_weekend = inlined(is_weekend)
 
 
 @inlined
 def slot_of(clock: Record, local_ms: int) -> int:
     slot = local_ms % DAY_MS // clock.slot_ms
-    if clock.weekends and (local_ms // DAY_MS + 3) % 7 >= 5:
+    if clock.weekends and _is_weekend(local_ms):
         slot += (DAY_MS + clock.slot_ms - 1) // clock.slot_ms
     return slot
 

@@ -6,18 +6,18 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 from twin.logs.records import Quantity
+from twin.units import FOOT_M, INCH_M, UK_GALLON_M3, US_GALLON_M3
 
-_US_GALLON, _UK_GALLON, _FOOT = 3.785411784e-3, 4.54609e-3, 0.3048
 _VOLUMES_M3 = {
     "m3|cbm|cum|kl|cubicmet(?:er|re)s?": 1.0,
     "l|lt|ltr|dm3|lit(?:er|re)s?": 1e-3,
     "ml|tcm|megalit(?:er|re)s?": 1e3,
-    "ft3|cf|cuft|cubicf(?:ee|oo)t": _FOOT**3,
-    "(?:us)?gal(?:lons?)?": _US_GALLON,
-    "kgal": 1e3 * _US_GALLON,
-    "mgal": 1e6 * _US_GALLON,
-    "(?:imp|uk|i)gal(?:lons?)?": _UK_GALLON,
-    "af|acre-?f(?:ee)?t|ac-?ft": 43_560 * _FOOT**3,
+    "ft3|cf|cuft|cubicf(?:ee|oo)t": FOOT_M**3,
+    "(?:us)?gal(?:lons?)?": US_GALLON_M3,
+    "kgal": 1e3 * US_GALLON_M3,
+    "mgal": 1e6 * US_GALLON_M3,
+    "(?:imp|uk|i)gal(?:lons?)?": UK_GALLON_M3,
+    "af|acre-?f(?:ee)?t|ac-?ft": 43_560 * FOOT_M**3,
 }
 _PERIODS_S = {
     "s|se[ckg]|seconds?": 1,
@@ -29,8 +29,8 @@ _LENGTHS_M = {
     "m|met(?:er|re)s?|mh2o|mwc|mws": 1.0,
     "cm": 0.01,
     "mm": 0.001,
-    "ft|feet|foot": _FOOT,
-    "in|inch|inches": 0.0254,
+    "ft|feet|foot": FOOT_M,
+    "in|inch|inches": INCH_M,
 }
 _SHORT_FORMS = {
     **{"m3s": "m3/s", "cms": "m3/s", "cumec": "m3/s", "cumecs": "m3/s", "m3h": "m3/h", "cmh": "m3/h"},

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from twin.clock import weekdays
+from twin.clock import is_weekend, weekdays
 from twin.engines.swmm.model import Line, Model, Part, day, hours, read_lines
 from twin.engines.swmm.sewers import Sewers, travel_time_s
 from twin.errors import InputError
@@ -166,10 +166,11 @@ class Inflows:
 def _means_m3s(source: Source, start: Any, edges_s: Floats) -> Floats:
     middles = start + (500 * (edges_s[1:] + edges_s[:-1])).astype(np.int64)
     months, hour = (middles.astype(f"datetime64[{unit}]").astype(np.int64) for unit in "Mh")
-    weekday, patterns = weekdays(middles.astype(np.int64)), source.patterns
+    local_ms = middles.astype(np.int64)
+    weekday, patterns = weekdays(local_ms), source.patterns
     hourly = patterns.get("HOURLY", _FLAT)
     flow_m3s = source.base_m3s * np.where(
-        weekday >= 5, patterns.get("WEEKEND", hourly)[hour % 24], hourly[hour % 24]
+        is_weekend(local_ms), patterns.get("WEEKEND", hourly)[hour % 24], hourly[hour % 24]
     )
     # SWMM's week begins on Sunday.
     flow_m3s *= patterns.get("MONTHLY", _FLAT)[months % 12] * patterns.get("DAILY", _FLAT)[(weekday + 1) % 7]

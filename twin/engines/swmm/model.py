@@ -14,14 +14,13 @@ import numpy as np
 from charset_normalizer import from_bytes
 
 from twin.errors import InputError
+from twin.units import FOOT_M, US_GALLON_M3
 
 MAX_BYTES = 200_000_000
-FOOT_M = 0.3048
-GALLON_M3 = 0.003785411784
 FLOW_UNITS_M3S = {
     "CFS": FOOT_M**3,
-    "GPM": GALLON_M3 / 60,
-    "MGD": GALLON_M3 * 1e6 / 86_400,
+    "GPM": US_GALLON_M3 / 60,
+    "MGD": US_GALLON_M3 * 1e6 / 86_400,
     "CMS": 1.0,
     "LPS": 0.001,
     "MLD": 1000 / 86_400,
