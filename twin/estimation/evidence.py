@@ -134,17 +134,16 @@ def _expected_m3s(
     }
     if len(fixed) == len(parts):  # the usual station, which then needs nothing compiled
         return fixed
-    from twin.estimation.expected import expected_flows_m3s
+    from twin.rates import LinkRates
 
-    levels_m = [
-        np.interp(times_s, log.samples[name][0] / 1000, log.samples[name][1]).clip(0, tank.height_m)
+    rates = LinkRates(plant, names)
+    levels_m = {
+        name: np.interp(times_s, log.samples[name][0] / 1000, log.samples[name][1])
         if name in log.samples
         else np.full(len(times_s), tank.initial_level_m)
-        for name, tank in plant.tanks.items()
-    ]
-    return expected_flows_m3s(
-        plant, np.column_stack(levels_m), _columns(list(settings.values()), len(times_s))
-    )
+        for name, tank in rates.plant.tanks.items()
+    }
+    return rates(levels_m, settings).flows_m3s
 
 
 def _columns(arrays: list[Floats], length: int) -> Floats:
