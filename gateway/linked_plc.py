@@ -54,8 +54,8 @@ def check_program(signals: Signals, link: Reader, needs_marker: bool) -> None:
         signals.check_layout(read[LAYOUT], f"The program at {link.url}")
 
 
-class Ballot(Inbox):
-    """The program's own wish, as a voter in an agent that the same program then follows."""
+class PlcVoter(Inbox):
+    """The program's own settings, as a voter in an agent that the same program then follows."""
 
     needs_estimate = False
 
@@ -106,10 +106,10 @@ class LinkedPlc(Inbox):
             [signals.found[word][row] for word in ("setting", "run") if row in signals.found[word]]
             for row in range(len(self.settings))
         ]
-        ballots = _ballots(agent)
-        for ballot in ballots:
-            ballot.ask = self._ask_for_ballots
-        self._answers = self._outputs + signals.names(*[FOLLOWING] * bool(agent), *["ballot"] * bool(ballots))
+        voters = _plc_voters(agent)
+        for voter in voters:
+            voter.ask = self._ask_for_votes
+        self._answers = self._outputs + signals.names(*[FOLLOWING] * bool(agent), *["ballot"] * bool(voters))
         self._lockstep = LockStep(link, self._answers) if has_handshake(link.tags) else None
         self._held = dict.fromkeys(self._answers, 0.0)
         self._speed = speed or (None if self._lockstep else 1.0)
@@ -155,7 +155,7 @@ class LinkedPlc(Inbox):
             self._exchange(self.inputs | silence | {RESET: 1})
         self._due_at = self._heard_at = time.monotonic()
 
-    def _ask_for_ballots(self) -> list[float]:
+    def _ask_for_votes(self) -> list[float]:
         answers = self._exchange(self.inputs | {BALLOT_ONLY: 1})
         return [answers[self.signals.found["ballot"][row]] for row in range(len(self.settings))]
 
@@ -212,8 +212,8 @@ class LinkedPlc(Inbox):
         return super().notes() | self.signals.remarks()
 
 
-def _ballots(agent: Routine | None) -> list[Ballot]:
-    return [part for part in agent.family() if isinstance(part, Ballot)] if agent else []
+def _plc_voters(agent: Routine | None) -> list[PlcVoter]:
+    return [part for part in agent.family() if isinstance(part, PlcVoter)] if agent else []
 
 
 def check_fit(signals: Signals, agent: Routine | None) -> None:
@@ -221,6 +221,6 @@ def check_fit(signals: Signals, agent: Routine | None) -> None:
     signals.require_outputs()
     if agent:
         signals.require("setpoint", "A controller in the loop")
-    if _ballots(agent):
+    if _plc_voters(agent):
         for signal in ("sequence", BALLOT_ONLY, "ballot"):
             signals.require(signal, "A vote with the live program")

@@ -125,7 +125,7 @@ class LockStep:
                     if self._acknowledged(readings):
                         if not (at_once and link.reads_at_once(names)):
                             readings = link.read(self._outputs) | link.read(self._status)
-                        if not (fault := self._absence(readings)) and self._acknowledged(readings):
+                        if not (fault := self._why_missing(readings)) and self._acknowledged(readings):
                             return readings
                     elif not trusted:
                         sent_at = None
@@ -164,7 +164,7 @@ class LockStep:
                 return f"{name}: {readings[name].fault}"
         return ""
 
-    def _absence(self, readings: Mapping[str, Reading]) -> str:
+    def _why_missing(self, readings: Mapping[str, Reading]) -> str:
         """Why a value did not arrive. One that did, outside its range, is the program's answer."""
         for name, reading in readings.items():
             if not reading.good and reading.fault != OUT_OF_RANGE:

@@ -106,7 +106,7 @@ class PlantReader:
         for row, name in found["level"].items():
             if frozen:
                 faults[name] = "the PLC's values have stopped changing"
-            elif name in values and (doubt := self._doubt(row, name, values)):
+            elif name in values and (doubt := self._level_fault(row, name, values)):
                 faults[name] = doubt
             self._levels_m[row] = math.nan if name in faults else max(values[name], 0.0)
             self._used_at[row] = self._used_at[row] if name in faults else now
@@ -137,7 +137,7 @@ class PlantReader:
         has_pulse = any(read[name].value for name in self._pulse)
         return has_pulse and now - self._changed_at > self._stale_after_s
 
-    def _doubt(self, row: int, name: str, values: dict[str, float]) -> str:
+    def _level_fault(self, row: int, name: str, values: dict[str, float]) -> str:
         if not self._states["level_ok"][row]:
             return "the PLC marks it as bad"
         if values[name] != self.link.tags[name].decode(0) or values.get(SEQUENCE):

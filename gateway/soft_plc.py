@@ -10,7 +10,7 @@ from typing import Self
 import numpy as np
 
 from gateway.links.addresses import MODBUS, parse_url
-from gateway.links.link import Caller
+from gateway.links.link import Peer
 from plc_programs.compiler import Machine, Program, Variable
 from plc_programs.compiler.datatypes import Kind
 from plc_programs.errors import ScanError
@@ -97,7 +97,7 @@ class SoftPlc:
             except ScanError as fault:
                 self._fault = fault
 
-    def admit(self, caller: Caller, writing: bool) -> bool:
+    def admit(self, peer: Peer, writing: bool) -> bool:
         return True
 
     def load(self, table: Table, address: int, count: int) -> list[int] | None:

@@ -25,9 +25,9 @@ _CLOCK = np.stack((np.sin(_ANGLES), np.cos(_ANGLES)), axis=1).astype(np.float32)
 _is_weekend = inlined(is_weekend)
 
 SCALE = layout(per_m=float, per_m3s=float, has_float=bool)
-# A drive's setting goes from 0 to 1 as one number of the action goes from `below` to `below + rungs`.
-LEVER = layout(column=int, below=float, rungs=float)
-CODE = layout(scales_at=int, levers_at=int, meter_per_m3s=float, per_price=float, vector_at=int)
+# A drive's setting goes from 0 to 1 as one number of the action goes from `below` to `below + notches`.
+DRIVE_ACTION = layout(column=int, below=float, notches=float)
+CODE = layout(scales_at=int, drive_actions_at=int, meter_per_m3s=float, per_price=float, vector_at=int)
 
 
 @inlined
@@ -63,8 +63,8 @@ def encode(code: Record, panel: Record, vector: Record) -> None:
 
 @inlined
 def setting_for(code: Record, action: Record, drive: int) -> float:
-    lever = row(code.levers_at, drive, LEVER)
-    return min(max((action[lever.column] - lever.below) / lever.rungs, 0.0), 1.0)
+    own = row(code.drive_actions_at, drive, DRIVE_ACTION)
+    return min(max((action[own.column] - own.below) / own.notches, 0.0), 1.0)
 
 
 @Entry
@@ -114,29 +114,29 @@ class Encoding:
         names, low, high = zip(*_features(plant, self._scales["has_float"].tolist()), strict=True)
         self.names: list[str] = list(names)
         self.low, self.high = np.array(low, np.float32), np.array(high, np.float32)
-        self._levers, self.tops = self._describe_levers()
+        self._drive_actions, self.tops = self._describe_actions()
         self._vector = np.zeros(len(names), np.float32)
         top_price = np.abs(plant.tariff.by_minute()).max() or 1.0
-        tables = address(self._scales), address(self._levers)
+        tables = address(self._scales), address(self._drive_actions)
         self._code = np.array([(*tables, 1 / largest_m3s, 1 / top_price, address(self._vector))], CODE)
         self.at = address(self._code)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Encoding, (self.plant, self.actions)  # addresses cannot be copied
 
-    def _describe_levers(self) -> tuple[NDArray[Any], NDArray[np.float64]]:
-        """The levers, and the most that each number of an action can be."""
+    def _describe_actions(self) -> tuple[NDArray[Any], NDArray[np.float64]]:
+        """Each drive's part of an action, and the most that each number of an action can be."""
         parts = list(self.plant.actuators.values())
-        levers = np.array([(drive, 0, 1) for drive in range(len(parts))], LEVER)
+        drive_actions = np.array([(drive, 0, 1) for drive in range(len(parts))], DRIVE_ACTION)
         if self.actions == "continuous":
-            return levers, np.ones(len(parts))
+            return drive_actions, np.ones(len(parts))
         found = stations(self.plant)
         tops = np.zeros(len(found))
         for column, station in enumerate(found):
             for drive in station.drives:
-                levers[drive] = column, tops[column], min(notches(parts[drive]), 10)
-                tops[column] += levers[drive]["rungs"]
-        return levers, tops
+                drive_actions[drive] = column, tops[column], min(notches(parts[drive]), 10)
+                tops[column] += drive_actions[drive]["notches"]
+        return drive_actions, tops
 
     def vector(self, observation: Observation) -> NDArray[np.float32]:
         """What an environment shows for this observation."""
@@ -158,8 +158,8 @@ class Encoding:
         numbers = np.asarray(action, np.float64).ravel()
         if len(numbers) != len(self.tops):
             raise self.refusal(action)
-        levers = self._levers
-        return np.clip((numbers[levers["column"]] - levers["below"]) / levers["rungs"], 0, 1).tolist()
+        own = self._drive_actions
+        return np.clip((numbers[own["column"]] - own["below"]) / own["notches"], 0, 1).tolist()
 
 
 class ModelController:

@@ -35,7 +35,7 @@ TOGETHER = 16  # twins whose tables fit the fastest cache
 READY, AT_EVENT, OVER = range(3)
 BAD_ACTION = -1
 
-SEAT = layout(
+ENV = layout(
     net_at=int,
     inbox_at=int,
     goals_at=int,
@@ -48,8 +48,8 @@ SEAT = layout(
 BATCH = layout(
     advance_at=int,
     code_at=int,
-    seats_at=int,
-    seat_count=int,
+    envs_at=int,
+    env_count=int,
     goal_count=int,  # 0 for the real cost
     discrete=bool,
     action_size=int,
@@ -110,7 +110,7 @@ def _penalty(batch: Record, net: Record) -> tuple[float, float]:
 
 @inlined
 def _report(batch: Record, number: int, net: Record, risk: float, cost: float, truncated: bool) -> None:
-    outcomes, count = pointer(batch.outcomes_at, np.float64), batch.seat_count
+    outcomes, count = pointer(batch.outcomes_at, np.float64), batch.env_count
     outcomes[number], outcomes[count + number], outcomes[2 * count + number] = risk + cost, risk, cost
     pointer(batch.truncated_at, np.uint8)[number] = 1 if truncated else 0
     vector = pointer(batch.vectors_at + 4 * number * batch.vector_size, np.float32)
@@ -119,23 +119,23 @@ def _report(batch: Record, number: int, net: Record, risk: float, cost: float, t
 
 @inlined
 def _score(batch: Record, number: int) -> None:
-    seat = row(batch.seats_at, number, SEAT)
-    net, risk, cost = record(seat.net_at, NETWORK), 0.0, 0.0
+    env = row(batch.envs_at, number, ENV)
+    net, risk, cost = record(env.net_at, NETWORK), 0.0, 0.0
     if batch.goal_count == 0:
         penalty, spent = _penalty(batch, net)
-        risk, cost, seat.penalty, seat.cost = seat.penalty - penalty, seat.cost - spent, penalty, spent
+        risk, cost, env.penalty, env.cost = env.penalty - penalty, env.cost - spent, penalty, spent
     for index in range(batch.goal_count):
-        parts = reward_parts(net, row(seat.goals_at, index, GOAL))
+        parts = reward_parts(net, row(env.goals_at, index, GOAL))
         risk, cost = risk + parts[0], cost + parts[1]
-    seat.steps_left -= 1
-    seat.state = READY if seat.steps_left > 0 else OVER
-    _report(batch, number, net, risk, cost, seat.state == OVER)
+    env.steps_left -= 1
+    env.state = READY if env.steps_left > 0 else OVER
+    _report(batch, number, net, risk, cost, env.state == OVER)
 
 
 @inlined
 def _actions_are_sound(batch: Record) -> bool:
     tops = pointer(batch.tops_at, np.float64)
-    for number in range(batch.seat_count):
+    for number in range(batch.env_count):
         action = pointer(batch.actions_at + 8 * number * batch.action_size, np.float64)
         for column in range(batch.action_size):
             value = action[column]
@@ -146,13 +146,13 @@ def _actions_are_sound(batch: Record) -> bool:
 
 @inlined
 def _take_action(batch: Record, number: int) -> None:
-    seat = row(batch.seats_at, number, SEAT)
-    net, settings = record(seat.net_at, NETWORK), pointer(seat.inbox_at, np.float64)
+    env = row(batch.envs_at, number, ENV)
+    net, settings = record(env.net_at, NETWORK), pointer(env.inbox_at, np.float64)
     action = pointer(batch.actions_at + 8 * number * batch.action_size, np.float64)
     for drive in range(record(net.panel_at, PANEL).drive_count):
         settings[drive] = setting_for(record(batch.code_at, CODE), action, drive)
     for index in range(batch.goal_count):
-        mark(net, row(seat.goals_at, index, GOAL))
+        mark(net, row(env.goals_at, index, GOAL))
 
 
 @Entry
@@ -163,17 +163,17 @@ def _step(batch_at: int, _: int) -> int:
         return BAD_ACTION
     waiting = 0
     # One twin's step is a chain in which each result waits for the last. Those of a few twins can overlap.
-    for first in range(0, batch.seat_count, TOGETHER):
-        last = min(first + TOGETHER, batch.seat_count)
+    for first in range(0, batch.env_count, TOGETHER):
+        last = min(first + TOGETHER, batch.env_count)
         for number in range(first, last):
-            if row(batch.seats_at, number, SEAT).state != OVER:
+            if row(batch.envs_at, number, ENV).state != OVER:
                 _take_action(batch, number)
         for number in range(first, last):
-            seat = row(batch.seats_at, number, SEAT)
-            if seat.state != OVER and call(batch.advance_at, seat.net_at, 0) != PAUSED:
-                seat.state = AT_EVENT
+            env = row(batch.envs_at, number, ENV)
+            if env.state != OVER and call(batch.advance_at, env.net_at, 0) != PAUSED:
+                env.state = AT_EVENT
         for number in range(first, last):
-            if row(batch.seats_at, number, SEAT).state == READY:
+            if row(batch.envs_at, number, ENV).state == READY:
                 _score(batch, number)
             else:
                 waiting += 1
@@ -191,7 +191,7 @@ def _observe_now(batch: Record, net_at: int) -> None:
 @Entry
 def _finish_step(batch_at: int, number: int) -> int:
     batch = record(batch_at, BATCH)
-    net_at = row(batch.seats_at, number, SEAT).net_at
+    net_at = row(batch.envs_at, number, ENV).net_at
     if not record(net_at, NETWORK).sensed:  # the run has ended
         _observe_now(batch, net_at)
     _score(batch, number)
@@ -201,16 +201,16 @@ def _finish_step(batch_at: int, number: int) -> int:
 @Entry
 def _begin_episode(batch_at: int, number: int) -> int:
     batch = record(batch_at, BATCH)
-    seat = row(batch.seats_at, number, SEAT)
-    net = record(seat.net_at, NETWORK)
+    env = row(batch.envs_at, number, ENV)
+    net = record(env.net_at, NETWORK)
     panel = record(net.panel_at, PANEL)
     for index in range(net.tank_count):
         set_level(tank_of(net, index), pointer(batch.levels_at, np.float64)[index])
         gauge_of(panel, index).volume_m3 = np.nan  # the jump is no inflow
     panel.running_ms -= net.last_step_ms  # this instant is observed twice
-    _observe_now(batch, seat.net_at)
-    seat.state = READY
-    seat.penalty, seat.cost = _penalty(batch, net)
+    _observe_now(batch, env.net_at)
+    env.state = READY
+    env.penalty, env.cost = _penalty(batch, net)
     _report(batch, number, net, 0.0, 0.0, False)
     return 0
 
@@ -254,15 +254,15 @@ class Episodes:
         self._goals = [] if reward == "cost" else [_goals(self.plant, reward, k) for _ in range(count)]
         self._heights_m = np.array([tank.height_m for tank in self.plant.tanks.values()])
         self._levels_m = np.array([tank.initial_level_m for tank in self.plant.tanks.values()])
-        self._seats = np.zeros(count, SEAT)
-        self._states, self._steps_left = self._seats["state"], self._seats["steps_left"]
-        self._seats["goals_at"] = [address(goals.rows) for goals in self._goals] or 0
+        self._envs = np.zeros(count, ENV)
+        self._states, self._steps_left = self._envs["state"], self._envs["steps_left"]
+        self._envs["goals_at"] = [address(goals.rows) for goals in self._goals] or 0
         self.actions = np.zeros((count, len(encoding.tops)))
         self.vectors = np.zeros((count, len(encoding.names)), np.float32)
         self.outcomes, self.truncated = np.zeros((3, count)), np.zeros(count, bool)
         prices = conditions.prices.values if conditions.prices else self.plant.tariff.by_minute()
         tables = {
-            "seats": self._seats,
+            "envs": self._envs,
             "tops": encoding.tops,
             "actions": self.actions,
             "levels": self._levels_m,
@@ -273,7 +273,7 @@ class Episodes:
         fields = {
             "advance_at": advance.at,
             "code_at": encoding.at,
-            "seat_count": count,
+            "env_count": count,
             "goal_count": len(self._goals[0].rows) if self._goals else 0,
             "discrete": encoding.actions == "discrete",
             "action_size": len(encoding.tops),
@@ -296,8 +296,8 @@ class Episodes:
             twin.network.state["time_ms"] += self._draws[number].integers(latest) * interval_ms
             twin.extend(conditions)
         twin.observe()
-        self.twins[number], seat = twin, self._seats[number]
-        seat["net_at"], seat["inbox_at"] = twin.network.at, address(inbox.settings)
+        self.twins[number], env = twin, self._envs[number]
+        env["net_at"], env["inbox_at"] = twin.network.at, address(inbox.settings)
 
     def _next_episode(self, number: int) -> None:
         if self.twins[number].time_ms >= self.conditions.spans[-1, 1]:
@@ -320,7 +320,7 @@ class Episodes:
 
     def step(self) -> None:
         """A twin whose episode was over ignores its action, and begins the next."""
-        if len(self.twins) < len(self._seats):
+        if len(self.twins) < len(self._envs):
             raise InputError("Call reset() before step().")
         was_over = self.truncated.tobytes()
         if not (waiting := invoke(self._step_at, self._at, 0)):

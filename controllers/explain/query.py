@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from controllers.explain.values import Weighing, Weighs
+from controllers.explain.values import ActionValues, HasActionValues
 from controllers.guard import GuardRoutine
 from controllers.papers.vote import VoteRoutine
 from controllers.stations import stations
@@ -34,7 +34,7 @@ class State:
         return f"On {when:%A at %H:%M}, with everything {machines} so far, {'; '.join(tanks)}."
 
 
-class Interview:
+class Query:
     """The controller forgets each state before it is asked the next."""
 
     def __init__(self, plant: Plant, controller: AnyController) -> None:
@@ -100,5 +100,5 @@ def deciders(name: str, routine: Routine) -> Iterator[tuple[str, Routine]]:
         yield name, routine
 
 
-def weighings(routine: Routine, observation: Observation) -> list[Weighing]:
-    return routine.weigh(observation) if isinstance(routine, Weighs) else []
+def action_values_of(routine: Routine, observation: Observation) -> list[ActionValues]:
+    return routine.action_values(observation) if isinstance(routine, HasActionValues) else []

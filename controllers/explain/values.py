@@ -1,4 +1,4 @@
-"""What an agent weighed in a state. A Routine that has `weigh` gets its values explained and drawn."""
+"""The values of an agent's actions in a state. Those of a Routine with `action_values` are explained and drawn."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -17,7 +17,7 @@ class Alternative:
 
 
 @dataclass(frozen=True)
-class Weighing:
+class ActionValues:
     """One station's alternatives, from the least flow to the most."""
 
     tank: str
@@ -53,6 +53,6 @@ def _evidence(alternative: Alternative) -> str:
 
 
 @runtime_checkable
-class Weighs(Protocol):
-    def weigh(self, observation: Observation) -> list[Weighing]:
+class HasActionValues(Protocol):
+    def action_values(self, observation: Observation) -> list[ActionValues]:
         """Called after `decide` on the same observation. One for each station that has a good level."""

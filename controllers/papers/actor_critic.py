@@ -10,11 +10,11 @@ from typing import Annotated, Literal
 import numpy as np
 from pydantic import Field
 
-from controllers.explain.values import Alternative, Weighing
+from controllers.explain.values import ActionValues, Alternative
 from controllers.papers import networks
-from controllers.papers.learned import SEAT, LearnedRoutine, SlotSeconds, Weight, checking_options, setting
+from controllers.papers.exploration import TRIAL, explore, training_record
+from controllers.papers.learned import AGENT, LearnedRoutine, SlotSeconds, Weight, checking_options, setting
 from controllers.papers.networks import Design, Optimizer, Weights, forward
-from controllers.papers.practice import TRIAL, practise, training_record
 from controllers.papers.rewards import POSTER_K
 from controllers.papers.states import Clock, action_count, action_names, clock_for
 from controllers.policy import Policy
@@ -35,7 +35,7 @@ MAX_SAMPLES = 20_000_000  # over all stations
 INPUTS = 4  # the level, the time of day as a point on a circle, and the weekend
 
 SAMPLE = layout(level_m=float, slot=int, action=int, reward=float)
-NOTEBOOK = layout(samples_at=int, count=int)
+BUFFER = layout(samples_at=int, count=int)
 ACTOR = layout(
     first_at=int,
     first_bias_at=int,
@@ -53,16 +53,16 @@ ACTOR = layout(
 
 
 @Entry
-def _note(notebook_at: int, trial_at: int) -> int:
-    notebook, trial = record(notebook_at, NOTEBOOK), record(trial_at, TRIAL)
-    sample = row(notebook.samples_at, notebook.count, SAMPLE)
+def _store_sample(buffer_at: int, trial_at: int) -> int:
+    buffer, trial = record(buffer_at, BUFFER), record(trial_at, TRIAL)
+    sample = row(buffer.samples_at, buffer.count, SAMPLE)
     sample.level_m, sample.slot, sample.action, sample.reward = (
         trial.level_m,
         trial.slot,
         trial.action,
         trial.reward,
     )
-    notebook.count += 1
+    buffer.count += 1
     return 0
 
 
@@ -79,16 +79,16 @@ def _dense(given: Record, inputs: int, matrix_at: int, bias_at: int, sums: Recor
 
 
 @Entry
-def _score(actor_at: int, seat_at: int) -> int:
+def _score(actor_at: int, agent_at: int) -> int:
     """`networks.forward` for the actor, which offers nothing at a time of day that it never met."""
-    actor, seat = record(actor_at, ACTOR), record(seat_at, SEAT)
-    if not pointer(actor.seen_at, np.uint8)[seat.slot]:
-        for action in range(seat.actions):
-            pointer(seat.scores_at, np.float64)[action] = -np.inf
+    actor, agent = record(actor_at, ACTOR), record(agent_at, AGENT)
+    if not pointer(actor.seen_at, np.uint8)[agent.slot]:
+        for action in range(agent.actions):
+            pointer(agent.scores_at, np.float64)[action] = -np.inf
         return 0
-    width, given = actor.width, pointer(actor.times_at + 8 * INPUTS * seat.slot, np.float64)
+    width, given = actor.width, pointer(actor.times_at + 8 * INPUTS * agent.slot, np.float64)
     hidden, sums = pointer(actor.scratch_at, np.float64), pointer(actor.scratch_at + 8 * width, np.float64)
-    given[0] = 2 * seat.level_m / actor.height_m - 1
+    given[0] = 2 * agent.level_m / actor.height_m - 1
     _dense(given, INPUTS, actor.first_at, actor.first_bias_at, sums, width)
     for unit in range(width):
         hidden[unit] = max(sums[unit], 0.0)
@@ -98,7 +98,7 @@ def _score(actor_at: int, seat_at: int) -> int:
         for unit in range(width):
             hidden[unit] += max(sums[unit], 0.0)
     _dense(
-        hidden, width, actor.last_at, actor.last_bias_at, pointer(seat.scores_at, np.float64), seat.actions
+        hidden, width, actor.last_at, actor.last_bias_at, pointer(agent.scores_at, np.float64), agent.actions
     )
     return 0
 
@@ -190,10 +190,17 @@ def train(
         )
     designs = (critic, replace(actor, samples=max(actor.samples * samples // critic.samples, 100)), optimizer)
 
-    gathered, notebooks = np.zeros((len(found), samples), SAMPLE), np.zeros(len(found), NOTEBOOK)
-    notebooks["samples_at"] = [address(own) for own in gathered]
-    practise(
-        plant, conditions, clock, k, samples, _note, notebooks, progress and (lambda s: progress(0.1 * s))
+    gathered, buffers = np.zeros((len(found), samples), SAMPLE), np.zeros(len(found), BUFFER)
+    buffers["samples_at"] = [address(own) for own in gathered]
+    explore(
+        plant,
+        conditions,
+        clock,
+        k,
+        samples,
+        _store_sample,
+        buffers,
+        progress and (lambda s: progress(0.1 * s)),
     )
     arrays: dict[str, Rows] = {}
     for number, (station, own) in enumerate(zip(found, gathered, strict=True)):
@@ -246,9 +253,9 @@ class ActorRoutine(LearnedRoutine):
                 entry[f"{name}_at"] = address(array)
         super().__init__(policy, plant, seed, _score, actors, costly=True)
 
-    def weighing(
+    def station_values(
         self, number: int, station: Station, level_m: float, slot: int, chosen: int | None
-    ) -> Weighing:
+    ) -> ActionValues:
         names = action_names(self.plant, station)
         state = _states(
             self.clock, self.plant.tanks[station.tank].height_m, np.array([level_m]), np.array([slot])
@@ -263,7 +270,7 @@ class ActorRoutine(LearnedRoutine):
             )
         ]
         seen = self.clock.describe(f"{level_m:g} m", slot)
-        return Weighing(station.tank, seen, "critic's estimate", alternatives, chosen)
+        return ActionValues(station.tank, seen, "critic's estimate", alternatives, chosen)
 
 
 routine = ActorRoutine

@@ -9,9 +9,9 @@ from typing import Annotated, Any
 import numpy as np
 from pydantic import AfterValidator, Field
 
-from controllers.explain.values import Alternative, Weighing
-from controllers.papers.learned import SEAT, LearnedRoutine, SlotSeconds, Weight, checking_options, setting
-from controllers.papers.practice import TRIAL, practise, training_record
+from controllers.explain.values import ActionValues, Alternative
+from controllers.papers.exploration import TRIAL, explore, training_record
+from controllers.papers.learned import AGENT, LearnedRoutine, SlotSeconds, Weight, checking_options, setting
 from controllers.papers.rewards import POSTER_K
 from controllers.papers.states import Clock, action_count, action_names, clock_for, uniform
 from controllers.policy import Policy
@@ -115,11 +115,11 @@ def _learn(table_at: int, trial_at: int) -> int:
 
 
 @Entry
-def _score(table_at: int, seat_at: int) -> int:
-    table, seat = record(table_at, TABLE), record(seat_at, SEAT)
-    first = _row_of(table, seat.slot, seat.level_m)
+def _score(table_at: int, agent_at: int) -> int:
+    table, agent = record(table_at, TABLE), record(agent_at, AGENT)
+    first = _row_of(table, agent.slot, agent.level_m)
     for action in range(table.actions):
-        pointer(seat.scores_at, np.float64)[action] = _known_value(table, first + action)
+        pointer(agent.scores_at, np.float64)[action] = _known_value(table, first + action)
     return 0
 
 
@@ -191,7 +191,7 @@ def train(
             kept.append((np.zeros(size, OUTCOME), np.zeros(size, np.int32)))
             table["model_at"], table["tried_at"] = map(address, kept[-1])
         report = progress and (lambda share: progress((done + share * count) / updates))
-        practise(plant, conditions, clock, k, count, _learn, tables, report)
+        explore(plant, conditions, clock, k, count, _learn, tables, report)
 
     def zero_tables(shapes: list[tuple[int, int, int]]) -> dict[str, Rows]:
         kinds = {"values": np.float32, "visits": np.uint32}
@@ -228,9 +228,9 @@ class TableRoutine(LearnedRoutine):
             raise policy.damaged("a Q-value is not a number")
         super().__init__(policy, plant, seed, _score, _tables(self._arrays, len(shapes), self._step_m))
 
-    def weighing(
+    def station_values(
         self, number: int, station: Station, level_m: float, slot: int, chosen: int | None
-    ) -> Weighing:
+    ) -> ActionValues:
         level = _level_index.py_func(level_m, self._step_m)
         values, visits, seeded = (
             self._arrays.get(f"{name}.{number}", self._arrays[f"visits.{number}"])[slot, level].tolist()
@@ -248,7 +248,7 @@ class TableRoutine(LearnedRoutine):
             )
         ]
         state = self.clock.describe(f"{round(level * self._step_m, 6):g} m", slot)
-        return Weighing(station.tank, state, "Q-value", alternatives, chosen)
+        return ActionValues(station.tank, state, "Q-value", alternatives, chosen)
 
 
 routine = TableRoutine

@@ -15,13 +15,13 @@ from twin.observation import Observation
 from twin.outside import attach
 from twin.routine import Routine, routine_layout
 
-VOTE = routine_layout(voters_at=int, voter_count=int, ballots_at=int)
+VOTE = routine_layout(voters_at=int, voter_count=int, sorted_at=int)
 
 
 @Entry
 def _decide(routine_at: int, panel_at: int) -> int:
     own = record(routine_at, VOTE)
-    voters, ballots = pointer(own.voters_at, np.int64), pointer(own.ballots_at, np.float64)
+    voters, in_order = pointer(own.voters_at, np.int64), pointer(own.sorted_at, np.float64)
     for voter in range(own.voter_count):
         status = consult(voters[voter], panel_at)
         if status != 0:
@@ -29,15 +29,15 @@ def _decide(routine_at: int, panel_at: int) -> int:
     for drive in range(record(panel_at, PANEL).drive_count):
         total = 0.0
         for voter in range(own.voter_count):
-            ballot, place = settings_of(voters[voter])[drive], voter
-            total += ballot
-            while place > 0 and ballots[place - 1] > ballot:
-                ballots[place] = ballots[place - 1]
+            setting, place = settings_of(voters[voter])[drive], voter
+            total += setting
+            while place > 0 and in_order[place - 1] > setting:
+                in_order[place] = in_order[place - 1]
                 place -= 1
-            ballots[place] = ballot
+            in_order[place] = setting
         # A voter that has failed spoils the vote, so that the failure is not hidden.
         settings_of(routine_at)[drive] = (
-            thousandths(ballots[own.voter_count // 2]) if np.isfinite(total) else np.nan
+            thousandths(in_order[own.voter_count // 2]) if np.isfinite(total) else np.nan
         )
     return 0
 
@@ -69,7 +69,7 @@ class VoteRoutine(Routine):
             every_step=True,
             voters=addresses,
             voter_count=len(voters),
-            ballots=np.zeros(len(voters)),
+            sorted=np.zeros(len(voters)),
         )
         self.parts += voters
         self.names = names
@@ -78,8 +78,8 @@ class VoteRoutine(Routine):
         def percent(settings: Sequence[float]) -> str:
             return ", ".join(f"{setting:.0%}" for setting in settings)
 
-        ballots = [
+        votes = [
             f"{name} votes {percent(voter.settings.tolist())}"
             for name, voter in zip(self.names, self.parts, strict=True)
         ]
-        return f"{'; '.join(ballots)}. The median is {percent(self.settings.tolist())}."
+        return f"{'; '.join(votes)}. The median is {percent(self.settings.tolist())}."

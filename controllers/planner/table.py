@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from controllers.explain.values import Alternative, Weighing
+from controllers.explain.values import ActionValues, Alternative
 from controllers.guard import load_rate_m3s
 from controllers.planner.stages import interchangeable
 from controllers.policy import Policy
@@ -209,14 +209,14 @@ class TableRoutine(Routine):
             )
         return " ".join(sentences)
 
-    def weigh(self, observation: Observation) -> list[Weighing]:
+    def action_values(self, observation: Observation) -> list[ActionValues]:
         return [
-            self._weigh(observation, number)
+            self._station_values(observation, number)
             for number, station in enumerate(self.stations)
             if observation.good[station.tank_index]
         ]
 
-    def _weigh(self, observation: Observation, number: int) -> Weighing:
+    def _station_values(self, observation: Observation, number: int) -> ActionValues:
         """Each stage holds a band of levels, and the level lies inside only one of them."""
         station, now, switches = self.stations[number], self._rows[number], self._switches(number)
         height_m, level_m = self.plant.tanks[station.tank].height_m, observation.levels_m[station.tank_index]
@@ -234,7 +234,7 @@ class TableRoutine(Routine):
             )
         ]
         chosen = None if self.record["unsure"][0] else int(now["stage"])
-        return Weighing(
+        return ActionValues(
             station.tank,
             self._state(observation, number),
             "metres inside its band of levels",

@@ -98,7 +98,7 @@ class Delivery(NamedTuple):
     write: int  # the number of the master's write that brought it; 0 if none has
 
 
-class Caller:
+class Peer:
     """One connection to a server of ours."""
 
     def __init__(self) -> None:
@@ -141,17 +141,17 @@ class Listener(Link):
             for name, (last, write) in self.deliveries(names).items()
         }
 
-    def admit(self, caller: Caller, writing: bool) -> bool:
+    def admit(self, peer: Peer, writing: bool) -> bool:
         """Count a request. False if it is to be answered with "busy".
 
         A master that gives up on a write reconnects and goes on, and the old write may still arrive. So a
         write counts as late if a connection that opened after this one's last request has written since.
         """
         self.requests += 1
-        overtaken = self._newest_writer_opened_at > caller.asked_at
-        caller.asked_at = time.perf_counter()
+        overtaken = self._newest_writer_opened_at > peer.asked_at
+        peer.asked_at = time.perf_counter()
         if writing:
-            self._newest_writer_opened_at = max(self._newest_writer_opened_at, caller.opened_at)
+            self._newest_writer_opened_at = max(self._newest_writer_opened_at, peer.opened_at)
         return not (writing and overtaken and self.refuses_late_writes)
 
     def _delivery(self, name: str, now: float) -> Delivery:

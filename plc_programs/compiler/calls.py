@@ -9,7 +9,7 @@ from plc_programs.compiler.arithmetic import Value, choose, number
 from plc_programs.compiler.datatypes import Kind, Type
 from plc_programs.compiler.emitter import Emitter, Place, Term
 from plc_programs.compiler.standard_functions import StandardFunction, standard_function
-from plc_programs.compiler.syntax import Mistake, Node
+from plc_programs.compiler.syntax import Node, SourceError
 
 NOTHING = Type("a call without a result", Kind.FUNCTION, b"")
 TRUE = number(1, dt.BOOL)
@@ -37,11 +37,11 @@ def call(code: Emitter, callee: Place | Node, given: list[Argument]) -> Term:
     if code.declarations.unit(callee) and not (standard and code.in_library):
         unit = code.declarations.type_named(callee)
         if unit.kind is not Kind.FUNCTION:
-            raise Mistake(callee, f"{callee} is not a function. Declare an instance of it and call that.")
+            raise SourceError(callee, f"{callee} is not a function. Declare an instance of it and call that.")
         return _function(code, callee, unit, given)
     if standard:
         return _standard(code, callee, standard, given)
-    raise Mistake(callee, f"{callee} is not a known function or an instance of a function block.")
+    raise SourceError(callee, f"{callee} is not a known function or an instance of a function block.")
 
 
 def _bind(
@@ -54,15 +54,15 @@ def _bind(
         where = argument.name or argument.term.node
         name = argument.name.upper() if argument.name else next(unnamed, None)
         if name is None:
-            raise Mistake(where, f"too many arguments for {callee}.")
+            raise SourceError(where, f"too many arguments for {callee}.")
         if name not in sections:
-            raise Mistake(where, f"{callee} has no parameter {argument.name}. It has {', '.join(order)}.")
+            raise SourceError(where, f"{callee} has no parameter {argument.name}. It has {', '.join(order)}.")
         if name in bound:
-            raise Mistake(where, f"{name} is given twice.")
+            raise SourceError(where, f"{name} is given twice.")
         if argument.name and argument.is_output != (sections[name] == "VAR_OUTPUT"):
-            raise Mistake(where, f"write {name} {':=' if argument.is_output else '=>'} here.")
+            raise SourceError(where, f"write {name} {':=' if argument.is_output else '=>'} here.")
         if sections[name] != "VAR_INPUT" and argument.place is None:
-            raise Mistake(argument.term.node, f"{name} gives a result, so it needs a variable.")
+            raise SourceError(argument.term.node, f"{name} gives a result, so it needs a variable.")
         bound[name] = argument
     return {name: bound[name] for name in sections if name in bound}
 
@@ -129,7 +129,7 @@ def _function(code: Emitter, name: Node, unit: Type, given: list[Argument]) -> T
 
 def _require_all(name: Node, needed: Sequence[str], bound: Mapping[str, Argument]) -> None:
     if missing := [each for each in needed if each not in bound]:
-        raise Mistake(name, f"{name} needs a value for {', '.join(missing)}.")
+        raise SourceError(name, f"{name} needs a value for {', '.join(missing)}.")
 
 
 def _standard(code: Emitter, name: Node, function: StandardFunction, given: list[Argument]) -> Term:

@@ -11,7 +11,7 @@ import numpy as np
 from plc_programs.compiler import datatypes as dt
 from plc_programs.compiler.datatypes import Field, Kind, Type
 from plc_programs.compiler.literals import read_literal
-from plc_programs.compiler.syntax import Mistake, Node, rule
+from plc_programs.compiler.syntax import Node, SourceError, rule
 
 _OPERATIONS: dict[str, Callable[[Any, Any], Any]] = {
     "+": operator.add,
@@ -37,7 +37,7 @@ class Constants:
     def span(self, node: Node, wanted: Type = dt.LINT) -> range:
         low, high = (self.value(end, wanted) for end in node.children)
         if low > high:
-            raise Mistake(node, f"the range {low}..{high} is empty.")
+            raise SourceError(node, f"the range {low}..{high} is empty.")
         return range(low, high + 1)
 
     def _evaluate(self, node: Node, wanted: Type) -> tuple[Type, Any]:
@@ -60,17 +60,17 @@ class Constants:
                 for sign, operand in zip(node.children[1::2], node.children[2::2], strict=True):
                     result = self._combine(sign, result, operand, wanted)
                 return result
-        raise Mistake(node, "this must be a constant.")
+        raise SourceError(node, "this must be a constant.")
 
     def _combine(self, sign: Node, left: tuple[Type, Any], operand: Node, wanted: Type) -> tuple[Type, Any]:
         right = self._evaluate(operand, wanted)
         result = dt.common_type(left[0], right[0], sign)
         dt.require_kind(result, Kind.NUMBER | Kind.TIME, sign, sign)
         if sign.upper() in ("/", "MOD") and right[1] == 0:
-            raise Mistake(sign, "division by zero.")
+            raise SourceError(sign, "division by zero.")
         value = _OPERATIONS[sign.upper()](left[1], right[1])
         if not abs(value) < (math.inf if result.kind is Kind.REAL else 2**64):
-            raise Mistake(sign, "this constant is out of range.")
+            raise SourceError(sign, "this constant is out of range.")
         return result, value if result.kind is Kind.REAL else int(value)
 
     def initial(self, node: Node, declared: Type) -> bytes:
@@ -85,11 +85,11 @@ class Constants:
             for name, value in (each.children for each in node.children):
                 field = declared.fields.get(name.upper())
                 if field is None or field.fixed:
-                    raise Mistake(name, f"{declared.name} has no field {name}.")
+                    raise SourceError(name, f"{declared.name} has no field {name}.")
                 record[field.offset : field.offset + field.type.size] = self.initial(value, field.type)
             return bytes(record)
         if rule(node) in ("elements", "fields"):
-            raise Mistake(node, f"this initial value does not suit {declared.name}.")
+            raise SourceError(node, f"this initial value does not suit {declared.name}.")
         return declared.encode(self.value(node, declared))
 
     def _elements(self, node: Node, element: Type, room: int) -> bytes:
@@ -106,7 +106,9 @@ class Constants:
             else:
                 values = self.initial(item, element)
             if len(given) + count * len(values) > room:
-                raise Mistake(item, f"more initial values than the array's {room // element.size} elements.")
+                raise SourceError(
+                    item, f"more initial values than the array's {room // element.size} elements."
+                )
             given += values * count
         return bytes(given)
 

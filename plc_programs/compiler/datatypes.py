@@ -7,7 +7,7 @@ from functools import cached_property
 
 import numpy as np
 
-from plc_programs.compiler.syntax import Mistake, Node
+from plc_programs.compiler.syntax import Node, SourceError
 
 STRING_LENGTH = 126
 SECOND_NS = 10**9
@@ -154,9 +154,9 @@ def require_fit(source: Type, target: Type, where: Node, value: Constant | None 
     if not fits(source, target):
         convertible = source.name in ELEMENTARY and target.name in ELEMENTARY
         remedy = f" Convert it with {source.name}_TO_{target.name}." if convertible else ""
-        raise Mistake(where, f"expected {target.name}, not {source.name}.{remedy}")
+        raise SourceError(where, f"expected {target.name}, not {source.name}.{remedy}")
     if isinstance(value, int) and target.kind in Kind.LOGIC | Kind.CLOCK and value not in target.values:
-        raise Mistake(where, f"{value} does not fit {target.name}.")
+        raise SourceError(where, f"{value} does not fit {target.name}.")
 
 
 def common_type(left: Type, right: Type, where: Node) -> Type:
@@ -166,9 +166,9 @@ def common_type(left: Type, right: Type, where: Node) -> Type:
         return right
     if ANY_REAL in (left, right) and left.kind | right.kind in Kind.NUMBER:
         return REAL
-    raise Mistake(where, f"cannot combine {left.name} with {right.name}. Convert one of them.")
+    raise SourceError(where, f"cannot combine {left.name} with {right.name}. Convert one of them.")
 
 
 def require_kind(given: Type, kinds: Kind, where: Node, purpose: str) -> None:
     if given.kind not in kinds:
-        raise Mistake(where, f"{purpose} cannot take {given.name}.")
+        raise SourceError(where, f"{purpose} cannot take {given.name}.")

@@ -10,7 +10,7 @@ from plc_programs.compiler.constants import Constants
 from plc_programs.compiler.datatypes import Field, Kind, Type
 from plc_programs.compiler.library import library_unit
 from plc_programs.compiler.memory import append, blank_memory, locate, require_room
-from plc_programs.compiler.syntax import Mistake, Node, rule
+from plc_programs.compiler.syntax import Node, SourceError, rule
 
 MAX_DEPTH = 40
 
@@ -41,7 +41,7 @@ class Declarations:
             *((key, nodes[2]) for key, nodes in self._global_nodes.items()),
         ]:
             if key.startswith("__"):
-                raise Mistake(unit, "names that begin with two underscores are reserved.")
+                raise SourceError(unit, "names that begin with two underscores are reserved.")
         # Enumerations go first, because their values are used without the type's name.
         for unit in self.units.values():
             if rule(unit.children[1]) == "enumeration":
@@ -56,9 +56,9 @@ class Declarations:
         """Guard work on something that must not lead back to itself."""
         if name in self._under_way:
             circle = " -> ".join([*self._under_way[self._under_way.index(name) :], name])
-            raise Mistake(where, f"recursion is not allowed: {circle}.")
+            raise SourceError(where, f"recursion is not allowed: {circle}.")
         if len(self._under_way) >= MAX_DEPTH:
-            raise Mistake(where, f"types or calls are nested deeper than the limit of {MAX_DEPTH}.")
+            raise SourceError(where, f"types or calls are nested deeper than the limit of {MAX_DEPTH}.")
         self._under_way.append(name)
         yield
         self._under_way.pop()
@@ -71,7 +71,7 @@ class Declarations:
         if name.upper() not in self._types:
             unit = self.unit(name)
             if unit is None:
-                raise Mistake(name, f"unknown type {name}.")
+                raise SourceError(name, f"unknown type {name}.")
             with self.entering(name.upper(), name):
                 self._types[name.upper()] = self._pou(unit) if rule(unit) == "pou" else self._derived(unit)
         return self._types[name.upper()]
@@ -88,7 +88,7 @@ class Declarations:
         """The first variable declared at a location, or else its plain bits."""
         cell = locate(token)
         if cell is None:
-            raise Mistake(
+            raise SourceError(
                 token, f"OpenPLC has no {token}. Its locations look like %IX0.1 or %QW2, up to 1023."
             )
         return self.located.get(cell.offset, cell)
@@ -99,7 +99,7 @@ class Declarations:
     def enumerated(self, token: Node, wanted: Type) -> tuple[Type, int]:
         owners = self.enumerations_with(token)
         if len(owners) > 1 and wanted not in owners:
-            raise Mistake(token, f"{token} is in several enumerations. Write {owners[0].name}#{token}.")
+            raise SourceError(token, f"{token} is in several enumerations. Write {owners[0].name}#{token}.")
         owner = wanted if wanted in owners else owners[0]
         return owner, owner.members[token.upper().rpartition("#")[2]]
 
@@ -108,7 +108,7 @@ class Declarations:
         among = [self.type_named(token.update(value=prefix))] if prefix else self._enumerations
         if owners := [each for each in among if member.upper() in each.members]:
             return owners
-        raise Mistake(token, f"{token} is not declared.")
+        raise SourceError(token, f"{token} is not declared.")
 
     def _derived(self, node: Node) -> Type:
         name, specification, initial = node.children
@@ -128,7 +128,7 @@ class Declarations:
             case "NAME":
                 named = self.type_named(node)
                 if named.kind in Kind.FUNCTION | Kind.PROGRAM:
-                    raise Mistake(node, f"{node} is a {str(named.kind.name).lower()}, not a type.")
+                    raise SourceError(node, f"{node} is a {str(named.kind.name).lower()}, not a type.")
                 return named
             case "sized_string":
                 dt.require_kind(self.type_named(node.children[0]), Kind.STRING, node, "a length")
@@ -190,7 +190,7 @@ class Declarations:
                     enable, flag, append(record, flag.initial, name), section, implicit=True
                 )
             elif (fields[enable].type, fields[enable].section) != (flag, section):
-                raise Mistake(name, f"{enable} must be a BOOL in {section}, or have another name.")
+                raise SourceError(name, f"{enable} must be a BOOL in {section}, or have another name.")
         return _record(str(name), Kind[keyword.type], record, fields)
 
     def _field(
@@ -203,9 +203,9 @@ class Declarations:
         if heading == "VAR_EXTERNAL":
             shared = self.global_named(name)
             if shared is None:
-                raise Mistake(name, f"{name} is VAR_EXTERNAL, but no VAR_GLOBAL declares it.")
+                raise SourceError(name, f"{name} is VAR_EXTERNAL, but no VAR_GLOBAL declares it.")
             if shared.type != declared:
-                raise Mistake(name, f"the global {name} is {shared.type.name}, not {declared.name}.")
+                raise SourceError(name, f"the global {name} is {shared.type.name}, not {declared.name}.")
             return replace(shared, section=heading, constant=constant or shared.constant)
         if initial is not None:
             declared = replace(declared, initial=self.constants(scope).initial(initial, declared))
@@ -233,7 +233,7 @@ def sections_of(tree: Node, wanted: str) -> Iterator[Node]:
 
 def require_new(name: Node, *scopes: Mapping[str, object]) -> None:
     if any(name.upper() in scope for scope in scopes):
-        raise Mistake(name, f"{name} is already declared.")
+        raise SourceError(name, f"{name} is already declared.")
 
 
 def _declared(sections: list[Node]) -> Iterator[tuple[Node, Node, Node]]:
@@ -246,7 +246,7 @@ def _declared(sections: list[Node]) -> Iterator[tuple[Node, Node, Node]]:
 def _names(declaration: Node) -> list[Node]:
     names, location, *_ = declaration.children
     if location is None and not names.children:
-        raise Mistake(declaration, "this declaration has no name.")
+        raise SourceError(declaration, "this declaration has no name.")
     return names.children or [location]
 
 

@@ -15,7 +15,7 @@ from plc_programs.compiler.arithmetic import POINTER, Raw, Value, cast, machine_
 from plc_programs.compiler.datatypes import Field, Kind, Type
 from plc_programs.compiler.declarations import Declarations
 from plc_programs.compiler.memory import append
-from plc_programs.compiler.syntax import Mistake, Node, place_of
+from plc_programs.compiler.syntax import Node, SourceError, place_of
 
 ENTRY = "scan"
 # One step is a statement, or the copying of 64 bytes.
@@ -109,7 +109,7 @@ class Emitter:
     def spend(self, steps: int, where: Node) -> None:
         self.steps += steps
         if self.steps > MAX_SCAN_STEPS:
-            raise Mistake(where, f"one scan would take more than the limit of {MAX_SCAN_STEPS:,} steps.")
+            raise SourceError(where, f"one scan would take more than the limit of {MAX_SCAN_STEPS:,} steps.")
 
     def shifted(self, address: Raw, offset: Raw) -> Raw:
         if isinstance(offset, int):
@@ -170,7 +170,7 @@ class Emitter:
 
     def assign(self, place: Place, term: Term) -> None:
         if place.constant:
-            raise Mistake(place.node, "a constant cannot be changed.")
+            raise SourceError(place.node, "a constant cannot be changed.")
         self.store(place, self.coerce(term, place.value_type))
 
     def reading(self, place: Place) -> Term:

@@ -11,7 +11,7 @@ from plc_programs.compiler.datatypes import Field, Kind, Type
 from plc_programs.compiler.emitter import Emitter, Place, Term
 from plc_programs.compiler.literals import read_literal
 from plc_programs.compiler.memory import BAD_INDEX_OFFSET
-from plc_programs.compiler.syntax import Mistake, Node, rule
+from plc_programs.compiler.syntax import Node, SourceError, rule
 
 _VARIABLES = ("NAME", "LOCATION", "part", "element")
 _CHARACTERS = Type("STRING", Kind.ARRAY, b"", element=dt.BYTE, dimensions=(range(dt.STRING_LENGTH + 1),))
@@ -66,7 +66,7 @@ def place(code: Emitter, node: Node) -> Place:
         return _element(code, place(code, node.children[0]), node.children[2:])
     variable = _variable(code, node)
     if variable is None:
-        raise Mistake(node, f"{node} is not declared.")
+        raise SourceError(node, f"{node} is not declared.")
     return code.place(variable, lambda: code.record, node)
 
 
@@ -80,11 +80,11 @@ def _part(code: Emitter, owner: Place, name: Node) -> Place:
     if rule(name) == "BIT":
         bit = int(name[:9])
         if owner.value_type.kind not in Kind.WHOLE or bit >= 8 * owner.type.size:
-            raise Mistake(name, f"{owner.value_type.name} has no bit {name}.")
+            raise SourceError(name, f"{owner.value_type.name} has no bit {name}.")
         return replace(owner, bit=bit)
     variable = owner.type.fields.get(name.upper())
     if variable is None:
-        raise Mistake(name, f"{owner.value_type.name} has no field {name}.")
+        raise SourceError(name, f"{owner.value_type.name} has no field {name}.")
     return code.place(variable, owner.address, owner.node, owner.constant)
 
 
@@ -94,12 +94,12 @@ def _element(code: Emitter, owner: Place, nodes: list[Node]) -> Place:
     element = array.element
     if element is None or len(nodes) != len(array.dimensions):
         needed = f"takes {len(array.dimensions)} indices, not {len(nodes)}" if element else "is not an array"
-        raise Mistake(owner.node, f"{owner.value_type.name} {needed}.")
+        raise SourceError(owner.node, f"{owner.value_type.name} {needed}.")
     indices = [term(code, node) for node in nodes]
     for index, span in zip(indices, array.dimensions, strict=True):
         dt.require_kind(index.type, Kind.WHOLE, index.node, "an index")
         if index.literal is not None and index.literal not in span:
-            raise Mistake(index.node, f"index {index.literal!r} is outside {span[0]}..{span[-1]}.")
+            raise SourceError(index.node, f"index {index.literal!r} is outside {span[0]}..{span[-1]}.")
 
     def address() -> Raw:
         result = owner.address()

@@ -7,7 +7,7 @@ from fractions import Fraction
 
 from plc_programs.compiler import datatypes as dt
 from plc_programs.compiler.datatypes import DAY_NS, SECOND_NS, Constant, Kind, Type
-from plc_programs.compiler.syntax import Mistake, Node
+from plc_programs.compiler.syntax import Node, SourceError
 
 _UNIT_NS = {
     "D": DAY_NS,
@@ -39,7 +39,7 @@ def read_literal(token: Node) -> tuple[Type, Constant] | None:
             return named, _nanoseconds(named, digits)
         spelt, value = _number(digits)
     except (ValueError, OverflowError):
-        raise Mistake(token, f"{token[:40]} is not a valid value, or is out of range.") from None
+        raise SourceError(token, f"{token[:40]} is not a valid value, or is out of range.") from None
     if named is None:
         return spelt, value
     dt.require_fit(spelt, named, token, value)
@@ -90,5 +90,5 @@ def _string(token: Node) -> bytes:
 
     text = re.sub(rb"\$([0-9A-Fa-f]{2}|.)", unescape, token[1:-1].encode(errors="replace"))
     if len(text) > dt.STRING_LENGTH:
-        raise Mistake(token, f"a string holds at most {dt.STRING_LENGTH} bytes.")
+        raise SourceError(token, f"a string holds at most {dt.STRING_LENGTH} bytes.")
     return text

@@ -6,7 +6,7 @@ from itertools import accumulate
 import numpy as np
 
 from plc_programs.compiler.datatypes import BOOL, BYTE, DWORD, LWORD, WORD, Field, Type
-from plc_programs.compiler.syntax import Mistake, Node
+from plc_programs.compiler.syntax import Node, SourceError
 
 MAX_MEMORY_BYTES = 64_000_000
 AREA_LENGTH = 1024
@@ -66,7 +66,7 @@ def locate(token: Node, declared: Type | None = None) -> Field | None:
     each = declared.element or declared
     narrower = declared.size < cell.size
     if each.fields or not (narrower or (each.size, each == BOOL) == (cell.size, cell == BOOL)):
-        raise Mistake(token, f"{declared.name} does not fit {token}, which holds a {cell.name}.")
+        raise SourceError(token, f"{declared.name} does not fit {token}, which holds a {cell.name}.")
     index, *rest = (int(number[:18]) for number in digits.split("."))
     if cell == BOOL:
         index = 8 * index + (rest.pop(0) if rest else 0)
@@ -78,7 +78,7 @@ def locate(token: Node, declared: Type | None = None) -> Field | None:
 
 def require_room(size: int, where: Node) -> None:
     if size > MAX_MEMORY_BYTES:
-        raise Mistake(where, f"the variables need more than the limit of {MAX_MEMORY_BYTES // 10**6} MB.")
+        raise SourceError(where, f"the variables need more than the limit of {MAX_MEMORY_BYTES // 10**6} MB.")
 
 
 def append(block: bytearray, initial: bytes, where: Node) -> int:

@@ -14,7 +14,7 @@ from plc_programs.compiler.arithmetic import (
 )
 from plc_programs.compiler.datatypes import Kind, Type
 from plc_programs.compiler.emitter import Emitter, Term, settled
-from plc_programs.compiler.syntax import Mistake, Node
+from plc_programs.compiler.syntax import Node, SourceError
 
 OPERAND_KINDS = (
     dict.fromkeys(("+", "-", "*", "/", "**"), Kind.NUMBER)
@@ -34,7 +34,7 @@ def clock_result(sign: str, left: Type, right: Type, where: Node) -> Type:
         return dt.TIME
     if sign in ("*", "/") and left == dt.TIME and right.kind in Kind.NUMBER:
         return dt.TIME
-    raise Mistake(where, f"cannot work out {left.name} {sign} {right.name}.")
+    raise SourceError(where, f"cannot work out {left.name} {sign} {right.name}.")
 
 
 def clock_arithmetic(code: Emitter, sign: str, left: Value, right: Value, where: Node) -> Value:

@@ -14,7 +14,7 @@ from plc_programs.compiler import datatypes as dt
 from plc_programs.compiler.datatypes import Field, Kind, Type
 from plc_programs.compiler.emitter import ENTRY
 from plc_programs.compiler.native import address_of
-from plc_programs.compiler.syntax import Mistake, Node, parse, rule
+from plc_programs.compiler.syntax import Node, SourceError, parse, rule
 from plc_programs.compiler.translation import Translation
 from plc_programs.errors import ProgramError
 
@@ -55,8 +55,8 @@ class Program:
         text = source.removeprefix("\ufeff").replace("\r\n", "\n").replace("\r", "\n").replace("\xa0", " ")
         try:
             translation = Translation(parse(text))
-        except Mistake as mistake:
-            raise ProgramError(f"{name}:{mistake.place}: {mistake}") from None
+        except SourceError as error:
+            raise ProgramError(f"{name}:{error.place}: {error}") from None
         except RecursionError:
             raise ProgramError(f"{name}: statements, expressions and calls are nested too deeply.") from None
         self._code = translation.module.code
@@ -102,8 +102,8 @@ class Program:
                 self._found[name_or_location] = self._find(
                     parse(name_or_location, "factor"), name_or_location
                 )
-            except Mistake as mistake:
-                raise ProgramError(f"{self.name}: no variable {name_or_location!r}: {mistake}") from None
+            except SourceError as error:
+                raise ProgramError(f"{self.name}: no variable {name_or_location!r}: {error}") from None
         return self._found[name_or_location]
 
     def _find(self, node: Node, text: str) -> Variable:

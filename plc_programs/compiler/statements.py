@@ -9,7 +9,7 @@ from plc_programs.compiler.datatypes import Kind, Type
 from plc_programs.compiler.emitter import RUNAWAY, Emitter, settled
 from plc_programs.compiler.expressions import invocation, place, term
 from plc_programs.compiler.memory import BUDGET_OFFSET
-from plc_programs.compiler.syntax import Mistake, Node, rule
+from plc_programs.compiler.syntax import Node, SourceError, rule
 
 # Where each of EXIT, CONTINUE and RETURN leads from here.
 Jumps = dict[str, Raw]
@@ -68,7 +68,7 @@ def _c_code(code: Emitter, node: Node, _: Jumps) -> None:
 def _jump(code: Emitter, node: Node, jumps: Jumps) -> None:
     word = node.children[0].upper()
     if word not in jumps:
-        raise Mistake(node, f"{word} is outside any loop.")
+        raise SourceError(node, f"{word} is outside any loop.")
     code.builder.branch(jumps[word])
     code.builder.position_at_end(code.builder.append_basic_block())
 
@@ -122,7 +122,7 @@ def _case(code: Emitter, node: Node, jumps: Jumps) -> None:
         elif arms:
             arms[-1][1].append(item)
         else:
-            raise Mistake(item, "this statement has no CASE label.")
+            raise SourceError(item, "this statement has no CASE label.")
     _first_true(code, arms, otherwise, jumps)
 
 

@@ -22,7 +22,7 @@ _OTHER_LANGUAGES = {
 _TERMINAL_WORDS = {"NAME": "a name", "NUMBER": "a value", "SECTION": "VAR", "$END": "the end of the file"}
 
 
-class Mistake(Exception):
+class SourceError(Exception):
     """Something wrong at one place in the text. The front of the compiler adds the file's name."""
 
     def __init__(self, where: Node, message: str) -> None:
@@ -68,25 +68,25 @@ def parse(text: str, start: str = "start") -> Node:
     for _ in range(MAX_NESTING):
         level = [child for node in level if isinstance(node, Tree) for child in node.children if child]
     if level:
-        raise Mistake(level[0], f"nested deeper than the limit of {MAX_NESTING} levels.")
+        raise SourceError(level[0], f"nested deeper than the limit of {MAX_NESTING} levels.")
     return tree
 
 
-def _explain(error: UnexpectedInput, text: str) -> Mistake:
+def _explain(error: UnexpectedInput, text: str) -> SourceError:
     where = Token("", "", line=max(error.line, 1), column=max(error.column, 1))
     position = error.pos_in_stream or 0
     line = text[text.rfind("\n", 0, position) + 1 :].lstrip()
     for pattern, language in _OTHER_LANGUAGES.items():
         if re.match(pattern, line, re.IGNORECASE):
-            return Mistake(where, f"{language} is not supported. Write this unit in ST, ladder or FBD.")
+            return SourceError(where, f"{language} is not supported. Write this unit in ST, ladder or FBD.")
     if text.startswith("^", position) or re.match(r"[^;\n]*\b(ref_to|pointer)\s", line, re.IGNORECASE):
-        return Mistake(where, "references and pointers are not supported. Use VAR_IN_OUT.")
+        return SourceError(where, "references and pointers are not supported. Use VAR_IN_OUT.")
     if "(*" in text[max(position - 1, 0) : position + 2]:
-        return Mistake(where, "this comment is never closed with *).")
+        return SourceError(where, "this comment is never closed with *).")
     if not isinstance(error, UnexpectedToken):
-        return Mistake(where, f"unexpected character {text[position]!r}.")
+        return SourceError(where, f"unexpected character {text[position]!r}.")
     found = "end of the file" if error.token.type == "$END" else repr(error.token[:30])
-    return Mistake(where, f"unexpected {found}.{_expected(error)}")
+    return SourceError(where, f"unexpected {found}.{_expected(error)}")
 
 
 def _expected(error: UnexpectedToken) -> str:

@@ -12,7 +12,7 @@ from plc_programs.compiler.emitter import MAX_SCAN_STEPS, Emitter, Module, Routi
 from plc_programs.compiler.expressions import arguments, term
 from plc_programs.compiler.memory import BUDGET_OFFSET, append
 from plc_programs.compiler.statements import write_unit
-from plc_programs.compiler.syntax import Mistake, Node, rule
+from plc_programs.compiler.syntax import Node, SourceError, rule
 
 # What the OpenPLC editor gives a new project.
 DEFAULT_INTERVAL_NS = 20_000_000
@@ -55,7 +55,7 @@ class Translation:
         for name in [] if self.instances else programs:
             self._add_instance(name, None, name, None)
         if not self.instances:
-            raise Mistake(None, "there is no PROGRAM to run.")
+            raise SourceError(None, "there is no PROGRAM to run.")
         self.interval_ns = (
             math.gcd(*(task.interval_ns for task in self._tasks.values())) or DEFAULT_INTERVAL_NS
         )
@@ -76,22 +76,22 @@ class Translation:
         given = {}
         for each in settings.children:
             if rule(each) != "input" or each.children[0].upper() not in ("INTERVAL", "PRIORITY", "SINGLE"):
-                raise Mistake(each, "a task takes INTERVAL, PRIORITY and SINGLE, each with :=.")
+                raise SourceError(each, "a task takes INTERVAL, PRIORITY and SINGLE, each with :=.")
             given[each.children[0].upper()] = each.children[1]
         interval_ns = (
             self.declarations.constants({}).value(given["INTERVAL"], dt.TIME) if "INTERVAL" in given else 0
         )
         if interval_ns < 0:
-            raise Mistake(given["INTERVAL"], "a task's interval cannot be negative.")
+            raise SourceError(given["INTERVAL"], "a task's interval cannot be negative.")
         self._tasks[name.upper()] = Task(name, interval_ns, given.get("SINGLE"))
 
     def _add_instance(self, name: Node, task: Node, program: Node, connections: Node) -> None:
         require_new(name, self.instances)
         if task and task.upper() not in self._tasks:
-            raise Mistake(task, f"there is no task {task}.")
+            raise SourceError(task, f"there is no task {task}.")
         unit = self.declarations.type_named(program) if self.declarations.unit(program) else None
         if unit is None or unit.kind is not Kind.PROGRAM:
-            raise Mistake(program, f"there is no PROGRAM {program}.")
+            raise SourceError(program, f"there is no PROGRAM {program}.")
         record = Field(str(name), unit, append(self.declarations.memory, unit.initial, name), fixed=True)
         self.instances[name.upper()] = Instance(name, record, task and task.upper(), connections)
 
@@ -107,7 +107,7 @@ class Translation:
             with code.builder.if_then(due[instance.task] if instance.task else TRUE.raw):
                 call(code, code.place(instance.record, lambda: code.memory, instance.name), given).value()
         if code.c_code:
-            raise Mistake(code.c_code, "C code in braces is not supported.")
+            raise SourceError(code.c_code, "C code in braces is not supported.")
         code.builder.ret(number(0, dt.DINT).raw)
 
     def _write_clock(self, code: Emitter) -> None:

@@ -9,8 +9,8 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from controllers.explain.query import Interview, State, deciders, weighings
-from controllers.explain.values import Weighing
+from controllers.explain.query import Query, State, action_values_of, deciders
+from controllers.explain.values import ActionValues
 from controllers.guard import GuardRoutine
 from controllers.papers.vote import VoteRoutine
 from controllers.policy import Policy, load_policy
@@ -87,7 +87,7 @@ def _account(name: str, routine: Routine, observation: Observation) -> dict[str,
         "controller": name,
         "settings": dict(zip(routine.plant.actuators, _settings(routine), strict=True)),
         "reason": routine.reason(observation),
-        "weighed": [asdict(weighing) for weighing in weighings(routine, observation)],
+        "weighed": [asdict(valued) for valued in action_values_of(routine, observation)],
     }
     if isinstance(routine, VoteRoutine):
         voters = zip(routine.names, routine.parts, strict=True)
@@ -124,24 +124,24 @@ def _protections(observation: Observation) -> list[str]:
     ]
 
 
-def _values_table(weighing: Weighing) -> Table:
+def _values_table(valued: ActionValues) -> Table:
     columns = {
-        weighing.heading: ("value", ".4g"),
+        valued.heading: ("value", ".4g"),
         "Visits": ("visits", ","),
         "Actor's probability": ("probability", ".1%"),
         "Remark": ("remark", ""),
     }
-    rows = [asdict(alternative) for alternative in weighing.alternatives]
+    rows = [asdict(alternative) for alternative in valued.alternatives]
     shown = {
         head: (key, spec)
         for head, (key, spec) in columns.items()
         if key == "value" or any(row[key] not in (None, "") for row in rows)
     }
     return Table(
-        [f"Action at {weighing.tank}", *shown],
+        [f"Action at {valued.tank}", *shown],
         [
             [
-                row["action"] + " (chosen)" * (number == weighing.chosen),
+                row["action"] + " (chosen)" * (number == valued.chosen),
                 *(
                     "never seen" if row[key] is None else format(row[key], spec)
                     for key, spec in shown.values()
@@ -173,9 +173,9 @@ def explain(
     state, (name,) = _state(plant, level, time, inflow, running), named([choice])
     chosen = Chooser(plant, tags=tags, guard=guard)(choice)
     when = local_time(state.time_ms, plant.timezone)
-    with closing(Interview(plant, chosen)) as interview:
-        observation, routine = interview.ask(state), interview.routine
-        account = _account(name, interview.unguarded, observation)
+    with closing(Query(plant, chosen)) as query:
+        observation, routine = query.ask(state), query.routine
+        account = _account(name, query.unguarded, observation)
         guarded = _guard_account(routine, observation) if isinstance(routine, GuardRoutine) else None
         protections = _protections(observation)
 
@@ -186,9 +186,11 @@ def explain(
             blocks.append(Callout(guarded["reason"], "warning" if guarded["overrides"] else "good"))
         blocks += [Callout(sentence, "warning") for sentence in protections]
         sections = [Section("", [Callout(state.sentence(plant)), *blocks])]
-        for voter, part in deciders(name, interview.unguarded):
-            ballot = [] if part is interview.unguarded else [Callout(f"{voter}: {part.reason(observation)}")]
-            sections.append(Section(voter, [*ballot, *map(_values_table, weighings(part, observation))]))
+        for voter, part in deciders(name, query.unguarded):
+            ballot = [] if part is query.unguarded else [Callout(f"{voter}: {part.reason(observation)}")]
+            sections.append(
+                Section(voter, [*ballot, *map(_values_table, action_values_of(part, observation))])
+            )
     described = {
         "time": when.isoformat(),
         "levels_m": dict(zip(plant.tanks, state.levels_m, strict=True)),

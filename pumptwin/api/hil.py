@@ -10,7 +10,7 @@ from itertools import repeat
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from gateway.linked_plc import Ballot, LinkedPlc, check_fit, check_program
+from gateway.linked_plc import LinkedPlc, PlcVoter, check_fit, check_program
 from gateway.links.addresses import MODBUS, OPC_UA, parse_url, server_url
 from gateway.links.link import Link, Listener, connect, listen
 from gateway.locations import check_use, soft_plc_protocol, with_soft_plc_nodes
@@ -154,8 +154,8 @@ def _prepare(
     )
     agents: dict[str, Routine | None] = {}
     for name, choice in named(controllers).items():
-        chosen = Chooser(plant, conditions, controller_tags, guard, ballot := Ballot(plant))(choice)
-        agents[name] = None if chosen is ballot else attach(chosen, plant, conditions.seed)
+        chosen = Chooser(plant, conditions, controller_tags, guard, voter := PlcVoter(plant))(choice)
+        agents[name] = None if chosen is voter else attach(chosen, plant, conditions.seed)
         check_fit(signals, agents[name])
     row_s = trace_row_s(plant, trace)
     return _Loop(signals, conditions, agents, speed, row_s, progress, page)

@@ -105,7 +105,7 @@ FURTHER_WORK = {
 }
 
 
-class _Laboratory:
+class _Experiments:
     """Trains and grades agents. Several experiments share a policy, which is trained once."""
 
     def __init__(self, seed: int, quick: bool) -> None:
@@ -180,17 +180,17 @@ class _Laboratory:
 
 
 def experiments(seed: int, quick: bool, progress: Progress | None) -> dict[str, Any]:
-    lab = _Laboratory(seed, quick)
+    runner = _Experiments(seed, quick)
     jobs: list[tuple[str, Callable[[], dict[str, Any]]]] = [
-        *(("problems", partial(lab.problem, *case)) for case in product(PROBLEMS, ACTIONS, AGENTS)),
-        *(("variations", partial(lab.variation, *case)) for case in product(VARIATIONS, AGENTS)),
+        *(("problems", partial(runner.problem, *case)) for case in product(PROBLEMS, ACTIONS, AGENTS)),
+        *(("variations", partial(runner.variation, *case)) for case in product(VARIATIONS, AGENTS)),
         *(
-            ("further_work", partial(lab.idea, name, agent))
+            ("further_work", partial(runner.idea, name, agent))
             for name, (agents, _, _) in FURTHER_WORK.items()
             for agent in agents
         ),
     ]
-    found: dict[str, Any] = {"starts": lab.starts, "further_work_seeds": lab.repeats}
+    found: dict[str, Any] = {"starts": runner.starts, "further_work_seeds": runner.repeats}
     for number, (part, job) in enumerate(jobs):
         found.setdefault(part, []).append(job())
         if progress:

@@ -7,7 +7,7 @@ from functools import partial
 
 import numpy as np
 
-from controllers.explain.query import Interview, State, deciders, weighings
+from controllers.explain.query import Query, State, action_values_of, deciders
 from controllers.stations import Station, stations
 from pumptwin.report.page import COLOURS, Chart, Section
 from twin.clock import HOUR_MS, instant_ms, local_time
@@ -66,26 +66,26 @@ def _chart(surface: Surface, tank: str, levels_m: Rows, values: Rows) -> Chart:
     return Chart({"data": [heatmap], "layout": layout}, caption)
 
 
-def _readings(interview: Interview, name: str, state: State, shown: list[Station]) -> dict[Surface, float]:
-    observation, readings = interview.ask(state), {}
+def _readings(query: Query, name: str, state: State, shown: list[Station]) -> dict[Surface, float]:
+    observation, readings = query.ask(state), {}
     for number, station in enumerate(shown):
         setting = f"{'mean ' * (len(station.pumps) > 1)}setting of {', '.join(station.pumps)}"
         for whose, routine in (
-            ("that it asks for", interview.unguarded),
-            ("behind the guard", interview.routine),
+            ("that it asks for", query.unguarded),
+            ("behind the guard", query.routine),
         ):
             surface = Surface(POLICY_MAP, number, "setting", "Setting, %", f"The {setting} {whose}.")
             readings[surface] = 100 * routine.settings[list(station.drives)].mean()
-    for voter, part in deciders(name, interview.unguarded):
-        for number, weighing in enumerate(weighings(part, observation)[: len(shown)]):
-            least, most = weighing.alternatives[0], weighing.alternatives[-1]
+    for voter, part in deciders(name, query.unguarded):
+        for number, valued in enumerate(action_values_of(part, observation)[: len(shown)]):
+            least, most = valued.alternatives[0], valued.alternatives[-1]
             own = partial(Surface, f"Values of {voter}", number)
             label = f'"{most.action}" less "{least.action}"'
             gain = np.nan if most.value is None or least.value is None else most.value - least.value
-            readings[own("value", label, f"{weighing.heading} at {weighing.tank}: {label}.")] = gain
+            readings[own("value", label, f"{valued.heading} at {valued.tank}: {label}.")] = gain
             if least.visits is not None:
-                caption = f"How often training met each state of {weighing.tank}."
-                readings[own("visits", "Visits", caption)] = sum(a.visits or 0 for a in weighing.alternatives)
+                caption = f"How often training met each state of {valued.tank}."
+                readings[own("visits", "Visits", caption)] = sum(a.visits or 0 for a in valued.alternatives)
     return readings
 
 
@@ -98,12 +98,12 @@ def map_sections(
     levels_m = np.linspace(0, [tank.height_m for tank in plant.tanks.values()], LEVELS).round(3)
     midnight_ms = instant_ms(local_time(state.time_ms, plant.timezone).date(), plant.timezone)
     grids: dict[Surface, Rows] = defaultdict(lambda: np.full((LEVELS, len(HOURS)), np.nan))
-    with closing(Interview(plant, controller)) as interview:
-        interview.remember()
+    with closing(Query(plant, controller)) as query:
+        query.remember()
         for row, levels in enumerate(levels_m.tolist()):
             for column, hour in enumerate(HOURS):
                 asked = replace(state, levels_m=levels, time_ms=midnight_ms + round(hour * HOUR_MS))
-                for surface, value in _readings(interview, name, asked, shown).items():
+                for surface, value in _readings(query, name, asked, shown).items():
                     grids[surface][row, column] = value
             if progress:
                 progress((row + 1) / LEVELS)

@@ -25,7 +25,7 @@ class ModbusReader(Reader):
         try:
             try:
                 readings = self._follow(plan)
-            except wire.HungUp:
+            except wire.IdleClosed:
                 readings = self._follow(plan)
         except LinkError as error:
             return {name: self._missing(name, str(error)) for name in names}

@@ -17,7 +17,7 @@ from pymodbus.framer import FramerSocket
 from pymodbus.pdu import DefinePDU, ModbusPdu, PDUexception
 
 from gateway.links.addresses import Address
-from gateway.links.link import Caller, LinkError
+from gateway.links.link import LinkError, Peer
 from plc_programs.locations import BIT_TABLES, Table
 from twin.errors import RunError
 
@@ -45,7 +45,7 @@ class Refusal(RunError):
         self.code = code
 
 
-class HungUp(LinkError):
+class IdleClosed(LinkError):
     """The PLC had closed a connection that worked before, as many do with one that is idle."""
 
 
@@ -92,7 +92,7 @@ class Connection:
             with suppress(OSError):  # A reset, so that the request is not sent again after we have moved on.
                 channel.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
             message = self._lose(f"No answer from the PLC at {self._address}", error)
-            raise (HungUp if was_open and isinstance(error, ConnectionError) else LinkError)(
+            raise (IdleClosed if was_open and isinstance(error, ConnectionError) else LinkError)(
                 message
             ) from None
 
@@ -155,7 +155,7 @@ class Memory(Protocol):
     @property
     def lock(self) -> AbstractContextManager[Any]: ...
 
-    def admit(self, caller: Caller, writing: bool) -> bool:
+    def admit(self, peer: Peer, writing: bool) -> bool:
         """Whether to serve a request, or to answer that we are busy."""
 
     def load(self, table: Table, address: int, count: int) -> list[int] | None:
@@ -168,7 +168,7 @@ class Memory(Protocol):
 def answer_requests(channel: socket.socket, memory: Memory) -> None:
     """Serve one client, under any unit id, until it leaves or sends something that is not Modbus TCP."""
 
-    caller = Caller()
+    peer = Peer()
 
     async def load(_unit: int, function: int, address: int, count: int) -> list[int] | ExcCodes:
         return memory.load(_TABLES[function], address, count) or ExcCodes.ILLEGAL_ADDRESS
@@ -182,7 +182,7 @@ def answer_requests(channel: socket.socket, memory: Memory) -> None:
         if isinstance(request, PDUexception):
             return request
         with memory.lock:
-            if not memory.admit(caller, writing=request.function_code not in READS.values()):
+            if not memory.admit(peer, writing=request.function_code not in READS.values()):
                 return request.respondExp(ExcCodes.DEVICE_BUSY)
             if request.function_code == WRITE_AND_READ and not memory.load(
                 "holding", request.address, request.count

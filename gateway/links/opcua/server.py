@@ -14,7 +14,7 @@ from asyncua.crypto.permission_rules import User, UserRole
 from asyncua.server.address_space import AttributeService
 
 from gateway.links.addresses import Address, cannot_listen
-from gateway.links.link import Caller
+from gateway.links.link import Peer
 from gateway.links.opcua.loop import BackgroundLoop
 from gateway.links.opcua.security import Security, security_for
 from gateway.links.opcua.values import VARIANT_TYPES, node_id
@@ -44,7 +44,7 @@ class Values(Protocol):
     @property
     def lock(self) -> AbstractContextManager[Any]: ...
 
-    def admit(self, caller: Caller, writing: bool) -> bool:
+    def admit(self, peer: Peer, writing: bool) -> bool:
         """Whether to serve a request, or to answer that we are busy."""
 
     def load_node(self, node: Node) -> float | None:
@@ -78,7 +78,7 @@ class OpcUaServer:
     async def _start(
         self, address: Address, security: Security, exposed: Sequence[Exposed], values: Values
     ) -> Any:
-        server = asyncua.Server(user_manager=_Doorkeeper(security))
+        server = asyncua.Server(user_manager=_UserManager(security))
         server.name = server.manufacturer_name = "pumptwin"
         server.product_uri = NAMESPACE
         server.limits.max_message_size = MAX_MESSAGE_BYTES
@@ -99,13 +99,13 @@ class OpcUaServer:
         return server
 
 
-class _Visitor(User):
+class _SessionUser(User):
     def __init__(self) -> None:
         super().__init__(UserRole.User)
-        self.caller = Caller()
+        self.peer = Peer()
 
 
-class _Doorkeeper:
+class _UserManager:
     """Checks each session's certificate, as asyncua opens a plain channel even where it offers none."""
 
     def __init__(self, security: Security) -> None:
@@ -115,7 +115,7 @@ class _Doorkeeper:
         self, _server: Any, username: str | None, password: str | None, certificate: bytes | None
     ) -> User | None:
         trusted = self._security.certificate is None or self._security.trusts(certificate)
-        return _Visitor() if trusted and self._security.admits(username, password) else None
+        return _SessionUser() if trusted and self._security.admits(username, password) else None
 
 
 class _Attributes(AttributeService):
@@ -142,21 +142,21 @@ class _Attributes(AttributeService):
         if user.role == UserRole.Admin:  # the server's own housekeeping
             return super().read(params, user)
         with self._values.lock:
-            if not self._values.admit(user.caller, writing=False):
+            if not self._values.admit(user.peer, writing=False):
                 raise ServiceError(ua.StatusCodes.BadServerTooBusy)
             return super().read(params, user)
 
     async def write(self, params: Any, user: User) -> list[ua.StatusCode]:
         if user.role == UserRole.Admin:
             return await super().write(params, user)
-        codes = [self._judge(write) for write in params.NodesToWrite]
+        codes = [self._write_status(write) for write in params.NodesToWrite]
         taken = {
             self._exposed[write.NodeId].node: write.Value.Value.Value
             for write, code in zip(params.NodesToWrite, codes, strict=True)
             if code == ua.StatusCodes.Good
         }
         with self._values.lock:
-            if not self._values.admit(user.caller, writing=True):
+            if not self._values.admit(user.peer, writing=True):
                 raise ServiceError(ua.StatusCodes.BadServerTooBusy)
             if taken:
                 self._values.store_nodes(taken)
@@ -179,7 +179,7 @@ class _Attributes(AttributeService):
         variant = ua.Variant(bool(value) if item.code == "?" else value, VARIANT_TYPES[item.code])
         return ua.DataValue(variant, SourceTimestamp=datetime.now(UTC))
 
-    def _judge(self, write: Any) -> int:
+    def _write_status(self, write: Any) -> int:
         item = self._exposed.get(write.NodeId)
         if write.NodeId not in self._space:
             return ua.StatusCodes.BadNodeIdUnknown

@@ -7,7 +7,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from controllers.explain.query import Interview, State
+from controllers.explain.query import Query, State
 from controllers.guard import Guard
 from controllers.papers.vote import Vote
 from controllers.policy import agent_module, load_policy
@@ -34,8 +34,8 @@ def trained(plant, agent="q-learning", conditions=None, seed=0, **options):
 
 
 def weighed(policy, level_m, time_ms=MONDAY_MS):
-    interview = Interview(policy.plant, policy)
-    return interview.routine.weigh(interview.ask(State([level_m], [0.0], time_ms, False)))[0]
+    query = Query(policy.plant, policy)
+    return query.routine.action_values(query.ask(State([level_m], [0.0], time_ms, False)))[0]
 
 
 def values(policy, level_m, time_ms=MONDAY_MS):
@@ -121,10 +121,10 @@ def test_the_actor_critic_holds_the_target_unless_it_is_deployed_by_softmax():
 
 def test_softmax_draws_actions_as_their_values_say():
     policy = trained(POSTER, updates=200_000, temperature=2.0)
-    interview, counts = Interview(POSTER, policy), np.zeros(11)
+    query, counts = Query(POSTER, policy), np.zeros(11)
     for _ in range(4000):
-        interview.ask(State([22.0], [0.0], MONDAY_MS, False))
-        counts[round(10 * interview.routine.settings[0])] += 1
+        query.ask(State([22.0], [0.0], MONDAY_MS, False))
+        counts[round(10 * query.routine.settings[0])] += 1
     weights = np.exp(np.array(values(policy, 22.0)) / 2)
     assert counts / 4000 == pytest.approx(weights / weights.sum(), abs=0.02)
 

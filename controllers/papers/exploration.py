@@ -1,7 +1,7 @@
 """Experience as the thesis gathers it: random actions from random levels, one decision at a time.
 
 The trials are spread over the training period and go through the twin's own kernel. Where there are
-more trials than decisions, the twin is wound back and meets the same water again.
+more trials than decisions, the twin is rewound and meets the same water again.
 """
 
 from typing import Any
@@ -45,7 +45,7 @@ TRIAL = layout(
     actions=int, level_m=float, slot=int, action=int, reward=float, next_level_m=float, next_slot=int
 )
 _TRIAL_SIZE = TRIAL.itemsize
-PRACTICE = layout(
+EXPLORATION = layout(
     advance_at=int,
     network_at=int,
     goals_at=int,
@@ -63,7 +63,7 @@ PRACTICE = layout(
 
 
 @inlined
-def _wind_back(feed: Record, time_ms: int) -> None:
+def _rewind(feed: Record, time_ms: int) -> None:
     edges = pointer(feed.edges_at, np.int64)
     while feed.cursor > 1 and edges[feed.cursor - 1] > time_ms:
         feed.cursor -= 1
@@ -98,14 +98,14 @@ def _try_once(own: Record, net: Record, panel: Record, steps: int, slot: int, ne
         call(own.learn_at, own.learners_at + index * own.learner_size, own.trials_at + index * _TRIAL_SIZE)
     net.time_ms = start_ms
     for index in range(net.flow_count):
-        _wind_back(row(net.flow_feeds_at, index, FEED), start_ms)
-    _wind_back(record(net.price_feed_at, FEED), start_ms)
+        _rewind(row(net.flow_feeds_at, index, FEED), start_ms)
+    _rewind(record(net.price_feed_at, FEED), start_ms)
 
 
 @Entry
-def _practise(practice_at: int, most: int) -> int:
+def _explore(exploration_at: int, most: int) -> int:
     """Make up to `most` trials before the next event."""
-    own = record(practice_at, PRACTICE)
+    own = record(exploration_at, EXPLORATION)
     net = record(own.network_at, NETWORK)
     panel = record(net.panel_at, PANEL)
     steps = panel.interval_ms // panel.step_ms
@@ -130,7 +130,7 @@ def _practise(practice_at: int, most: int) -> int:
     return 0
 
 
-def practise(
+def explore(
     plant: Plant,
     conditions: Conditions,
     clock: Clock,
@@ -143,7 +143,7 @@ def practise(
     """Make `count` trials at each station. After each, `learn(learner_at, trial_at)` gets its row of `learners`."""
     goals, trials = Goals(plant, k), np.zeros(len(learners), TRIAL)
     trials["actions"] = [action_count(plant, station) for station in stations(plant)]
-    own = np.zeros(1, PRACTICE)
+    own = np.zeros(1, EXPLORATION)
     state = own[0]
     state["advance_at"], state["learn_at"] = advance.at, learn.at
     state["goals_at"], state["trials_at"] = address(goals.rows), address(trials)
@@ -160,7 +160,7 @@ def practise(
         state["network_at"] = twin.network.at
         state["owed"] = state["per_decision"] = left / decisions
         while state["left"] > 0 and twin.timeline.next_stretch():
-            invoke(_practise.at, address(own), most)
+            invoke(_explore.at, address(own), most)
             if progress:
                 progress(1 - int(state["left"]) / count)
         if state["left"] == left:
@@ -171,12 +171,12 @@ def practise(
 
 
 RANGE = layout(low_m3s=float, high_m3s=float)
-WATCHER = routine_layout(switches_at=int, ranges_at=int)
+RANGE_RECORDER = routine_layout(switches_at=int, ranges_at=int)
 
 
 @Entry
-def _watch(routine_at: int, panel_at: int) -> int:
-    own, panel = record(routine_at, WATCHER), record(panel_at, PANEL)
+def _record_ranges(routine_at: int, panel_at: int) -> int:
+    own, panel = record(routine_at, RANGE_RECORDER), record(panel_at, PANEL)
     consult(own.switches_at, panel_at)
     for drive in range(panel.drive_count):
         settings_of(routine_at)[drive] = settings_of(own.switches_at)[drive]
@@ -188,7 +188,7 @@ def _watch(routine_at: int, panel_at: int) -> int:
     return 0
 
 
-class _InflowWatcher:
+class _InflowRanges:
     """The level switches, noting the range of each tank's inflow estimate."""
 
     def __init__(self, plant: Plant) -> None:
@@ -196,12 +196,14 @@ class _InflowWatcher:
 
     def routine(self, plant: Plant, seed: int) -> Routine:
         switches = LevelSwitches().routine(plant)
-        return Routine(plant, _watch, WATCHER, every_step=True, switches=switches, ranges=self.ranges)
+        return Routine(
+            plant, _record_ranges, RANGE_RECORDER, every_step=True, switches=switches, ranges=self.ranges
+        )
 
 
 def training_record(plant: Plant, conditions: Conditions) -> dict[str, Any]:
-    watcher = _InflowWatcher(plant)
-    simulate(plant, conditions, watcher)
-    ranges = zip(plant.tanks, watcher.ranges.tolist(), strict=True)
+    recorder = _InflowRanges(plant)
+    simulate(plant, conditions, recorder)
+    ranges = zip(plant.tanks, recorder.ranges.tolist(), strict=True)
     seen = {tank: [low, high] for tank, (low, high) in ranges if low <= high}
     return training_range(plant, conditions) | {"inflow_m3s": seen}
