@@ -11,6 +11,7 @@ from twin.kernel.records import NEVER, OUTSIDE
 from twin.model.nameplates import describe_shape, pipe_resistance
 from twin.model.parts import GRAVITY, Actuator, Opening, Orifice, Pump, Valve, Weir
 from twin.model.plant import Plant
+from twin.model.storage import storages
 from twin.observation import Observation
 
 
@@ -92,7 +93,11 @@ class Network:
                 _or(tank.high_float_m, math.inf),
                 _or(tank.low_float_m, -1),
             )
-        self.tanks["spill_block_end_ms"] = -NEVER
+        for entry, (name, storage) in zip(self.tanks, storages(self.plant).items(), strict=True):
+            entry["filled"] = storage.filled
+            entry["limit_m3"] = self.plant.tanks[name].volume_m3(storage.limit_m)
+            entry["range_low_m"], entry["range_high_m"] = 0, math.inf
+        self.tanks["spill_block_end_ms"], self.tanks["time_to_spill_s"] = -NEVER, math.inf
 
     def _describe_flows(self) -> None:
         self.flows["tank"] = [self._tank_rows[flow.tank] for flow in self.plant.flows.values()]

@@ -4,6 +4,8 @@ import math
 from dataclasses import asdict, dataclass, field, replace
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
+
 from twin.kernel.records import INFLOW, OUTSIDE, WEIR
 from twin.network import Network
 
@@ -21,6 +23,9 @@ class TankResult:
     overflow_m3: float
     spills: int
     below_reserve_s: float
+    shortfall_m3: float
+    outside_range_s: float
+    time_to_spill_s: float | None  # the least, had its pumps stopped; None if nothing ever flowed
 
 
 @dataclass(frozen=True)
@@ -49,6 +54,8 @@ class Result:
     balance_error_m3: float
     run_h: float
     stored_change_m3: float
+    peak_kw: float
+    peak_flow_m3s: float
     tanks: dict[str, TankResult]
     pumps: dict[str, PumpResult]
     links_m3: dict[str, float]  # through each valve, orifice and weir
@@ -65,7 +72,7 @@ class Result:
         return fields | {key: value for key, value in notes.items() if key not in fields}
 
 
-def _tank_result(tank: dict[str, Any], duration_s: float) -> TankResult:
+def _tank_result(tank: dict[str, Any], shortfall_m3: float, duration_s: float) -> TankResult:
     mean_rise_m = tank["level_sum"] / duration_s
     return TankResult(
         mean_level_m=tank["initial_level_m"] + mean_rise_m,
@@ -76,6 +83,9 @@ def _tank_result(tank: dict[str, Any], duration_s: float) -> TankResult:
         overflow_m3=tank["overflow_m3"],
         spills=tank["spills"],
         below_reserve_s=tank["below_reserve_ms"] / 1000,
+        shortfall_m3=shortfall_m3,
+        outside_range_s=tank["outside_range_ms"] / 1000,
+        time_to_spill_s=tank["time_to_spill_s"] if tank["time_to_spill_s"] < math.inf else None,
     )
 
 
@@ -107,6 +117,7 @@ def tally(network: Network, controller: str, notes: dict[str, Any], trace: "Trac
     inflow_m3 = math.fsum(flows["total_m3"][flows["kind"] == INFLOW])
     demand_m3 = math.fsum(flows["total_m3"][flows["kind"] != INFLOW])
     shortfall_m3, overflow_m3 = math.fsum(flows["shortfall_m3"]), math.fsum(tanks["overflow_m3"])
+    shortfalls_m3 = np.bincount(flows["tank"], flows["shortfall_m3"], len(tanks))
     supplied_m3 = math.fsum(links["total_m3"][links["source"] == OUTSIDE])
     discharged_m3 = math.fsum(links["total_m3"][(links["target"] == OUTSIDE) & (links["kind"] != WEIR)])
     stored_change_m3 = (
@@ -139,7 +150,12 @@ def tally(network: Network, controller: str, notes: dict[str, Any], trace: "Trac
         balance_error_m3=abs(math.fsum(terms)),
         run_h=math.fsum(pump.run_h for pump in pumps.values()),
         stored_change_m3=stored_change_m3,
-        tanks={name: _tank_result(row, max(running_ms, 1) / 1000) for name, row in rows.items()},
+        peak_kw=float(state["peak_kwh_per_s"]) * 3600,
+        peak_flow_m3s=float(state["peak_flow_m3s"]),
+        tanks={
+            name: _tank_result(row, float(short_m3), max(running_ms, 1) / 1000)
+            for (name, row), short_m3 in zip(rows.items(), shortfalls_m3, strict=True)
+        },
         pumps=pumps,
         links_m3=dict(list(zip(plant.links, links["total_m3"].tolist(), strict=True))[len(pumps) :]),
         alarms=[

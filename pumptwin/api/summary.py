@@ -12,6 +12,7 @@ from twin.errors import InputError
 from twin.files import atomic_folder, write_summary
 from twin.model.plant import Plant
 from twin.results import Result
+from twin.saving import costs_at_equal_storage, saving
 
 if TYPE_CHECKING:
     import polars as pl
@@ -29,14 +30,17 @@ class Summary:
     def __getitem__(self, controller: str) -> Result:
         return {result.controller: result for result in self.results}[controller]
 
-    def _savings(self, result: Result) -> dict[str, float]:
-        costs = {result.controller: result.cost for result in self.results}
-        if costs.get("plc", 0) <= 0 or len(costs) == 1:
-            return {}
-        saved, possible = costs["plc"] - result.cost, costs["plc"] - costs.get("optimum", costs["plc"])
-        return {"saving": saved / costs["plc"]} | (
-            {"share_of_possible": saved / possible} if possible > 0 else {}
-        )
+    def _with_savings(self) -> list[dict[str, Any]]:
+        results = [result.to_dict() for result in self.results]
+        names = [result.controller for result in self.results]
+        costs = dict(zip(names, costs_at_equal_storage(self.plant, results), strict=True))
+        plc_cost = costs.get("plc", 0) if len(costs) > 1 else 0
+        possible = saving(costs.get("optimum", plc_cost), plc_cost) or 0
+        for result, cost in zip(results, costs.values(), strict=True):
+            result["cost_at_equal_storage"] = cost
+            if (saved := saving(cost, plc_cost)) is not None:
+                result |= {"saving": saved} | ({"share_of_possible": saved / possible} if possible > 0 else {})
+        return results
 
     def to_dict(self) -> dict[str, Any]:
         """What summary.json holds."""
@@ -54,7 +58,7 @@ class Summary:
                 for name, notes in conditions.log_notes.items()
             },
             "scenario": conditions.scenario.model_dump(mode="json", exclude_defaults=True),
-            "results": [result.to_dict() | self._savings(result) for result in self.results],
+            "results": self._with_savings(),
             **self.extra,
             "plant_file": self.plant.model_dump(mode="json", by_alias=True, exclude_defaults=True),
         }

@@ -78,7 +78,11 @@ def print_table(title: str, headers: Sequence[str], rows: Iterable[Sequence[str]
 
 
 def print_summary(summary: dict[str, Any]) -> None:
-    results = summary["results"]
+    from pumptwin.report.findings import margin_heading, with_margins
+    from twin.model.plant import Plant
+
+    results = [with_margins(result) for result in summary["results"]]
+    margin = margin_heading(Plant.model_validate(summary["plant_file"])).removeprefix("Time ").capitalize()
     columns: dict[str, tuple[str, Callable[[Any], str], bool]] = {
         # heading: field, format, shown even if every value is zero
         "Cost": ("cost", amount, True),
@@ -89,6 +93,10 @@ def print_summary(summary: dict[str, Any]) -> None:
         "Spills": ("spills", "{:,}".format, True),
         "Shortfall m3": ("shortfall_m3", amount, False),
         "Under reserve": ("below_reserve_s", period, False),
+        margin: ("time_to_spill_s", period, True),
+        "Off range": ("outside_range_s", period, False),
+        "Peak kW": ("peak_kw", amount, False),
+        "Peak m3/s": ("peak_flow_m3s", "{:.3g}".format, False),
         "Starts": ("starts", "{:,}".format, True),
         "Overrides": ("guard", lambda guard: f"{guard['overrides']:,}", False),
     }

@@ -17,7 +17,7 @@ SAME_WATER = ["plant", "inflow", "faults", "seed"]
 COUNTS = ["spills", "starts", "guard_overrides"]
 AMOUNTS = [
     *("duration_s", "gap_s", "cost", "energy_kwh", "inflow_m3", "demand_m3", "pumped_m3", *HARMS),
-    *("overflow_rate", "run_h", "stored_change_m3", "balance_error_m3"),
+    *("overflow_rate", "run_h", "stored_change_m3", "balance_error_m3", "peak_kw", "peak_flow_m3s"),
 ]
 SCHEMA: dict[str, Any] = {
     **dict.fromkeys(["plant", "controller", "inflow", "faults"], pl.String),
@@ -32,13 +32,14 @@ SCHEMA: dict[str, Any] = {
 
 def case_table(rows: Sequence[Row]) -> pl.DataFrame:
     """A row for each case. One that failed has an `error` and no numbers."""
-    cost = pl.col("cost")
+    cost = pl.col("period_costs").list.sum()  # at equal stored water
+    finished = pl.col("error").is_null()
     base, best = (
-        cost.filter(pl.col("controller") == name).max().over(SAME_WATER) for name in (BASELINE, "optimum")
+        cost.filter(finished & (pl.col("controller") == name)).max().over(SAME_WATER) for name in (BASELINE, "optimum")
     )
     return pl.DataFrame(rows, SCHEMA).with_columns(
-        saving=pl.when(base > 0).then((base - cost) / base),
-        share_of_possible=pl.when(base > best).then((base - cost) / (base - best)),
+        saving=pl.when(finished & (base > 0)).then((base - cost) / base),
+        share_of_possible=pl.when(finished & (base > best)).then((base - cost) / (base - best)),
     )
 
 
@@ -87,12 +88,13 @@ def _worse_in(pairs: Sequence[tuple[Row, Row]]) -> list[str]:
 def _pooled(pairs: Sequence[tuple[Row, Row]]) -> Row:
     years = sum(case["duration_s"] for case, _ in pairs) / YEAR_S
     ours, theirs = _totals(pairs, years)
-    saving, low, high = saving_interval(pairs) if theirs["cost"] > 0 else (None, None, None)
+    base_cost = sum(sum(base["period_costs"]) for _, base in pairs) / years
+    saving, low, high = saving_interval(pairs) if base_cost > 0 else (None, None, None)
     return {
         "saving": saving,
         "saving_low": low,
         "saving_high": high,
-        "saved_per_year": theirs["cost"] - ours["cost"],
+        "saved_per_year": base_cost - sum(sum(case["period_costs"]) for case, _ in pairs) / years,
         "worse_in": _worse_in(pairs),
         "harmful_cases": sum(does_harm(case, base) for case, base in pairs),
         "per_year": ours,

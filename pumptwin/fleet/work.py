@@ -15,6 +15,7 @@ from typing import Any
 import numpy as np
 
 from controllers.policy import agent_module
+from controllers.switches import LevelSwitches
 from plc_programs.errors import ProgramError, ScanError
 from pumptwin.api.choices import Chooser
 from twin.clock import DAY_MS, WEEK_MS
@@ -22,7 +23,7 @@ from twin.conditions import Conditions
 from twin.errors import InputError, RunError
 from twin.model.plant import Plant
 from twin.outside import describe_exception
-from twin.results import Result
+from twin.saving import ledger, settled_cost, water_prices
 from twin.simulation import Progress, Twin
 
 MOST_PERIODS = 30
@@ -66,15 +67,15 @@ def _without_scratch(message: str) -> str:
     return re.sub(rf"({'|'.join(map(re.escape, roots))}).pumptwin-\w+.", "", message)
 
 
-def _row(result: Result, conditions: Conditions, costs: list[float]) -> Row:
-    fields = result.to_dict()
+def _row(fields: Row, conditions: Conditions, costs: list[float]) -> Row:
+    """`costs` are those at equal stored water, from the start to the end of each period."""
     guard = fields.get("guard", {})
     handed_over = [f"The guard took over after {guard['last_error']}"] if "last_error" in guard else []
     return {key: value for key, value in fields.items() if isinstance(value, int | float)} | {
         "duration_s": conditions.duration_s,
         "gap_s": conditions.gap_s,
         "guard_overrides": guard.get("overrides"),
-        "alarms": [*result.alarms, *map(_without_scratch, handed_over)],
+        "alarms": [*fields["alarms"], *map(_without_scratch, handed_over)],
         "remark": fields.get("remark"),
         "period_costs": np.diff(costs, prepend=0).tolist(),
     }
@@ -119,11 +120,23 @@ class CaseJob:
                 controller = choose(voters[0] if len(voters) == 1 else VOTE + ",".join(voters))
                 twin = Twin(self.plant, self.conditions, controller)
             stack.callback(twin.routine.close)
-            costs = []
+            so_far = []
             for end_ms in period_ends_ms(self.conditions):
                 twin.run(progress, until_ms=end_ms)
-                costs.append(float(twin.network.state["cost"]))
-            return _row(twin.result(), self.conditions, costs)
+                so_far.append(twin.result().to_dict())
+            prices = water_prices(self.plant, so_far[-1], self._for_prices(so_far[-1]))
+            costs = [settled_cost(ledger(self.plant, each), prices) for each in so_far]
+            return _row(so_far[-1], self.conditions, costs)
+
+    def _for_prices(self, result: Row) -> list[Row]:
+        """The level switches' result, if there is a lift that only they can put a price on."""
+        routes = {name: (pump.source, pump.to) for name, pump in self.plant.pumps.items()}
+        if {routes[name] for name, pump in result["pumps"].items() if pump["pumped_m3"]} == {*routes.values()}:
+            return []
+        with _setting_up:
+            twin = Twin(self.plant, self.conditions, LevelSwitches())
+        twin.run()
+        return [twin.result().to_dict()]
 
     def _unpack(self, stack: ExitStack) -> list[str]:
         scratch = tempfile.TemporaryDirectory(prefix="pumptwin-", ignore_cleanup_errors=True)

@@ -12,6 +12,7 @@ from controllers.switches import LevelSwitches
 from pumptwin.papers.grading import spread
 from twin.conditions import REGIMES, generated
 from twin.model.plant import Plant, load_plant
+from twin.saving import savings
 from twin.seams import AnyController
 from twin.simulation import Progress, simulate
 from twin.weather import stream
@@ -52,8 +53,8 @@ def _measure(
     measures: Measures = {}
     for regime in regimes:
         rain = generated(plant, episodes * EPISODE_STEPS * plant.step_s, regime, seed)
-        for name, controller in controllers.items():
-            result = simulate(plant, rain, controller, trace=plant.step_s)
+        results = [simulate(plant, rain, controller, trace=plant.step_s) for controller in controllers.values()]
+        for name, result, saved in zip(controllers, results, savings(plant, results), strict=True):
             assert result.trace
             spilling = (result.trace.frame()["tank.overflow_m3"].to_numpy() > 0).reshape(episodes, -1)
             cost = result.cost / spilling.size
@@ -61,7 +62,7 @@ def _measure(
                 "mean_level_m": result.tanks["tank"].mean_level_m,
                 "std_level_m": result.tanks["tank"].std_level_m,
                 "cost_per_step": cost,
-                "saving": 0.0 if name == "plc" else 1 - cost / measures["plc", regime]["cost_per_step"],
+                "saving": saved or 0.0,
                 "overflow_percent": 100 * result.overflow_rate,
                 "median_overflow_percent": 100 * float(np.median(spilling.mean(axis=1))),
             }
@@ -83,14 +84,14 @@ def claims(table: Sequence[Mapping[str, Any]]) -> list[dict[str, Any]]:
             for rain in rains
         )
 
-    savings = [ours("saving", "ensemble", rain) for rain in rains]
+    saved = [ours("saving", "ensemble", rain) for rain in rains]
     plc, table_spill, actor, ensemble = (ours("overflow_percent", name) for name in CONTROLLERS)
     plc_median = ours("median_overflow_percent", "plc")
     judged = [
         (
             "The ensemble costs 30% less than the PLC.",
-            min(savings) >= 0.3,
-            "Here it saves {:.1%}, {:.1%} and {:.1%} in low, normal and high rain.".format(*savings),
+            min(saved) >= 0.3,
+            "Here it saves {:.1%}, {:.1%} and {:.1%} in low, normal and high rain.".format(*saved),
         ),
         (
             "The ensemble overflows at most 0.27% in high rain.",

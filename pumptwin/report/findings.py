@@ -5,6 +5,8 @@ from typing import Any
 
 from pumptwin.report.page import Block, Callout, Stat, Stats, Tone
 from pumptwin.report.wording import amount, counted, period
+from twin.model.plant import Plant
+from twin.model.storage import storages
 
 Fields = Mapping[str, Any]  # of summary.json, or of one of its results
 
@@ -58,21 +60,30 @@ def _water_sentence(result: Fields, base: Fields) -> str:
     return "It had no overflow" + (" and met all demand." if result["demand_m3"] else ".")
 
 
-def _stored_water_warning(result: Fields, base: Fields) -> list[Block]:
-    """Water left unpumped at the end is a cost put off, and in a short run it can pass for a saving."""
-    unpumped_m3 = base["pumped_m3"] - result["pumped_m3"]
-    extra_m3 = result.get("stored_change_m3", 0) - base.get("stored_change_m3", 0)
-    worth = min(abs(extra_m3), unpumped_m3) * base["cost"] / (base["pumped_m3"] or 1)
-    if not 0 < 0.05 * (base["cost"] - result["cost"]) < worth:
-        return []
-    return [
-        Callout(
-            f"{result['controller']} ended with {amount(abs(extra_m3))} m³ {'more' if extra_m3 > 0 else 'less'} "
-            f"in store than {base['controller']}. Pumping that would cost about {amount(worth)}, so that much "
-            "of the saving is only put off. A longer run makes this matter less.",
-            "warning",
-        )
-    ]
+def fair_cost(result: Fields) -> float:
+    """At equal stored water. Results that an older release stored have only the bill."""
+    return result.get("cost_at_equal_storage", result["cost"])
+
+
+def least_time_to_spill_s(result: Fields) -> float | None:
+    times_s = (tank.get("time_to_spill_s") for tank in result["tanks"].values())
+    return min((time_s for time_s in times_s if time_s is not None), default=None)
+
+
+def with_margins(result: Fields) -> Fields:
+    """A result with the figures of its tightest tank, where it has them."""
+    outside_s = (tank.get("outside_range_s") for tank in result["tanks"].values())
+    margins = {
+        "time_to_spill_s": least_time_to_spill_s(result),
+        "outside_range_s": max((time_s for time_s in outside_s if time_s is not None), default=None),
+    }
+    return {**result, **{key: value for key, value in margins.items() if value is not None}}
+
+
+def margin_heading(plant: Plant) -> str:
+    """What `time_to_spill_s` is called for this plant's tanks."""
+    limits = {"reserve" if storage.filled else "spill" for storage in storages(plant).values()}
+    return f"Time to {' or '.join(sorted(limits, reverse=True))}"
 
 
 def _water_stats(result: Fields, base: Fields) -> list[Stat]:
@@ -112,23 +123,25 @@ def headline(summary: Fields) -> list[Block]:
     base = baseline(results)
     others = [result for result in results if result is not base]
     rivals = [result for result in others if result["controller"] != "optimum"] or others
-    if not rivals or base["cost"] <= 0:
+    base_cost = fair_cost(base)
+    if not rivals or base_cost <= 0:
         return _alone(base, duration_s)
-    best = min(rivals, key=lambda r: (r["cost"] >= base["cost"], does_harm(r, base), r["cost"]))
-    name, saved = best["controller"], base["cost"] - best["cost"]
-    share, word = abs(saved) / base["cost"], "less" if saved >= 0 else "more"
+    best = min(rivals, key=lambda r: (fair_cost(r) >= base_cost, does_harm(r, base), fair_cost(r)))
+    name, saved = best["controller"], base_cost - fair_cost(best)
+    share, word = abs(saved) / base_cost, "less" if saved >= 0 else "more"
     tone: Tone = "warning" if does_harm(best, base) else "good" if saved > 0 else "plain"
     difference = f"{share:.1%} {word} than" if saved else "the same as"
     sentences = [
         f"{name} cost {difference} {base['controller']} over {period(duration_s)}: "
-        f"{amount(best['cost'])} against {amount(base['cost'])}.",
+        f"{amount(fair_cost(best))} against {amount(base_cost)}"
+        + (", at equal stored water." if "cost_at_equal_storage" in best else ", whatever each left in the tanks."),
         _water_sentence(best, base),
     ]
     if best["starts"] > 1.5 * base["starts"] > 0:
         sentences.append(f"The pumps started {best['starts'] / base['starts']:.1f} times as often.")
     if name == "optimum":
         sentences.append("It knows all the flows in advance, so it is a yardstick that no station can run.")
-    if cheaper := [result["controller"] for result in rivals if result["cost"] < best["cost"]]:
+    if cheaper := [result["controller"] for result in rivals if fair_cost(result) < fair_cost(best)]:
         sentences.append(
             f"{', '.join(cheaper)} cost less still, but with more overflow, more spills or less in reserve."
         )
@@ -137,8 +150,9 @@ def headline(summary: Fields) -> list[Block]:
         stats.append(Stat(amount(saved * YEAR_S / duration_s), "saved a year, at this rate"))
     if name != "optimum" and "share_of_possible" in best:
         stats.append(Stat(f"{best['share_of_possible']:.0%}", "of the saving with perfect foresight"))
-    return [
-        Callout(" ".join(sentences), tone),
-        Stats([*stats, *_water_stats(best, base)]),
-        *_stored_water_warning(best, base),
-    ]
+    stats += _water_stats(best, base)
+    if None not in (margins_s := [least_time_to_spill_s(r) for r in (best, base)]):
+        ours, theirs = (period(time_s or 0) for time_s in margins_s)
+        heading = margin_heading(Plant.model_validate(summary["plant_file"])).lower()
+        stats.append(Stat(ours, f"least {heading}, against {theirs}"))
+    return [Callout(" ".join(sentences), tone), Stats(stats)]

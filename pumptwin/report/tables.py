@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
-from pumptwin.report.findings import HARMS, Fields, baseline, is_worse
+from pumptwin.report.findings import HARMS, Fields, baseline, is_worse, with_margins
 from pumptwin.report.page import Block, Bullets, Callout, Cell, Folded, Table
 from pumptwin.report.wording import amount, period
 
@@ -18,8 +18,11 @@ PUMPED, OVERFLOW = ("Pumped, m³", "pumped_m3", amount), ("Overflow, m³", "over
 SPILLS, STARTS = ("Spills", "spills", _count), ("Pump starts", "starts", _count)
 RESERVE, RUN_HOURS = ("Time under reserve", "below_reserve_s", period), ("Run hours", "run_h", amount)
 SHORTFALL = ("Demand not met, m³", "shortfall_m3", amount)
+MARGIN = ("Least time to spill or reserve", "time_to_spill_s", period)
+OUTSIDE_RANGE = ("Time outside the range", "outside_range_s", period)
 _RESULT: list[Measure] = [
     COST,
+    ("Cost at equal stored water", "cost_at_equal_storage", amount),
     SAVING,
     ("Share of the possible saving", "share_of_possible", "{:.0%}".format),
     ENERGY,
@@ -28,8 +31,12 @@ _RESULT: list[Measure] = [
     SPILLS,
     SHORTFALL,
     RESERVE,
+    MARGIN,
+    OUTSIDE_RANGE,
     STARTS,
     RUN_HOURS,
+    ("Peak power, kW", "peak_kw", amount),
+    ("Peak flow, m³/s", "peak_flow_m3s", "{:.3g}".format),
     ("Change in stored water, m³", "stored_change_m3", amount),
     ("Guard overrides", "guard", lambda guard: _count(guard["overrides"])),
 ]
@@ -41,6 +48,8 @@ _TANK: list[Measure] = [
     OVERFLOW,
     SPILLS,
     RESERVE,
+    MARGIN,
+    OUTSIDE_RANGE,
 ]
 _ALREADY_SHOWN = {"format", "plant", "title", "duration_s", "gap_s", "start", "log", "results", "plant_file"}
 
@@ -65,10 +74,12 @@ def relevant(measures: list[Measure], results: list[Fields]) -> list[Measure]:
 
 
 def side_by_side(results: list[Fields]) -> Table:
+    results = [with_margins(result) for result in results]
     base = baseline(results)
     caption = (
         "Costs are in the tariff's currency. Spills are counted by the 12/24 rule: one for the first 12 h "
-        "of a discharge, and one for each 24 h after that."
+        "of a discharge, and one for each 24 h after that. The time to spill is how long the tightest tank "
+        "would have lasted had its pumps stopped at the worst moment; for a filled tank it runs to the reserve."
     )
     if len(results) > 1:
         caption += f" Red is worse than {base['controller']}."
@@ -97,7 +108,8 @@ def _by_part(results: list[Fields], key: str, heading: str, measures: list[Measu
 
 
 def equipment(results: list[Fields]) -> list[Block]:
-    tank = [m for m in _TANK if m is not RESERVE or relevant([RESERVE], results)]
+    kept = relevant([RESERVE, MARGIN, OUTSIDE_RANGE], [with_margins(result) for result in results])
+    tank = [m for m in _TANK if m in kept or m not in (RESERVE, MARGIN, OUTSIDE_RANGE)]
     return [
         *_by_part(results, "pumps", "Pump", [STARTS, RUN_HOURS, PUMPED, ENERGY, COST]),
         *_by_part(results, "tanks", "Tank", tank),

@@ -1,4 +1,4 @@
-"""Costs at equal stored water, and the interval of a saving."""
+"""Daily costs at equal stored water, and the interval of a saving."""
 
 from typing import Any
 
@@ -6,40 +6,17 @@ import numpy as np
 from scipy.special import ndtr, stdtrit
 
 from twin.model.plant import Plant
+from twin.saving import settled_cost, water_prices
 from twin.series import Floats
 
 RESAMPLES = 4000
 CONFIDENCE = 0.95
 
 
-def _water_costs(plant: Plant, results: list[dict[str, Any]]) -> Floats:
-    """For each tank, what one more m3 in it will cost: positive if it must be pumped out, negative if it saves
-    pumping in. From tank to tank it differs by the first result's mean cost of that lift."""
-    rows, costs, tanks = [], [], list(plant.tanks)
-    for name, link in plant.links.items():
-        # A pump that it never ran is priced as another controller ran it.
-        pumps = [result["pumps"][name] for result in results if name in plant.pumps]
-        pump = next((each for each in pumps if each["pumped_m3"] > 0), None)
-        if pump or (name not in plant.pumps and link.source and link.to):
-            weight = np.sqrt(pump["pumped_m3"] if pump else abs(results[0]["links_m3"][name]))
-            rows.append([weight * ((tank == link.source) - (tank == link.to)) for tank in tanks])
-            costs.append(weight * pump["cost"] / pump["pumped_m3"] if pump else 0.0)
-    return np.linalg.lstsq(np.array(rows), np.array(costs))[0] if rows else np.zeros(len(tanks))
-
-
 def daily_costs(plant: Plant, days: list[dict[str, Any]], results: list[dict[str, Any]]) -> Floats:
     """Days by controllers. Water that was left in a tank, spilled or not supplied is paid for as if pumped."""
-    prices = [_water_costs(plant, [result, *results]) for result in results]
-    totals = [
-        [
-            ledger["cost"]
-            + per_m3 @ ledger["stored_m3"]
-            + np.maximum(per_m3, 0) @ ledger["overflow_m3"]
-            + np.maximum(-per_m3, 0) @ ledger["shortfall_m3"]
-            for ledger, per_m3 in zip(day["ledgers"], prices, strict=True)
-        ]
-        for day in days
-    ]
+    prices = [water_prices(plant, result, results) for result in results]
+    totals = [[settled_cost(*pair) for pair in zip(day["ledgers"], prices, strict=True)] for day in days]
     return np.diff(totals, axis=0, prepend=0)
 
 

@@ -162,3 +162,22 @@ def test_the_supply_reservoir_costs_what_an_independent_script_found(shared_data
     log = shared_data / "bwdf_inflow.xlsx"
     (result,) = pumptwin.replay("supply-reservoir", log, column="DMA 5", start="2022-07-01").results
     assert (result.cost, result.demand_m3) == (approx(73_489, rel=0.005), approx(1_907_789, abs=1))
+
+
+def test_time_to_spill_is_the_least_room_over_the_inflow():
+    assert run(well(pump=None), 10).tanks["well"].time_to_spill_s == approx(490 / 0.1)
+    weir = {"w": {"from": "well", "crest_m": 7, "width_m": 1}}
+    assert run(well(pump=None, weirs=weir), 10).tanks["well"].time_to_spill_s == approx(190 / 0.1)
+    assert run(well(9.95, pump=None), 10).tanks["well"].time_to_spill_s == 0
+    assert run(well(inflow_m3s=0, pump=None), 10).tanks["well"].time_to_spill_s is None
+
+
+def test_a_filled_tank_counts_its_time_to_the_reserve():
+    result = run(load_plant("supply-reservoir"), 10)
+    assert result.tanks["reservoir"].time_to_spill_s == approx(2.5 * 900 / 0.079 - 300)
+
+
+def test_peaks_are_of_all_pumps_together():
+    result = run(well(7, pumps={"p2": PUMP}), 10)
+    assert result.peak_flow_m3s == approx(0.4)
+    assert result.peak_kw == approx(max(column(result, "energy_kwh")) * 360)

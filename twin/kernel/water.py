@@ -32,8 +32,8 @@ def _apply_flows(net: Record) -> None:
 
 
 @inlined
-def _apply_links(net: Record, step_ms: int, price_per_kwh: float) -> None:
-    step_energy_kwh, busy = 0.0, busy_links(net)
+def _apply_links(net: Record, step_ms: int, step_s: float, price_per_kwh: float) -> None:
+    step_energy_kwh, pumped_m3, busy = 0.0, 0.0, busy_links(net)
     for place in range(net.busy_count):
         link = link_of(net, busy[place])
         moved_m3 = link.moved_m3
@@ -44,6 +44,7 @@ def _apply_links(net: Record, step_ms: int, price_per_kwh: float) -> None:
             link.energy_kwh += energy_kwh
             link.cost += energy_kwh * price_per_kwh
             step_energy_kwh += energy_kwh
+            pumped_m3 += moved_m3
         elif link.kind == WEIR and link.target == OUTSIDE:
             tank_of(net, link.source).spilled_m3 += moved_m3
         link.total_m3, link.total_carry = _add(link.total_m3, link.total_carry, moved_m3)
@@ -55,6 +56,10 @@ def _apply_links(net: Record, step_ms: int, price_per_kwh: float) -> None:
             link.transit_cursor = following if following < link.transit_count else 0
     net.step_energy_kwh = step_energy_kwh
     net.cost += step_energy_kwh * price_per_kwh
+    if step_energy_kwh > net.peak_kwh_per_s * step_s:
+        net.peak_kwh_per_s = step_energy_kwh / step_s
+    if pumped_m3 > net.peak_flow_m3s * step_s:
+        net.peak_flow_m3s = pumped_m3 / step_s
 
 
 @inlined
@@ -66,6 +71,18 @@ def count_spill(tank: Record, time_ms: int) -> None:
             tank.spill_block_end_ms += DAY_MS
         else:
             tank.spill_block_end_ms = time_ms + DAY_MS // 2
+
+
+@inlined
+def _track_margin(tank: Record, step_ms: int, step_s: float) -> None:
+    """The time outside the operating range, and how long the tank would last if its pumps stopped now."""
+    if tank.level_m < tank.range_low_m or tank.level_m > tank.range_high_m:
+        tank.outside_range_ms += step_ms
+    room_m3, flow_m3 = tank.limit_m3 - tank.volume_m3, tank.gain_m3
+    if tank.filled:
+        room_m3, flow_m3 = -room_m3, tank.draw_m3
+    if room_m3 * step_s < tank.time_to_spill_s * flow_m3:
+        tank.time_to_spill_s = room_m3 * step_s / flow_m3 if room_m3 > 0 else 0.0
 
 
 @inlined
@@ -100,6 +117,7 @@ def _apply_tanks(net: Record, step_ms: int, step_s: float) -> bool:
         if level_m < tank.reserve_m:
             below_reserve = True
             tank.below_reserve_ms += step_ms
+        _track_margin(tank, step_ms, step_s)
     if overflowed:
         net.overflow_steps += 1
     if below_reserve:
@@ -111,5 +129,5 @@ def _apply_tanks(net: Record, step_ms: int, step_s: float) -> bool:
 def move_water(net: Record, step_ms: int, step_s: float, price_per_kwh: float) -> bool:
     """False if some tank could not meet the same plan again."""
     _apply_flows(net)
-    _apply_links(net, step_ms, price_per_kwh)
+    _apply_links(net, step_ms, step_s, price_per_kwh)
     return _apply_tanks(net, step_ms, step_s)

@@ -101,9 +101,9 @@ def test_the_headline_states_the_overflow_when_every_saving_has_some(tmp_path):
 def test_water_left_in_the_tank_is_not_passed_off_as_a_saving(tmp_path):
     late = LevelSwitches({"p1": (7, 1), "p2": (7.3, 1.5), "p3": (7.6, 2)})
     summary = run("storm-station", {"plc": "plc", "late": late}, duration="4h", trace=True)
-    assert re.search(
-        r"late ended with [\d,]+ m³ more in store .* only put off", report_words(summary, tmp_path)
-    )
+    plc, late = summary.to_dict()["results"]
+    assert late["cost"] == 0 < plc["cost"] and late["saving"] == 0
+    assert "late cost the same as plc" in report_words(summary, tmp_path)
 
 
 def test_alarms_and_guard_overrides_are_explained(tmp_path):
