@@ -93,7 +93,7 @@ def settled_cost(account: Fields, prices: Floats) -> float:
 
 
 def costs_at_equal_storage(plant: Plant, results: Sequence[Result | Fields]) -> list[float]:
-    """What each of several results on the same water would have cost, had it ended with the water that it began with."""
+    """What each of several results on the same flows would have cost, had it ended with the water it began with."""
     fields = [result.to_dict() if isinstance(result, Result) else result for result in results]
     return [settled_cost(ledger(plant, each), water_prices(plant, each, fields)) for each in fields]
 

@@ -39,7 +39,9 @@ class Summary:
         for result, cost in zip(results, costs.values(), strict=True):
             result["cost_at_equal_storage"] = cost
             if (saved := saving(cost, plc_cost)) is not None:
-                result |= {"saving": saved} | ({"share_of_possible": saved / possible} if possible > 0 else {})
+                result |= {"saving": saved} | (
+                    {"share_of_possible": saved / possible} if possible > 0 else {}
+                )
         return results
 
     def to_dict(self) -> dict[str, Any]:

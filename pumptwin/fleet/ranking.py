@@ -35,7 +35,8 @@ def case_table(rows: Sequence[Row]) -> pl.DataFrame:
     cost = pl.col("period_costs").list.sum()  # at equal stored water
     finished = pl.col("error").is_null()
     base, best = (
-        cost.filter(finished & (pl.col("controller") == name)).max().over(SAME_WATER) for name in (BASELINE, "optimum")
+        cost.filter(finished & (pl.col("controller") == name)).max().over(SAME_WATER)
+        for name in (BASELINE, "optimum")
     )
     return pl.DataFrame(rows, SCHEMA).with_columns(
         saving=pl.when(finished & (base > 0)).then((base - cost) / base),

@@ -131,7 +131,9 @@ class CaseJob:
     def _for_prices(self, result: Row) -> list[Row]:
         """The level switches' result, if there is a lift that only they can put a price on."""
         routes = {name: (pump.source, pump.to) for name, pump in self.plant.pumps.items()}
-        if {routes[name] for name, pump in result["pumps"].items() if pump["pumped_m3"]} == {*routes.values()}:
+        if {routes[name] for name, pump in result["pumps"].items() if pump["pumped_m3"]} == {
+            *routes.values()
+        }:
             return []
         with _setting_up:
             twin = Twin(self.plant, self.conditions, LevelSwitches())

@@ -53,7 +53,9 @@ def _measure(
     measures: Measures = {}
     for regime in regimes:
         rain = generated(plant, episodes * EPISODE_STEPS * plant.step_s, regime, seed)
-        results = [simulate(plant, rain, controller, trace=plant.step_s) for controller in controllers.values()]
+        results = [
+            simulate(plant, rain, controller, trace=plant.step_s) for controller in controllers.values()
+        ]
         for name, result, saved in zip(controllers, results, savings(plant, results), strict=True):
             assert result.trace
             spilling = (result.trace.frame()["tank.overflow_m3"].to_numpy() > 0).reshape(episodes, -1)

@@ -134,7 +134,11 @@ def headline(summary: Fields) -> list[Block]:
     sentences = [
         f"{name} cost {difference} {base['controller']} over {period(duration_s)}: "
         f"{amount(fair_cost(best))} against {amount(base_cost)}"
-        + (", at equal stored water." if "cost_at_equal_storage" in best else ", whatever each left in the tanks."),
+        + (
+            ", at equal stored water."
+            if "cost_at_equal_storage" in best
+            else ", whatever each left in the tanks."
+        ),
         _water_sentence(best, base),
     ]
     if best["starts"] > 1.5 * base["starts"] > 0:

@@ -20,7 +20,7 @@ from pumptwin.report.page import (
     Table,
     Tone,
 )
-from pumptwin.report.wording import amount, period
+from pumptwin.report.wording import period
 from pumptwin.shadow.periods import CAUSES
 from twin.model.plant import Plant
 
@@ -67,7 +67,6 @@ def _findings(verdict: Fields, real: Fields) -> list[Block]:
 def _costs(summary: Fields, colours: dict[str, str]) -> list[Block]:
     results, days = summary["results"], summary["verdict"]["days"]
     table = tables.side_by_side(results)
-    equal = ["Cost at equal stored water", *(amount(result["cost_at_equal_storage"]) for result in results)]
     bars = [
         {
             "type": "bar",
@@ -81,7 +80,7 @@ def _costs(summary: Fields, colours: dict[str, str]) -> list[Block]:
     layout = {"title": {"text": "Each day's cost at equal stored water"}, "height": 280, "showlegend": True}
     caption = "Water that is left in a tank, spilled or not supplied is paid for as if it had been pumped."
     chart = [Chart({"data": bars, "layout": layout}, caption)] if len(days) > 1 else []
-    return [Table(table.headers, [table.rows[0], equal, *table.rows[1:]], caption=table.caption), *chart]
+    return [table, *chart]
 
 
 def _settings(settings: dict[str, float]) -> str:

@@ -87,7 +87,7 @@ def test_the_headline_passes_over_a_saving_that_is_paid_for_in_overflow(tmp_path
     assert summary["high"].cost < summary["middle"].cost
     assert summary["high"].overflow_m3 > summary["plc"].overflow_m3
     text = report_words(summary, tmp_path)
-    assert f"middle cost {1 - summary['middle'].cost / summary['plc'].cost:.1%} less than plc" in text
+    assert f"middle cost {summary.to_dict()['results'][2]['saving']:.1%} less than plc" in text
     assert "high cost less still, but with more overflow" in text
 
 
