@@ -8,6 +8,7 @@ from twin.kernel import records
 from twin.kernel.compiled import Record, Rows, address
 from twin.kernel.plan import KWH_PER_M3_M
 from twin.kernel.records import NEVER, OUTSIDE
+from twin.model.limits import operating_ranges_m
 from twin.model.nameplates import describe_shape, pipe_resistance
 from twin.model.parts import GRAVITY, Actuator, Opening, Orifice, Pump, Valve, Weir
 from twin.model.plant import Plant
@@ -93,10 +94,11 @@ class Network:
                 _or(tank.high_float_m, math.inf),
                 _or(tank.low_float_m, -1),
             )
+        ranges_m = operating_ranges_m(self.plant)
         for entry, (name, storage) in zip(self.tanks, storages(self.plant).items(), strict=True):
             entry["filled"] = storage.filled
             entry["limit_m3"] = self.plant.tanks[name].volume_m3(storage.limit_m)
-            entry["range_low_m"], entry["range_high_m"] = 0, math.inf
+            entry["range_low_m"], entry["range_high_m"] = ranges_m[name]
         self.tanks["spill_block_end_ms"], self.tanks["time_to_spill_s"] = -NEVER, math.inf
 
     def _describe_flows(self) -> None:
