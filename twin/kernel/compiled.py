@@ -5,21 +5,18 @@ Every compiled entry point, from the kernel to each controller, has the one C si
 cached once, and a call from Python unboxes only integers.
 """
 
-import hashlib
-import inspect
-import tempfile
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
-from functools import cache, cached_property
-from pathlib import Path
+from collections.abc import Callable
+from functools import cached_property
 from typing import Any
 
 import numba
 import numpy as np
-import platformdirs
 from llvmlite import ir
-from numba.extending import intrinsic, is_jitted
+from numba.core.ccallback import CFunc
+from numba.extending import intrinsic
 from numpy.typing import NDArray
+
+from twin.kernel.cache import CheckedCache
 
 Record = Any  # one row of a table, whose fields are attributes in compiled code
 Rows = NDArray[Any]
@@ -38,45 +35,6 @@ def address(rows: Rows) -> int:
     return int(rows.ctypes.data)
 
 
-@cache
-def _digest(file: Path) -> bytes:
-    return hashlib.sha256(file.read_bytes()).digest()
-
-
-def _ingredients(function: Callable[..., Any], found: dict[Path, str]) -> dict[Path, str]:
-    """Each file whose code can go into a function, with the layouts and constants that it imports."""
-    if (file := Path(inspect.getfile(function))) not in found:
-        values = list(function.__globals__.values())
-        found[file] = repr([getattr(v, "fields", v) for v in values if isinstance(v, np.dtype | int | float)])
-        for value in filter(is_jitted, values):
-            _ingredients(value.py_func, found)
-    return found
-
-
-@cache
-def _cache_root() -> Path:
-    root = Path(numba.config.CACHE_DIR or platformdirs.user_cache_path("pumptwin") / "kernels")
-    try:
-        root.mkdir(parents=True, exist_ok=True)
-        tempfile.TemporaryFile(dir=root).close()
-    except OSError:
-        return Path(tempfile.mkdtemp(prefix="pumptwin-"))
-    return root
-
-
-@contextmanager
-def _cache_for(function: Callable[..., Any]) -> Iterator[None]:
-    # Numba notices a change only in the function's own file. Stale code from another would read
-    # records with the wrong layout, so the folder is named for every file that goes into it.
-    files = dict.fromkeys(Path(__file__).parent.glob("*.py"), "") | _ingredients(function, {})
-    name = hashlib.sha256(b"".join(_digest(f) + files[f].encode() for f in sorted(files))).hexdigest()[:16]
-    previous, numba.config.CACHE_DIR = numba.config.CACHE_DIR, str(_cache_root() / name)
-    try:
-        yield
-    finally:
-        numba.config.CACHE_DIR = previous
-
-
 def inlined(function: Callable[..., Any]) -> Any:
     """A helper that only compiled code calls."""
     return numba.njit(function, forceinline=True, no_cpython_wrapper=True, no_cfunc_wrapper=True, **_OPTIONS)
@@ -84,8 +42,9 @@ def inlined(function: Callable[..., Any]) -> Any:
 
 def compiled(function: Callable[..., Any]) -> Any:
     """A function that Python calls. It may allocate arrays, and it releases the GIL."""
-    with _cache_for(function):
-        return numba.njit(function, cache=True, nogil=True, error_model="numpy", no_cfunc_wrapper=True)
+    dispatcher = numba.njit(function, nogil=True, error_model="numpy", no_cfunc_wrapper=True)
+    dispatcher._cache = CheckedCache(function)
+    return dispatcher
 
 
 class Entry:
@@ -96,8 +55,10 @@ class Entry:
 
     @cached_property
     def _code(self) -> Any:
-        with _cache_for(self._function):
-            return numba.cfunc("int64(int64, int64)", cache=True, **_OPTIONS)(self._function)
+        code = CFunc(self._function, ((numba.int64, numba.int64), numba.int64), {}, dict(_OPTIONS))
+        code._cache = CheckedCache(self._function)
+        code.compile()
+        return code
 
     @property
     def at(self) -> int:
