@@ -4,8 +4,12 @@ import tempfile
 from pathlib import Path
 
 import numpy as np
+import polars as pl
 
+import pumptwin
 from benchmarks.figures import Figure
+from benchmarks.scaling import tenfold
+from benchmarks.swmm_models import imported, tree
 from pumptwin.api.calibrate import calibrate
 from tests.twin.estimation.swmm_station import Station, daily_errors, scada_log
 
@@ -17,8 +21,18 @@ STATIONS = {
 STEPS_S = (10, 60, 300)
 
 
+def _ten_times_the_tanks() -> Figure:
+    with tempfile.TemporaryDirectory() as scratch:
+        folder = Path(scratch)
+        plants = {n: pumptwin.load_plant(imported(folder, tree(5 * n, 1, 10))[1]) for n in (1, 10)}
+        for n, plant in plants.items():
+            trace = pumptwin.run(plant, duration="4d", trace="10s").trace().gather_every(6)
+            trace.select("time", pl.col(r"^.*\.(level_m|applied)$")).write_csv(folder / f"{n}.csv")
+        return tenfold("tanks calibrated, from 5", lambda n: calibrate(plants[n], folder / f"{n}.csv"))
+
+
 def measure() -> list[Figure]:
-    figures = []
+    figures = [_ten_times_the_tanks()]
     for name, station in STATIONS.items():
         capacities, levels, inflows = [], [], []
         with tempfile.TemporaryDirectory() as folder:

@@ -16,7 +16,7 @@ import numpy as np
 from gateway.links.link import OUT_OF_RANGE, STALE_AFTER_S, Client, LinkError, Reader, Reading
 from gateway.lockstep import COUNT, SEQUENCE
 from gateway.signals import FOLLOWING, HEARTBEAT, LAYOUT, SIGNALS, Signals, next_beat, setpoints
-from twin.clock import WEEK_MS, utc_offset_ms, week_ms
+from twin.clock import WEEK_MS, unwrapped_ms, utc_offset_ms, week_ms
 from twin.conditions import generated
 from twin.kernel.records import AUTO, HAND, OFF
 from twin.model.plant import Plant
@@ -189,7 +189,7 @@ class RemotePlant:
         time_ms, elapsed_ms = time.time_ns() // 1_000_000, round((now - self._observed_at) * 1000)
         if (simulated_ms := self.readings.simulated_week_ms) is not None:
             time_ms = self._time_ms or time_ms
-            ahead_ms = (simulated_ms - self._week_ms(time_ms) + WEEK_MS // 2) % WEEK_MS - WEEK_MS // 2
+            ahead_ms = unwrapped_ms(simulated_ms, time_ms, self.plant.timezone, WEEK_MS // 2) - time_ms
             time_ms, elapsed_ms = time_ms + ahead_ms, max(ahead_ms, 0) * self._simulated
             self._simulated = True
         elif self._simulated:  # The twin's clock cannot be read for now.

@@ -93,6 +93,12 @@ def week_ms(local_ms: Any) -> Any:
     return (local_ms + (WEEK_MS - MONDAY_MS)) % WEEK_MS  # generated PLC code can add, but not subtract
 
 
+def unwrapped_ms(shown_week_ms: int, near_ms: int, zone: str, back_ms: int = 0) -> int:
+    """The instant at which a weekly clock shows that time: the first from `back_ms` before `near_ms`."""
+    ahead_ms = shown_week_ms - week_ms(near_ms + utc_offset_ms(near_ms, zone))
+    return int(near_ms + (ahead_ms + back_ms) % WEEK_MS - back_ms)
+
+
 def weekdays(local_ms: Times) -> Times:
     """Monday is 0."""
     return week_ms(local_ms) // DAY_MS

@@ -32,6 +32,7 @@ _SHORTEST_ROW_MS = 60_000
 _BLIND: dict[Cause, str] = {
     "gap": "the log of {tank} or its pumps has gaps for {time}; the flow log is blank there.",
     "frozen": "the level of {tank} was frozen for {time}; the flow log is blank there.",
+    "jump": "the level of {tank} jumped further than water can, in {time}; the flow log is blank there.",
     "empty": "{tank} was empty, or its sensor read zero, for {time}; the flow log is blank there.",
     "full": "{tank} was full or spilling for {time}; an inflow is only a lower bound there, and a demand blank.",
     "weir": "{tank} stood above its weir for {time}; the flow there rests on the plant file's weir.",

@@ -7,6 +7,7 @@ from pumptwin.shadow.journal import Advised
 from pumptwin.shadow.samples import DRY, HIGH_FLOAT, LOW_FLOAT, OFF, TRIPPED, Samples
 from twin.clock import to_local_ms, utc_offsets
 from twin.errors import RunError
+from twin.estimation.scales import ratings_m3s
 from twin.kernel.compiled import Record, Rows, call, compiled, inlined, layout, record, row
 from twin.kernel.panel import attainable, consult, drive_of, gauge_of, settings_of, take_readings, thousandths
 from twin.kernel.records import AUTO, FAULTED, FINISHED, METER, NOT_A_NUMBER, PANEL, PAUSED
@@ -134,7 +135,7 @@ class Advisers:
         self._plant, self._prices = plant, prices
         self.each = [_Adviser(plant, number, routine) for number, routine in enumerate(routines)]
         self._last_ms = -(2**62)
-        self._gap_since, self._works = True, s.ratings_m3s(plant) > 0
+        self._gap_since, self._works = True, ratings_m3s(plant) > 0
         self._running = np.zeros((1, len(plant.actuators)), bool)
 
     def advise(self, samples: Samples) -> list[Advised]:

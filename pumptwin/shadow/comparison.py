@@ -11,11 +11,14 @@ from pumptwin.shadow.agreement import agreement, drift
 from pumptwin.shadow.candidates import REAL, Candidate
 from pumptwin.shadow.fit import readings_of
 from pumptwin.shadow.follower import Steps, follow, follower, idle_conditions
-from pumptwin.shadow.inflow import Inferred, as_flows, infer, on_steps, possible_signs, with_every_flow
 from pumptwin.shadow.journal import Day, Journal
 from pumptwin.shadow.periods import judge, longest
-from pumptwin.shadow.samples import BRIM_M, Samples, flow_scales_m3s
+from pumptwin.shadow.samples import Samples
+from pumptwin.shadow.steps import on_steps
 from twin.clock import local_time
+from twin.estimation.inflow import Inferred, InflowEstimator, as_flows, possible_signs, with_every_flow
+from twin.estimation.scales import flow_scales_m3s
+from twin.estimation.sensors import MARGIN_M
 from twin.kernel.records import INFLOW
 from twin.series import Floats, Series
 from twin.simulation import Snapshot, Twin
@@ -33,19 +36,20 @@ class Comparison:
         self._journal, self._candidates, self._prices = journal, candidates, prices
         self._plant, self._seed = with_every_flow(journal.plant), journal.trial["seed"]
         waiting = idle_conditions(self._plant, self._seed)
-        self._metering = follower(self._plant)  # it lasts, since water may be in a pipe at midnight
+        self._inflow = InflowEstimator(self._plant)
         self._twins = {REAL: follower(self._plant)}
         self._twins |= {each.name: Twin(self._plant, waiting, each.on_twin) for each in candidates}
         # The water that each twin was given or lost by being set to the real level.
         self._shifted_m3 = np.zeros((len(self._twins), len(self._plant.tanks)))
 
-    def snapshot(self) -> tuple[list[Snapshot], Floats]:
-        return [twin.snapshot() for twin in (self._metering, *self._twins.values())], self._shifted_m3.copy()
+    def snapshot(self) -> tuple[list[Snapshot], Floats, dict[str, Floats]]:
+        twins = [twin.snapshot() for twin in self._twins.values()]
+        return twins, self._shifted_m3.copy(), dict(self._inflow.in_transit_m3s)
 
-    def restore(self, saved: tuple[list[Snapshot], Floats]) -> None:
-        for twin, snapshot in zip((self._metering, *self._twins.values()), saved[0], strict=True):
+    def restore(self, saved: tuple[list[Snapshot], Floats, dict[str, Floats]]) -> None:
+        for twin, snapshot in zip(self._twins.values(), saved[0], strict=True):
             twin.restore(snapshot)
-        self._shifted_m3 = saved[1].copy()
+        self._shifted_m3, self._inflow.in_transit_m3s = saved[1].copy(), dict(saved[2])
 
     def close(self) -> None:
         for twin in self._twins.values():
@@ -73,7 +77,7 @@ class Comparison:
         } | dict.fromkeys(("full_s", "backward_s", "replay_error_m2s"), [0] * tanks)
         readings = trace = None
         if steps := on_steps(plant, samples, judged, start_ms, end_ms):
-            inferred = infer(self._metering, steps)
+            inferred = self._inflow(steps.levels_m, steps.settings, steps.usable, steps.spacing_ms)
             trace, found = self._run(steps, inferred)
             facts |= found | self._facts(samples, steps, inferred)
             readings = readings_of(plant, samples, steps, inferred)
@@ -98,7 +102,7 @@ class Comparison:
             # The twin's own trace cannot be extended, so each day has a new one.
             twin.network.state["trace_count"] = twin.network.state["trace_steps_left"] = 0
             traces[name] = Trace(twin.network, conditions, conditions.duration_s / _TRACE_ROWS_A_DAY)
-        brimming = steps.levels_m >= real.network.tanks["height_m"] - BRIM_M
+        brimming = steps.levels_m >= real.network.tanks["height_m"] - MARGIN_M
         full = brimming[1:] & brimming[:-1] & possible_signs(self._journal.plant)[0] & usable[:, None]
         replayed = follow(real, steps, usable & np.diff(usable, prepend=False), full)
         self._shifted_m3[0] += replayed.shifted_m3

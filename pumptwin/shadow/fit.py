@@ -11,12 +11,13 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from pumptwin.shadow.follower import Steps
-from pumptwin.shadow.inflow import Inferred, total_up_to
 from pumptwin.shadow.journal import Journal
-from pumptwin.shadow.samples import BRIM_M, Samples, flow_scales_m3s, mean_areas_m2, ratings_m3s, signs
+from pumptwin.shadow.samples import Samples
+from pumptwin.shadow.steps import total_up_to
 from twin.estimation.balance import MIN_READINGS, Balance, estimate_capacities
-from twin.estimation.blind_spots import Flags
-from twin.kernel.compiled import Rows
+from twin.estimation.inflow import Inferred, volumes_m3
+from twin.estimation.scales import flow_scales_m3s, mean_areas_m2, ratings_m3s, signs
+from twin.estimation.sensors import MARGIN_M, Flags
 from twin.model.plant import Plant
 from twin.series import Floats
 
@@ -62,7 +63,7 @@ def readings_of(plant: Plant, samples: Samples, steps: Steps, inferred: Inferred
     times_ms, levels_m = times_ms[read], samples["level_m"][read]
     lengths_s = np.diff(times_ms) / 1000
 
-    def means(values: Rows, widen_ms: int = 0) -> Floats:
+    def means(values: Floats | Flags, widen_ms: int = 0) -> Floats:
         totals = [
             total_up_to(times_ms[1:] + widen_ms, edges_ms, each)
             - total_up_to(times_ms[:-1] - widen_ms, edges_ms, each)
@@ -71,7 +72,7 @@ def readings_of(plant: Plant, samples: Samples, steps: Steps, inferred: Inferred
         return np.column_stack(totals) * plant.step_s / lengths_s[:, None]
 
     # The part of each pump's flow that came in steps. The rest is taken as the twin has it.
-    steps_m3s = np.diff(inferred.links.moved_m3, axis=0, prepend=0) / plant.step_s
+    steps_m3s = np.diff(inferred.flows_m3s, axis=0, prepend=0)
     stepped_m3s = np.cumsum(
         steps_m3s * ((changes > 0) | np.diff(steps.usable, prepend=False)[:, None]), axis=0
     )
@@ -82,19 +83,16 @@ def readings_of(plant: Plant, samples: Samples, steps: Steps, inferred: Inferred
         np.sqrt(np.maximum(switched, 0) * lengths_s[:, None] / plant.step_s) * doubt_s / lengths_s[:, None]
     )
     brims_m = [
-        min([tank.height_m, *(weir.crest_m for weir in plant.weirs.values() if weir.source == name)]) - BRIM_M
+        min([tank.height_m, *(weir.crest_m for weir in plant.weirs.values() if weir.source == name)])
+        - MARGIN_M
         for name, tank in plant.tanks.items()
     ]
-    clear = (levels_m < brims_m) & (levels_m > BRIM_M)
-    volumes_m3 = [
-        list(map(tank.volume_m3, each.tolist()))
-        for tank, each in zip(plant.tanks.values(), levels_m.T, strict=True)
-    ]
+    clear = (levels_m < brims_m) & (levels_m > MARGIN_M)
     rows = Readings(
         lengths_s,
-        np.transpose(volumes_m3),
+        np.column_stack(list(map(volumes_m3, plant.tanks.values(), levels_m.T))),
         clear[1:] & clear[:-1] & (means(~steps.usable[:, None]) < 1e-9),
-        means(inferred.links.gained_m3 / plant.step_s - (stepped_m3s * signs(plant)) @ (ratings > 0)),
+        means(inferred.gained_m3s - (stepped_m3s * signs(plant)) @ (ratings > 0)),
         means(stepped_m3s) / np.maximum(ratings.sum(axis=1), 1e-12),
         doubts,
     )
@@ -126,7 +124,7 @@ def _measure(plant: Plant, days: list[bytes]) -> tuple[Floats, Floats]:
             areas_m2=np.full(len(rows.lengths_s), area_m2),
             pumps=list(range(len(own))),
             settings=rows.settings[:-1, own],
-            timing_doubt=rows.doubts[:-1, own],
+            timing_sigma=rows.doubts[:-1, own],
             gains=np.tile(signs(plant)[own], (len(usable), 1)),
             metered_m3s=(
                 rows.other_m3s[:, tank] + (rows.settings * signs(plant))[:, steady] @ ratings[steady, tank]

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from twin.conditions import Conditions
-from twin.estimation.blind_spots import Flags
+from twin.estimation.sensors import Flags
 from twin.kernel.compiled import call, compiled, record
 from twin.kernel.geometry import set_level
 from twin.kernel.hydraulics import link_of, tank_of

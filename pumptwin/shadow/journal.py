@@ -14,8 +14,9 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 from numpy.lib.recfunctions import structured_to_unstructured, unstructured_to_structured
 
-from pumptwin.shadow.samples import DEAD, Samples, sample_layout
+from pumptwin.shadow.samples import Samples, sample_layout
 from twin.errors import InputError, RunError
+from twin.estimation.sensors import DEAD
 from twin.model.plant import Plant
 
 JOURNAL = "journal.sqlite"

@@ -13,14 +13,15 @@ from pumptwin.shadow import samples as s
 from pumptwin.shadow.agreement import drift_alarm
 from pumptwin.shadow.samples import Samples
 from pumptwin.shadow.trial import Trial
+from twin.estimation.sensors import DEAD, FROZEN, GOOD
 
 COMMIT_EVERY_S = 0.2  # polls that come faster share a commit
 _DRIFT_STANDS_STEPS = 10
 _MOST_FAULTS = 200
 
 _LEVEL_ALARMS = {
-    s.DEAD: "The level sensor of {} is dead.",
-    s.FROZEN: "The level of {} is frozen, or nothing flows.",
+    DEAD: "The level sensor of {} is dead.",
+    FROZEN: "The level of {} is frozen, or nothing flows.",
 }
 _DRIVE_ALARMS = {s.HAND: "{} is in hand.", s.OFF: "{} is out of service.", s.TRIPPED: "{} has tripped."}
 
@@ -34,7 +35,7 @@ def _row(readings: Readings, time_ms: int, gap: int) -> tuple[object, ...]:
         gap,
         False,
         readings.levels_m,
-        s.GOOD,
+        GOOD,
         [s.HIGH_FLOAT * high + s.LOW_FLOAT * low for high, low in floats],
         readings.applied,
         [s.TRIPPED if tripped else mode or s.DRY * dry for tripped, mode, dry in states],
@@ -134,7 +135,7 @@ class Watch:
             return
         levels_m = np.array(readings.levels_m)
         if self._latest is not None:
-            levels_m[self._latest["quality"][0] != s.GOOD] = np.nan
+            levels_m[self._latest["quality"][0] != GOOD] = np.nan
         costs = (
             [each["cost"] for each in trial.latest.results]
             if trial.latest

@@ -7,7 +7,8 @@ import numpy as np
 
 from pumptwin.shadow import samples as s
 from pumptwin.shadow.samples import Samples
-from twin.estimation.blind_spots import Flags
+from twin.estimation.scales import ratings_m3s
+from twin.estimation.sensors import DEAD, GOOD, Flags, either_end, sensors_of
 from twin.model.plant import Plant
 from twin.series import Floats, Series, Times
 
@@ -29,7 +30,6 @@ CAUSES = {
 }
 # Periods that are left out although nothing need be wrong with the data.
 EXCUSED = ("clock_changed", "frozen_idle", "hand", "out_of_service")
-_SHORTEST_LEAP_M, _FEWEST_REPEATS = 0.06, 5
 
 
 class Period(NamedTuple):
@@ -46,38 +46,28 @@ class Judged:
     left_out: list[Period]
 
 
-def either_end(flags: Flags) -> Flags:
-    """The intervals that touch a flagged sample."""
-    return flags[1:] | flags[:-1]
-
-
-def _frozen(plant: Plant, samples: Samples) -> tuple[Flags, Flags]:
-    """Frozen levels, from the first of their repeats; and those during which none of the tank's pumps ran.
-
-    A freeze that was too short for the screen shows by the leap with which it ends.
-    """
-    frozen, idle = np.zeros((2, *samples["quality"].shape), bool)
-    pumping = (samples["setting"] > 0) @ (s.ratings_m3s(plant) > 0)
-    for tank, pump_m_per_s in enumerate(s.flow_scales_m3s(plant) / s.mean_areas_m2(plant)):
-        read = np.flatnonzero((samples["quality"][:, tank] != s.DEAD) & ~samples["interpolated"])
-        rises_m = np.diff(samples["level_m"][read, tank], prepend=np.nan)
-        runs = np.cumsum(rises_m != 0)
-        reach_m = 2 * pump_m_per_s * np.diff(samples["time_ms"][read], prepend=np.nan) / 1000
-        leaps = runs[np.abs(rises_m) > np.maximum(reach_m, _SHORTEST_LEAP_M)] - 1
-        caught = runs[samples["quality"][read, tank] == s.FROZEN]
-        stuck = np.isin(runs, np.append(caught, leaps[np.bincount(runs)[leaps] >= _FEWEST_REPEATS]))
-        frozen[read, tank], idle[read, tank] = stuck, stuck & ~np.isin(runs, runs[pumping[read, tank]])
-        # A row that only marks a switch goes with the reading before it.
-        latest = np.maximum.accumulate(np.where(samples["interpolated"], 0, np.arange(len(samples))))
-        frozen[:, tank], idle[:, tank] = frozen[latest, tank], idle[latest, tank]
-    return frozen, idle
-
-
-def _jumps(plant: Plant, times_ms: Times, levels_m: Floats) -> Flags:
-    heights_m = np.array([tank.height_m for tank in plant.tanks.values()])
-    fastest_m3s = 10 * np.maximum(s.ratings_m3s(plant).sum(axis=0), s.flow_scales_m3s(plant))
-    reach_m = np.diff(times_ms)[:, None] / 1000 * fastest_m3s / s.mean_areas_m2(plant)
-    return np.asarray(np.abs(np.diff(levels_m, axis=0)) > reach_m + np.maximum(0.05 * heights_m, 0.15))
+def _sensor_faults(plant: Plant, samples: Samples) -> tuple[Flags, Flags, Flags]:
+    """Frozen levels, those of them during which none of the tank's pumps ran, and the intervals with a jump."""
+    frozen, idle, spikes = np.zeros((3, *samples["quality"].shape), bool)
+    times_ms, works = samples["time_ms"], ratings_m3s(plant) > 0
+    pumping = (samples["setting"] > 0) @ works
+    switched = (np.abs(np.diff(np.sign(samples["setting"]), axis=0)) == 1) @ works
+    # A row that only marks a switch goes with the reading before it.
+    latest = np.maximum.accumulate(np.where(samples["interpolated"], 0, np.arange(len(samples))))
+    jumps = []
+    for tank, sensor in enumerate(sensors_of(plant)):
+        levels_m, quality = samples["level_m"][:, tank], samples["quality"][:, tank]
+        read = np.flatnonzero((quality != DEAD) & ~samples["interpolated"])
+        switches_ms = times_ms[:-1][switched[:, tank]]
+        still = sensor.stillness(times_ms[read], levels_m[read], quality[read], switches_ms, sensor.height_m)
+        repeats = np.cumsum(np.diff(levels_m[read], prepend=np.nan) != 0)
+        frozen[read, tank] = still.frozen | still.idle
+        idle[read, tank] = frozen[read, tank] & ~np.isin(repeats, repeats[pumping[read, tank]])
+        spikes[read, tank] = sensor.spikes(times_ms[read], levels_m[read])
+        jumps.append(
+            sensor.jumps(times_ms, np.where(frozen[latest, tank] | (quality != GOOD), np.nan, levels_m))
+        )
+    return frozen[latest], idle[latest], np.column_stack(jumps) | either_end(spikes[latest])
 
 
 def _unpriced(times_ms: Times, prices: Series | None) -> Flags:
@@ -89,14 +79,14 @@ def _unpriced(times_ms: Times, prices: Series | None) -> Flags:
 def judge(plant: Plant, samples: Samples, prices: Series | None, start_ms: int, end_ms: int) -> Judged:
     """Only the periods between `start_ms` and `end_ms` are listed."""
     times_ms, states = samples["time_ms"], samples["state"]
-    frozen, idle = _frozen(plant, samples)
+    frozen, idle, jumps = _sensor_faults(plant, samples)
     levels_m = np.where(frozen, np.nan, s.trusted_levels_m(samples))
     tanks, drives = list(plant.tanks), list(plant.actuators)
     findings = {
-        "dead_sensor": (either_end(samples["quality"] == s.DEAD), tanks),
+        "dead_sensor": (either_end(samples["quality"] == DEAD), tanks),
         "frozen": (either_end(frozen & ~idle), tanks),
         "frozen_idle": (either_end(idle), tanks),
-        "jump": (_jumps(plant, times_ms, levels_m), tanks),
+        "jump": (jumps, tanks),
         "unknown_setting": (either_end(np.isnan(samples["setting"])), drives),
         "hand": (either_end(states == s.HAND), drives),
         "out_of_service": (either_end((states == s.OFF) | (states == s.TRIPPED)), drives),

@@ -19,7 +19,7 @@ from pumptwin.api.export import default_tags
 from pumptwin.report.wording import period
 from pumptwin.shadow.monitor import Watch
 from pumptwin.shadow.samples import CLOCK_CHANGED, NOT_POLLING
-from twin.clock import WEEK_MS, local_time, utc_offset_ms, week_ms
+from twin.clock import WEEK_MS, local_time, unwrapped_ms
 from twin.errors import RunError
 from twin.model.plant import Plant
 from twin.simulation import Progress
@@ -129,7 +129,7 @@ class _Stamps:
     def _of_twin(self, shown_ms: int, wall_ms: int) -> int:
         watch, step_ms = self._watch, self._plant.step_ms
         since_ms = self._twin_ms or watch.last_ms or wall_ms
-        ahead_ms = (shown_ms - week_ms(since_ms + utc_offset_ms(since_ms, self._plant.timezone))) % WEEK_MS
+        ahead_ms = unwrapped_ms(shown_ms, since_ms, self._plant.timezone) - since_ms
         if self._twin_ms is None:
             watch.note(since_ms + ahead_ms, "A twin steps this PLC, so times are those of its clock.")
         if self._twin_ms is None or ahead_ms > WEEK_MS / 2:

@@ -15,9 +15,10 @@ from pumptwin.shadow.advice import Advisers
 from pumptwin.shadow.candidates import Candidate
 from pumptwin.shadow.comparison import Comparison
 from pumptwin.shadow.journal import Day, Writer
-from pumptwin.shadow.samples import LONGEST_STILL_MS, NO_GAP, Samples, Screen, blank_samples
+from pumptwin.shadow.samples import NO_GAP, Samples, blank_samples
 from twin.clock import local_time
 from twin.conditions import generated
+from twin.estimation.sensors import LONGEST_STILL_MS, Screen, sensors_of
 from twin.outside import attach
 
 _SETTLED_MS = LONGEST_STILL_MS + 600_000  # by then, a level that froze before midnight has been found out
@@ -30,14 +31,15 @@ class Trial:
         self._prices = generated(self.plant).prices if self.plant.tariff.log else None
         self._routines = [attach(each.adviser, self.plant, journal.trial["seed"]) for each in candidates]
         self.advisers = Advisers(self.plant, self._routines, self._prices)
-        self._screen, self._comparison = Screen(self.plant), Comparison(journal, candidates, self._prices)
+        self._screen = Screen(sensors_of(self.plant))
+        self._comparison = Comparison(journal, candidates, self._prices)
         self._open = [blank_samples(self.plant, 0)]  # the samples of the days that may still change
         self._start_ms = self._settled_ms = -(2**62)  # of the first of those days
         self._refresh_at = 0.0
         self.last_ms: int | None = None
         self.latest: Day | None = None
         for samples in journal.samples():
-            self._screen(samples)
+            samples["quality"] = self._screen(samples["time_ms"], samples["level_m"])
             self.advisers.advise(samples)
             self._keep(samples)
 
@@ -46,14 +48,14 @@ class Trial:
         samples = blank_samples(self.plant, 4)
         samples["time_ms"] = np.arange(1, 5) * self.plant.step_ms
         samples["level_m"], samples["setting"] = [tank.height_m / 2 for tank in self.plant.tanks.values()], 0
-        Screen(self.plant)(samples)
+        Screen(sensors_of(self.plant))(samples["time_ms"], samples["level_m"])
         Advisers(self.plant, [attach(LevelSwitches(), self.plant)], None).advise(samples)
         with closing(Comparison(self.journal, [], None)) as comparison:
             comparison.day(samples, 0, 2**62)
 
     def take(self, samples: Samples, watched_s: float = 0.0) -> None:
         """Samples that are later than `last_ms`. They are committed when this returns."""
-        self._screen(samples)
+        samples["quality"] = self._screen(samples["time_ms"], samples["level_m"])
         self.journal.record(samples, self.advisers.advise(samples), watched_s)
         self._keep(samples)
 

@@ -11,10 +11,11 @@ from pumptwin.shadow.candidates import REAL
 from pumptwin.shadow.fit import MAIN_SHARE, judge_model
 from pumptwin.shadow.journal import Journal
 from pumptwin.shadow.periods import CAUSES, EXCUSED, Period, joined, longest
-from pumptwin.shadow.samples import BRIM_M, mean_areas_m2
 from pumptwin.shadow.saving import CONFIDENCE, daily_costs, saving_interval
 from twin.clock import local_time
 from twin.errors import InputError
+from twin.estimation.scales import mean_areas_m2
+from twin.estimation.sensors import MARGIN_M
 from twin.model.plant import Plant
 from twin.series import Floats
 
@@ -70,7 +71,7 @@ def _harms(plant: Plant, result: Fields, real: Fields, hidden: bool) -> list[str
     `hidden` says that a real tank spilled an amount that no level shows.
     """
     spilled = "beside real spills of unknown size" if hidden else "more"
-    noise_m3 = BRIM_M * float(mean_areas_m2(plant).min()) * real["spills"] + 1e-6
+    noise_m3 = MARGIN_M * float(mean_areas_m2(plant).min()) * real["spills"] + 1e-6
     limits = {
         "overflow_m3": (noise_m3, lambda more: f"spills {amount(more)} m3 {spilled}"),
         "shortfall_m3": (1e-6, lambda more: f"leaves {amount(more)} m3 more of the demand unmet"),

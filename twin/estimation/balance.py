@@ -28,7 +28,7 @@ from twin.series import Floats
 MIN_READINGS = 20
 _NOISE_M = (2e-4, 0.3)
 _TUNING_READINGS = 7200
-_RATING_DOUBT = 0.5  # the rated capacity counts as one more measurement, with this relative error
+_RATING_SIGMA = 0.5  # the rated capacity counts as one more measurement, with this relative error
 _PRECISE = 0.003  # a relative error that is not worth improving
 _LONGEST_DRIFT_S = 600
 _STORM_S = 7200
@@ -45,7 +45,7 @@ class Balance:
     areas_m2: Floats  # of the surface at each reading
     pumps: list[int]  # the place of each of its pumps among the capacities; they are the columns below
     settings: Floats  # the mean in each interval
-    timing_doubt: Floats  # the standard deviation of that mean
+    timing_sigma: Floats  # the standard deviation of that mean
     gains: Floats  # 1 for a pump that fills this tank and -1 for one that empties it; less at a higher lift
     metered_m3s: Floats  # the net flow into the tank that is known
     usable: NDArray[np.bool_]  # false where the balance does not hold, as in a gap or a spill
@@ -56,7 +56,7 @@ class Balance:
         at, within = slice(first, last + 1), slice(first, last)
         return Balance(
             *(self.times_s[at], self.volumes_m3[at], self.areas_m2[at], self.pumps),
-            *(self.settings[within], self.timing_doubt[within], self.gains[within]),
+            *(self.settings[within], self.timing_sigma[within], self.gains[within]),
             *(self.metered_m3s[within], self.usable[within]),
             None if self.roughness is None else self.roughness[first : last - 1],
         )
@@ -74,7 +74,7 @@ class Balance:
         return Balance(
             *(self.times_s[at], self.volumes_m3[at], self.areas_m2[at], self.pumps),
             settings=total(self.settings * seconds) / longer_s,
-            timing_doubt=np.sqrt(total((self.timing_doubt * seconds) ** 2)) / longer_s,
+            timing_sigma=np.sqrt(total((self.timing_sigma * seconds) ** 2)) / longer_s,
             gains=total(self.gains * running_s) / total(running_s),
             metered_m3s=total(self.metered_m3s * seconds[:, 0]) / longer_s[:, 0],
             usable=np.logical_and.reduceat(self.usable, at[:-1]),
@@ -84,8 +84,8 @@ class Balance:
 @dataclass(frozen=True)
 class Noise:
     level_m: float
-    wander_m3s: float  # how far the unmetered flow typically moves in a second
-    swerve_m3s2: float  # and how far its trend does
+    flow_sigma_m3s: float  # how far the unmetered flow typically moves in a second
+    trend_sigma_m3s2: float  # and how far its trend does
 
 
 @dataclass(frozen=True, eq=False)
@@ -109,9 +109,9 @@ class _Changes:
         self.slopes = np.diff(balance.volumes_m3) / seconds - balance.metered_m3s
         self.full_m3s = balance.gains * flows_m3s[balance.pumps]
         self.left_over = self.slopes - (self.full_m3s * balance.settings).sum(axis=1)
-        self.timing = (balance.timing_doubt * self.full_m3s) ** 2
+        self.timing = (balance.timing_sigma * self.full_m3s) ** 2
         scale = max(np.abs(self.slopes).max(), np.abs(self.full_m3s).max(initial=1e-6))
-        doubt = self.timing.sum(axis=1) + np.where(balance.usable, 0, (30 * scale) ** 2)
+        variances = self.timing.sum(axis=1) + np.where(balance.usable, 0, (30 * scale) ** 2)
         waits_s = (seconds[1:] + seconds[:-1]) / 2
         of_trends = _differences(len(waits_s)) @ sparse.diags(1 / waits_s)
         self.change = of_trends @ _differences(len(seconds))
@@ -120,15 +120,15 @@ class _Changes:
         )
         of_levels = self.change @ self.per_metre
         self._level_bands = _bands(of_levels @ of_levels.T)
-        self._doubt_bands = _bands(self.change @ sparse.diags(doubt) @ self.change.T)
-        wanders_s = waits_s if balance.roughness is None else waits_s * balance.roughness
-        self._wander_bands = _bands(of_trends @ sparse.diags(wanders_s) @ of_trends.T)
-        self._swerves_s = (wanders_s[1:] + wanders_s[:-1]) / 2
+        self._timing_bands = _bands(self.change @ sparse.diags(variances) @ self.change.T)
+        rough_waits_s = waits_s if balance.roughness is None else waits_s * balance.roughness
+        self._flow_bands = _bands(of_trends @ sparse.diags(rough_waits_s) @ of_trends.T)
+        self._trend_waits_s = (rough_waits_s[1:] + rough_waits_s[:-1]) / 2
 
     def factor(self, noise: Noise) -> Floats:
-        bands = noise.level_m**2 * self._level_bands + self._doubt_bands
-        bands += noise.wander_m3s**2 * self._wander_bands
-        bands[0] += noise.swerve_m3s2**2 * self._swerves_s + 1e-14 * bands[0]
+        bands = noise.level_m**2 * self._level_bands + self._timing_bands
+        bands += noise.flow_sigma_m3s**2 * self._flow_bands
+        bands[0] += noise.trend_sigma_m3s2**2 * self._trend_waits_s + 1e-14 * bands[0]
         return np.asarray(cholesky_banded(bands, lower=True, check_finite=False))
 
 
@@ -155,7 +155,7 @@ def fit_noise(balance: Balance, flows_m3s: Floats, near: Noise | None = None) ->
     parts = [_Changes(balance.part(start, start + length), flows_m3s) for start in starts]
     jumps = [part.change @ part.left_over for part in parts]
 
-    def surprise(logs: Floats) -> float:
+    def misfit(logs: Floats) -> float:
         total = 0.0
         for part, each in zip(parts, jumps, strict=True):
             factor = part.factor(Noise(*np.exp(logs)))
@@ -164,23 +164,25 @@ def fit_noise(balance: Balance, flows_m3s: Floats, near: Noise | None = None) ->
         return total
 
     step_s, area_m2 = np.median(np.diff(balance.times_s)), np.median(balance.areas_m2)
-    wander = np.log(0.01 * area_m2 / step_s**1.5)  # as large as 1 cm of noise, over one step
-    swerve = wander - np.log(step_s)
-    bounds = [np.log(_NOISE_M), (wander - 13, wander + 6), (swerve - 14, swerve + 5)]
-    guesses = [np.array([np.log(0.01), wander + 2 * shift, swerve + 3 * shift]) for shift in range(-4, 2)]
+    flow_sigma = np.log(0.01 * area_m2 / step_s**1.5)  # as large as 1 cm of noise, over one step
+    trend_sigma = flow_sigma - np.log(step_s)
+    bounds = [np.log(_NOISE_M), (flow_sigma - 13, flow_sigma + 6), (trend_sigma - 14, trend_sigma + 5)]
+    guesses = [
+        np.array([np.log(0.01), flow_sigma + 2 * shift, trend_sigma + 3 * shift]) for shift in range(-4, 2)
+    ]
     if near:
         guesses.append(np.clip(np.log(astuple(near)), *np.array(bounds).T))
-    start = min(guesses, key=surprise)
+    start = min(guesses, key=misfit)
     simplex = start + np.vstack([np.zeros(3), -np.eye(3)])
     options = {"initial_simplex": simplex, "xatol": 0.3, "fatol": 1.0}
     return Noise(
-        *np.exp(minimize(surprise, start, method="Nelder-Mead", bounds=bounds, options=options).x).tolist()
+        *np.exp(minimize(misfit, start, method="Nelder-Mead", bounds=bounds, options=options).x).tolist()
     )
 
 
 def estimate_capacities(balances: Sequence[Balance], rated_m3s: Floats) -> Capacities:
     """Each pump's flow at full speed, from all the tanks that it fills or empties."""
-    chosen = [_most_telling(balance, rated_m3s) for balance in balances]
+    chosen = [_best_spaced(balance, rated_m3s) for balance in balances]
     balances, noise = [balance for balance, _ in chosen], [each for _, each in chosen]
     flows, _ = _robust_fit(list(map(_regression, balances, repeat(rated_m3s), noise)), rated_m3s)
     # The noise depends on the capacities, and they on the noise.
@@ -191,13 +193,14 @@ def estimate_capacities(balances: Sequence[Balance], rated_m3s: Floats) -> Capac
     return Capacities(*_robust_fit(list(problems), rated_m3s))
 
 
-def _most_telling(balance: Balance, rated_m3s: Floats) -> tuple[Balance, Noise]:
+def _best_spaced(balance: Balance, rated_m3s: Floats) -> tuple[Balance, Noise]:
     """A damped sensor's noise drifts, and passes for flow unless its readings are taken further apart."""
 
     def judged(each: Balance) -> tuple[Noise, float]:
         noise = fit_noise(each, rated_m3s)
-        errors = _robust_fit([_regression(each, rated_m3s, noise)], rated_m3s)[1]
-        return noise, float((errors / rated_m3s)[each.pumps].min(initial=1))
+        pumps, *table = _regression(each, rated_m3s, noise)
+        errors = _robust_fit([(list(range(len(pumps))), table[0], table[1])], rated_m3s[pumps])[1]
+        return noise, float((errors / rated_m3s[pumps]).min(initial=1))
 
     noise, error = judged(balance)
     while error > _PRECISE and (fewer := balance.thinned(3)).usable.sum() > 10 * MIN_READINGS:
@@ -230,7 +233,7 @@ def _regression(balance: Balance, flows_m3s: Floats, noise: Noise) -> tuple[list
 
 def _robust_fit(problems: list[tuple[list[int], Floats, Floats]], rated: Floats) -> tuple[Floats, Floats]:
     """Huber's regression, so that a spike or the front of a storm does not pull the result."""
-    prior = 1 / (_RATING_DOUBT * rated) ** 2
+    prior = 1 / (_RATING_SIGMA * rated) ** 2
     flows = None
     for _ in range(6):
         normal, scatter, moment = np.diag(prior), np.diag(prior), prior * rated
@@ -256,5 +259,5 @@ def smooth(balance: Balance, flows_m3s: Floats, noise: Noise) -> Smoothed:
     return Smoothed(
         volumes_m3=balance.volumes_m3 - level_errors_m * balance.areas_m2,
         unmetered_m3s=changes.left_over - changes.per_metre @ level_errors_m - timing_m3s.sum(axis=1),
-        settings=balance.settings + balance.timing_doubt**2 * changes.full_m3s * weights[:, None],
+        settings=balance.settings + balance.timing_sigma**2 * changes.full_m3s * weights[:, None],
     )

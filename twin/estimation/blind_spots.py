@@ -4,16 +4,12 @@ from typing import Literal
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.ndimage import binary_dilation, median_filter
+from scipy.ndimage import binary_dilation
 
-from twin.series import Floats
+from twin.estimation.sensors import MARGIN_M, Flags, Screen, Sensor, either_end
+from twin.series import Floats, Times
 
-Flags = NDArray[np.bool_]
-Cause = Literal["gap", "frozen", "empty", "full", "weir"]
-
-MARGIN_M = 0.03  # three times a good sensor's noise
-_FROZEN_SWITCHES = 3
-_FROZEN_S = 6 * 3600
+Cause = Literal["gap", "frozen", "jump", "empty", "full", "weir"]
 
 
 def runs(flags: Flags) -> NDArray[np.intp]:
@@ -21,15 +17,9 @@ def runs(flags: Flags) -> NDArray[np.intp]:
     return np.flatnonzero(np.diff(flags, prepend=False, append=False)).reshape(-1, 2)
 
 
-def spikes(times_s: Floats, levels_m: Floats, fastest_ms: float) -> Flags:
-    """Readings further from their neighbours than the water could have moved."""
-    reach_m = 5 * MARGIN_M + 2 * fastest_ms * np.gradient(times_s)
-    return np.asarray(np.abs(levels_m - median_filter(levels_m, 5, mode="mirror")) > reach_m)
-
-
 def _touching(readings: Flags) -> Flags:
     """The intervals at and just beside some readings."""
-    return np.asarray(binary_dilation(readings[1:] | readings[:-1]))
+    return np.asarray(binary_dilation(either_end(readings)))
 
 
 def _ceiling_m(levels_m: Floats, height_m: float) -> float:
@@ -43,16 +33,19 @@ def _ceiling_m(levels_m: Floats, height_m: float) -> float:
 
 
 def blind_intervals(
-    times_s: Floats, levels_m: Floats, switches_s: Floats, height_m: float, crest_m: float
+    sensor: Sensor, times_ms: Times, levels_m: Floats, switches_ms: Times, crest_m: float
 ) -> dict[Cause, Flags]:
-    """For each cause, the intervals between readings that it hides. `switches_s` are the pumps', sorted."""
-    full = _touching(levels_m >= _ceiling_m(levels_m, height_m) - MARGIN_M)
-    empty = _touching(levels_m <= MARGIN_M)
-    frozen = np.zeros(len(full), bool)
-    still = runs((np.diff(levels_m) == 0) & ~full & ~empty)
-    switched = np.diff(np.searchsorted(switches_s, times_s[still])).ravel()
-    lasted_s = np.diff(times_s[still]).ravel()
-    stuck = (switched >= _FROZEN_SWITCHES) | ((switched > 0) & (lasted_s > _FROZEN_S))
-    for first, last in still[stuck & (np.diff(still).ravel() > 2)]:
-        frozen[first : last + 1] = True  # with the jump at which the sensor recovers
-    return {"frozen": frozen, "empty": empty, "full": full, "weir": _touching(levels_m > crest_m) & ~full}
+    """For each cause, the intervals between readings that it hides. `switches_ms` are the pumps', sorted."""
+    top_m = _ceiling_m(levels_m, sensor.height_m)
+    full, empty = _touching(levels_m >= top_m - MARGIN_M), _touching(levels_m <= MARGIN_M)
+    quality = Screen([sensor])(times_ms, levels_m[:, None])[:, 0]
+    frozen = (
+        either_end(sensor.stillness(times_ms, levels_m, quality, switches_ms, top_m).frozen) & ~full & ~empty
+    )
+    return {
+        "frozen": frozen,
+        "jump": sensor.jumps(times_ms, levels_m) & ~(frozen | full | empty),
+        "empty": empty,
+        "full": full,
+        "weir": _touching(levels_m > crest_m) & ~full,
+    }

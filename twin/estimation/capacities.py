@@ -75,7 +75,7 @@ def _against_mains(plant: Plant, log: Log, metered: set[str], evidence: Evidence
         balance = replace(
             balance,
             gains=balance.gains * response,
-            timing_doubt=balance.timing_doubt / response,
+            timing_sigma=balance.timing_sigma / response,
             metered_m3s=balance.metered_m3s + ((1 - response) * flows_m3s * balance.settings).sum(axis=1),
         )
         tanks[name] = replace(tank, balance=balance)
@@ -107,7 +107,7 @@ def fit_capacities(
         switched = {
             balance.pumps[column]
             for balance in balances
-            for column in np.flatnonzero(balance.timing_doubt[balance.usable].any(axis=0))
+            for column in np.flatnonzero(balance.timing_sigma[balance.usable].any(axis=0))
         }
         keys, notes = {}, []
         errors: dict[str, float | None] = {}

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Mapping
+from functools import lru_cache
 
 import numpy as np
 
@@ -27,10 +28,11 @@ _UNRELATED = re.compile(
 )
 
 
-def _words(text: str) -> list[str]:
+@lru_cache(100_000)
+def _words(text: str) -> tuple[str, ...]:
     """`Pump01_Run` gives p, 1, run."""
     words = re.findall(r"\d+|[^\W\d_]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", text).casefold())
-    return ["p" if word in ("pump", "pumpe", "pmp") else word.lstrip("0") or "0" for word in words]
+    return tuple("p" if word in ("pump", "pumpe", "pmp") else word.lstrip("0") or "0" for word in words)
 
 
 def _mentions(header: str, name: str) -> bool:

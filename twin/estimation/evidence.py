@@ -7,15 +7,17 @@ import numpy as np
 
 from twin.errors import InputError
 from twin.estimation.balance import MIN_READINGS, Balance
-from twin.estimation.blind_spots import Cause, Flags, blind_intervals, spikes
+from twin.estimation.blind_spots import Cause, blind_intervals
+from twin.estimation.inflow import drained_m3s, volumes_m3
+from twin.estimation.sensors import Flags, Sensor, sensors_of
 from twin.estimation.switch_events import RUNNING, Duty
 from twin.logs import Log
 from twin.logs.hold import logged_on_change
 from twin.logs.units import parse_unit
-from twin.model.flows import Demand
 from twin.model.nameplates import notches, rated_flow_m3s
-from twin.model.parts import Link, Pump, Tank
+from twin.model.parts import Link, Tank
 from twin.model.plant import Plant
+from twin.rates import LinkRates
 from twin.series import Floats, Series, Times
 
 # Levels are thinned to a step in this range, the longer the log the more. States keep all their samples.
@@ -43,7 +45,7 @@ class Evidence:
 
 def volume_table(tank: Tank) -> tuple[Floats, Floats]:
     levels_m = np.linspace(0, tank.height_m, 1001)
-    return levels_m, np.array([tank.volume_m3(level_m) for level_m in levels_m])
+    return levels_m, volumes_m3(tank, levels_m)
 
 
 def integral_to(series: Series, times_ms: Times) -> tuple[Floats, Floats]:
@@ -63,15 +65,18 @@ def gather(plant: Plant, log: Log, metered: set[str]) -> Evidence:
         raise InputError(f"By its head_curve, {name} cannot lift the water. Check the curve and elevations.")
     duties = {name: _duty(plant, log, name, rated[name] if name in metered else None) for name in rated}
     tanks = {
-        name: _tank(plant, log, name, duties, rated, metered) for name in plant.tanks if name in log.samples
+        name: _tank(plant, log, name, sensor, duties, rated, metered)
+        for name, sensor in zip(plant.tanks, sensors_of(plant), strict=True)
+        if name in log.samples
     }
     shares = {}
     for name in metered:
         times_ms, flows_m3s = log.samples[name]
         if (running := flows_m3s > RUNNING * rated[name]).any():
             times_s = times_ms[running] / 1000
-            settings = {other: _speed(duty.at(times_s), other in metered) for other, duty in duties.items()}
-            expected = _expected_m3s(plant, log, [name], times_s, settings)[name]
+            rates = LinkRates(plant, [name])
+            settings = {key: _speed(duties[key].at(times_s), key in metered) for key in rates.plant.actuators}
+            expected = rates(_levels_at(rates.plant, log, times_s), settings).flows_m3s[name]
             # Without its speed in the log, only its fastest running shows what it can do.
             quantile = 0.98 if getattr(plant.actuators[name], "variable_speed", False) else 0.5
             shares[name] = float(np.quantile(flows_m3s[running] / np.maximum(expected, 1e-9), quantile))
@@ -123,34 +128,20 @@ def _scan_s(changes_ms: Times, readings_ms: Times) -> float:
     return usual_ms / 1000 if np.isin(changes_ms[1:], regular_ms).sum() > 0.8 * (len(changes_ms) - 1) else 0.0
 
 
-def _expected_m3s(
-    plant: Plant, log: Log, names: list[str], times_s: Floats, settings: dict[str, Floats]
-) -> dict[str, Floats]:
-    parts = {name: plant.links[name] for name in names}
-    fixed = {
-        name: (part.flow_m3s or 0) * settings[name]
-        for name, part in parts.items()
-        if isinstance(part, Pump) and not (part.head_curve or part.level_flow_curve)
-    }
-    if len(fixed) == len(parts):  # the usual station, which then needs nothing compiled
-        return fixed
-    from twin.rates import LinkRates
-
-    rates = LinkRates(plant, names)
-    levels_m = {
+def _levels_at(plant: Plant, log: Log, times_s: Floats) -> dict[str, Floats]:
+    return {
         name: np.interp(times_s, log.samples[name][0] / 1000, log.samples[name][1])
         if name in log.samples
         else np.full(len(times_s), tank.initial_level_m)
-        for name, tank in rates.plant.tanks.items()
+        for name, tank in plant.tanks.items()
     }
-    return rates(levels_m, settings).flows_m3s
 
 
 def _columns(arrays: list[Floats], length: int) -> Floats:
     return np.column_stack(arrays) if arrays else np.zeros((length, 0))
 
 
-def _readings(name: str, tank: Tank, log: Log, pumping_m3s: float) -> tuple[Times, Floats, int]:
+def _readings(name: str, tank: Tank, log: Log, sensor: Sensor) -> tuple[Times, Floats, int]:
     """The levels to use, and how many spikes were left out."""
     times_ms, levels_m = log.samples[name]
     step_ms = np.clip(np.diff(log.series[name].spans()).sum() // _ENOUGH_READINGS, *_STEP_MS)
@@ -164,8 +155,7 @@ def _readings(name: str, tank: Tank, log: Log, pumping_m3s: float) -> tuple[Time
             f"The levels of {name} lie mostly from {low_m:g} to {high_m:g} m, which does not suit a working tank "
             f"{tank.height_m:g} m high. They must be measured from its floor. Check --column and --level-unit."
         )
-    area_m2 = tank.volume_m3(tank.height_m) / tank.height_m
-    wild = spikes(times_ms / 1000, levels_m, pumping_m3s / area_m2)
+    wild = sensor.spikes(times_ms, levels_m)
     keep = ~wild & _tread_middles(levels_m)
     return times_ms[keep], levels_m[keep], int(wild.sum())
 
@@ -202,9 +192,10 @@ def _link_gains(
     gains = {}
     for delay_s in {_delay_s(link, name) for link in links.values()}:
         left_s = times_s - delay_s
-        settings = {key: _while_running(duty, left_s, key in metered) for key, duty in duties.items()}
         arriving = [key for key, link in links.items() if _delay_s(link, name) == delay_s]
-        flows_m3s = _expected_m3s(plant, log, arriving, (left_s[1:] + left_s[:-1]) / 2, settings)
+        rates = LinkRates(plant, arriving)
+        settings = {key: _while_running(duties[key], left_s, key in metered) for key in rates.plant.actuators}
+        flows_m3s = rates(_levels_at(rates.plant, log, (left_s[1:] + left_s[:-1]) / 2), settings).flows_m3s
         for key in arriving:
             gains[key] = (
                 (1 if links[key].to == name else -1) * flows_m3s[key] / np.maximum(settings.get(key, 1), 1e-9)
@@ -225,24 +216,30 @@ def _while_running(duty: Duty, times_s: Floats, metered: bool) -> Floats:
 
 def _known_flows_m3s(plant: Plant, log: Log, name: str, times_ms: Times, levels_m: Floats) -> Floats:
     """The net flow into a tank from its metered inflows and demands, and from those that gravity sets."""
-    total_m3s = np.zeros(len(times_ms) - 1)
+    unmetered = plant.model_copy(
+        update={"demands": {k: v for k, v in plant.demands.items() if k not in log.series}}
+    )
+    total_m3s = -drained_m3s(unmetered, name, (levels_m[1:] + levels_m[:-1]) / 2)
     for key, flow in plant.flows.items():
         if flow.tank == name and key in log.series:
-            volumes_m3 = np.diff(integral_to(log.series[key], times_ms)[0])
-            total_m3s += (1000 if key in plant.inflows else -1000) * volumes_m3 / np.diff(times_ms)
-        elif flow.tank == name and isinstance(flow, Demand) and flow.drains_freely:
-            head_m = ((levels_m[1:] + levels_m[:-1]) / 2).clip(0)
-            total_m3s -= ((flow.gravity_coefficient or 0) * np.sqrt(head_m)).clip(0, flow.max_flow_m3s)
+            moved_m3 = np.diff(integral_to(log.series[key], times_ms)[0])
+            total_m3s += (1000 if key in plant.inflows else -1000) * moved_m3 / np.diff(times_ms)
     return total_m3s
 
 
 def _tank(
-    plant: Plant, log: Log, name: str, duties: dict[str, Duty], rated: dict[str, float], metered: set[str]
+    plant: Plant,
+    log: Log,
+    name: str,
+    sensor: Sensor,
+    duties: dict[str, Duty],
+    rated: dict[str, float],
+    metered: set[str],
 ) -> TankEvidence:
     tank = plant.tanks[name]
     parts = {key: part for key, part in plant.actuators.items() if name in (part.source, part.to)}
     own = {key: duties[key].delayed(_delay_s(part, name)) for key, part in parts.items()}
-    times_ms, levels_m, spike_count = _readings(name, tank, log, sum(rated[key] for key in own) or math.inf)
+    times_ms, levels_m, spike_count = _readings(name, tank, log, sensor)
     times_s = times_ms / 1000
 
     gap = _unlogged(log, name, None, times_ms)
@@ -252,7 +249,9 @@ def _tank(
         gap |= _unlogged(log, key, None, times_ms)
     switches_s = np.sort(np.concatenate([[], *(duty.times_s[duty.switches()] for duty in own.values())]))
     crest_m = min((weir.crest_m for weir in plant.weirs.values() if weir.source == name), default=math.inf)
-    hidden = blind_intervals(times_s, levels_m, switches_s, tank.height_m, crest_m)
+    hidden = blind_intervals(
+        sensor, times_ms, levels_m, (1000 * switches_s).round().astype(np.int64), crest_m
+    )
     blind: dict[Cause, Flags] = {"gap": gap, **{cause: flags & ~gap for cause, flags in hidden.items()}}
     usable = ~np.any(list(blind.values()), axis=0)
     if usable.sum() < MIN_READINGS:
@@ -266,11 +265,11 @@ def _tank(
     means = [duty.means(times_s) for duty in own.values()]
     balance = Balance(
         times_s=times_s,
-        volumes_m3=np.interp(levels_m, table_m, table_m3),
+        volumes_m3=volumes_m3(tank, levels_m),
         areas_m2=np.interp(levels_m, table_m, np.gradient(table_m3, table_m)),
         pumps=[list(rated).index(key) for key in own],
         settings=_columns([mean for mean, _ in means], len(gap)),
-        timing_doubt=_columns([doubt for _, doubt in means], len(gap)),
+        timing_sigma=_columns([doubt for _, doubt in means], len(gap)),
         gains=_columns(list(gains.values()), len(gap)),
         metered_m3s=sum(links_m3s.values(), _known_flows_m3s(plant, log, name, times_ms, levels_m)),
         usable=usable,

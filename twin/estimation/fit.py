@@ -11,6 +11,7 @@ from twin.estimation.balance import Noise, Smoothed, fit_noise, smooth
 from twin.estimation.blind_spots import runs
 from twin.estimation.capacities import DISAGREEMENT, fit_capacities, with_keys
 from twin.estimation.evidence import Evidence, gather, volume_table
+from twin.estimation.inflow import open_flows
 from twin.estimation.levels import Switching, SwitchLevel, levels_in_use, levels_to_write, unlisted_rotations
 from twin.estimation.switch_events import find_switches
 from twin.logs import Log
@@ -105,11 +106,7 @@ def _unmetered_flows(
     """Share a tank's unmetered flow among the inflows and demands that the plant file gives it."""
     tank = evidence.tanks[name]
     balance, seconds = tank.balance, np.diff(tank.balance.times_s)
-    signs = {
-        key: 1 if key in plant.inflows else -1
-        for key, flow in plant.flows.items()
-        if flow.tank == name and key not in known and not getattr(flow, "drains_freely", False)
-    }
+    signs = {key: sign for key, (own, sign) in open_flows(plant).items() if own == name and key not in known}
     net_m3s = np.average(smoothed.unmetered_m3s, weights=seconds * balance.usable)
     if not signs:
         pumped_m3s = np.abs(balance.settings * balance.gains) @ evidence.rated_m3s[balance.pumps]
@@ -129,7 +126,7 @@ def _unmetered_flows(
         )
     # While a well spills, what the pumps take is still a lower bound of its inflow.
     told = balance.usable | tank.blind["weir"] | (tank.blind["full"] & (sign > 0))
-    told &= ~(tank.blind["empty"] | tank.blind["frozen"])
+    told &= ~(tank.blind["empty"] | tank.blind["frozen"] | tank.blind["jump"])
     volumes_m3 = (sign * smoothed.unmetered_m3s + sum(steady_m3s.values())) * seconds
     total_m3s = np.full(len(told), np.nan)
     for first, end in runs(told):

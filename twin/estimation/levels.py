@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from twin.estimation.blind_spots import MARGIN_M
+from twin.estimation.sensors import MARGIN_M
 from twin.estimation.switch_events import RUNNING, Duty
 from twin.model.plant import Plant
 from twin.series import Floats
