@@ -49,7 +49,7 @@ def test_any_filling_or_emptying_pump_is_recovered_from_a_rating_far_off(
 
 def test_pumps_that_always_switch_together_get_a_true_sum_and_a_large_error():
     one, _, _ = tank_under_switches(0.08, -1, 60, 0)
-    doubled = {name: getattr(one, name).repeat(2, axis=1) for name in ("settings", "timing_doubt", "gains")}
+    doubled = {name: getattr(one, name).repeat(2, axis=1) for name in ("settings", "timing_sigma", "gains")}
     found = estimate_capacities([Balance(**vars(one) | doubled | {"pumps": [0, 1]})], np.array([0.05, 0.05]))
     assert found.flows_m3s.sum() == pytest.approx(0.08, rel=0.01)
     assert (found.errors_m3s > 0.01).all()
