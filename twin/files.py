@@ -99,7 +99,7 @@ def first_fault(error: ValidationError) -> str:
     else:
         message = f"{fault['msg']}, not {fault['input']!r:.60}."
         if fault["type"] == "float_type" and isinstance(fault["input"], str):
-            message += " Write it bare, with no quotes or unit."
+            message += " Write it bare, in the unit that ends the key's name."
     return f"{key}: {message}" if key else message
 
 

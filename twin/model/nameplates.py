@@ -6,8 +6,10 @@ import numpy as np
 
 from twin.kernel.compiled import Record, Rows, address
 from twin.kernel.records import FRUSTUM, PRISM, TABULATED
-from twin.model.parts import Actuator, Main, Pump, Tank, Valve
+from twin.model.parts import GRAVITY, Actuator, Main, Pump, Tank, Valve
 from twin.model.plant import Plant
+
+SHUTOFF_SHARE = 0.4  # of its power at its best; the low end of what centrifugal pumps draw at no flow
 
 
 def describe_shape(described: Record, tank: Tank) -> Rows:
@@ -52,18 +54,20 @@ def rated_flow_m3s(plant: Plant, part: Actuator, together: bool = False) -> floa
     if part.main:
         sharing = sum(pump.main == part.main for pump in plant.pumps.values()) if together else 1
         resistance += pipe_resistance(plant.mains[part.main]) * sharing**2
-    flows_m3s = np.linspace(part.head_curve[-1][0], 0, 400)
-    spare_m = np.interp(flows_m3s, *np.transpose(part.head_curve)) - resistance * flows_m3s**2
+    curve = part.head_points
+    flows_m3s = np.linspace(curve[-1][0], 0, 400)
+    spare_m = np.interp(flows_m3s, *np.transpose(curve)) - resistance * flows_m3s**2
     return float(f"{np.interp(static_lift_m(plant, part), spare_m, flows_m3s):.5g}")
 
 
 def describe_curve(drive: Record, plant: Plant, pump: Pump) -> None:
     """Fit a parabola to the working part of a head curve. A PLC can evaluate that on every step."""
     duty_m3s, height_m = rated_flow_m3s(plant, pump), plant.tanks[pump.tank].height_m
-    if not pump.head_curve or not 0 < duty_m3s < pump.head_curve[-1][0]:
+    curve = pump.head_points
+    if not curve or not 0 < duty_m3s < curve[-1][0]:
         return
-    flows_m3s = np.linspace(0.25 * duty_m3s, min(1.25 * duty_m3s, pump.head_curve[-1][0]), 21)
-    shutoff_m = np.polyfit(flows_m3s**2, np.interp(flows_m3s, *np.transpose(pump.head_curve)), 1)[1]
+    flows_m3s = np.linspace(0.25 * duty_m3s, min(1.25 * duty_m3s, curve[-1][0]), 21)
+    shutoff_m = np.polyfit(flows_m3s**2, np.interp(flows_m3s, *np.transpose(curve)), 1)[1]
     lowest_m, highest_m = (static_lift_m(plant, pump, level_m) for level_m in (0, height_m))
     main_resistance = pipe_resistance(plant.mains[pump.main]) if pump.main else 0.0
     # It passes through the duty point.
@@ -74,6 +78,16 @@ def describe_curve(drive: Record, plant: Plant, pump: Pump) -> None:
             fitted | {"lift_m": lowest_m, "lift_per_m": (highest_m - lowest_m) / height_m}
         ).items():
             drive[name] = float(f"{value:.5g}")
+
+
+def least_power_kw(pump: Pump) -> float:
+    """What it draws at full speed against a closed valve, and so at least anywhere on its head curve."""
+    if pump.shutoff_power_kw is not None or not pump.head_curve:
+        return pump.shutoff_power_kw or 0.0
+    curve = np.transpose(pump.head_points)
+    flows_m3s = np.linspace(curve[0, 0], curve[0, -1], 101)
+    best = max(share for _, share in pump.efficiency_curve or [(0, pump.efficiency)])
+    return SHUTOFF_SHARE * GRAVITY * float(np.max(flows_m3s * np.interp(flows_m3s, *curve))) / best
 
 
 def notches(part: Actuator) -> int:

@@ -4,8 +4,9 @@ import math
 from itertools import pairwise
 from typing import Annotated, Literal, Self
 
-from pydantic import AfterValidator, Field, model_validator
+from pydantic import AfterValidator, Field, ValidationInfo, field_validator, model_validator
 
+from twin.model.curves import Points, head_segments, volumes_from_floor
 from twin.model.schema import Table
 
 GRAVITY = 9.81
@@ -22,7 +23,8 @@ Number = Annotated[float, Field(strict=True, ge=-LARGEST, le=LARGEST)]
 Positive = Annotated[Number, Field(gt=0), AfterValidator(_not_vanishing)]
 NotNegative = Annotated[float, Field(strict=True, ge=0, le=LARGEST)]
 Fraction = Annotated[float, Field(strict=True, ge=0, le=1)]
-Curve = Annotated[list[tuple[NotNegative, NotNegative]], Field(min_length=2, max_length=1000)]
+HeadCurve = Annotated[list[tuple[NotNegative, NotNegative]], Field(min_length=1, max_length=1000)]
+Curve = Annotated[HeadCurve, Field(min_length=2)]
 
 
 def require(holds: object, remedy: str) -> None:
@@ -51,6 +53,21 @@ class Tank(Table):
     low_float_m: NotNegative | None = None
     operating_range_m: tuple[NotNegative, NotNegative] | None = None
 
+    @field_validator("volume_curve")
+    @classmethod
+    def _from_floor(cls, curve: Points | None, about: ValidationInfo) -> Points | None:
+        if not curve:
+            return curve
+        lowest_m = curve[0][0]
+        require(_rises(curve, 0), "the levels must rise. Put the level first in each point, and sort them.")
+        require(
+            not lowest_m
+            or (lowest_m != about.data.get("floor_m") and lowest_m < about.data.get("height_m", math.inf) / 2),
+            f"it begins at {lowest_m:g} m, like a table of elevations. Measure its levels from the tank's "
+            "floor, and begin with level 0.",
+        )
+        return volumes_from_floor(curve)
+
     @model_validator(mode="after")
     def _check(self) -> Self:
         shapes = ["area_m2", "diameter_m", "sides_m", "volume_curve"]
@@ -73,8 +90,7 @@ class Tank(Table):
                 "operating_range_m lies above high_float_m. Lower it.",
             )
         if curve := self.volume_curve:
-            require(curve[0] == (0, 0), "volume_curve must begin with [0, 0].")
-            require(_rises(curve, 0) and _rises(curve, 1), "volume_curve must rise in level and in volume.")
+            require(_rises(curve, 1), "volume_curve must rise in level and in volume.")
             require(curve[-1][0] >= self.height_m, "volume_curve stops below height_m. Extend it.")
         return self
 
@@ -157,10 +173,11 @@ class Actuator(Link):
 
 class Pump(Actuator):
     flow_m3s: Positive | None = None
-    head_curve: Curve | None = None
+    head_curve: HeadCurve | None = None
     level_flow_curve: Curve | None = None
     efficiency: Annotated[Fraction, Field(ge=0.01)] = 0.75
     efficiency_curve: Curve | None = None
+    shutoff_power_kw: NotNegative | None = None
     friction_m: NotNegative = 0.0
     main: str | None = None
     variable_speed: bool = False
@@ -170,6 +187,11 @@ class Pump(Actuator):
     min_run_s: Annotated[NotNegative, Field(le=604_800)] = 0.0
     min_rest_s: Annotated[NotNegative, Field(le=604_800)] = 0.0
     dry_run_m: NotNegative | None = None
+
+    @property
+    def head_points(self) -> Points:
+        """The head curve as straight segments. Use this, not `head_curve`, for the head at a flow."""
+        return head_segments(self.head_curve or [])
 
     @model_validator(mode="after")
     def _check(self) -> Self:
@@ -193,6 +215,12 @@ class Pump(Actuator):
                 f"the first numbers in {key} must rise. Put the {first} first in each point, and sort them.",
             )
         require(_rises((self.head_curve or [])[::-1], 1), "head must fall as flow rises in head_curve.")
+        if self.head_curve and len(self.head_curve) == 1:
+            require(
+                min(self.head_curve[0]) >= SMALLEST,
+                "a head_curve of one point is the duty point. Give its flow and its head, both above 0.",
+            )
+        require(self.head_curve or self.shutoff_power_kw is None, "shutoff_power_kw needs a head_curve.")
         require(
             all(0.01 <= share <= 1 for _, share in self.efficiency_curve or []),
             "efficiency_curve takes fractions from 0.01 to 1, not percentages.",

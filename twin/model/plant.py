@@ -14,6 +14,7 @@ from twin.clock import Zone
 from twin.errors import InputError
 from twin.files import read_toml
 from twin.model.flows import Demand, Flow, Inflow
+from twin.model.key_units import in_si
 from twin.model.parts import (
     Actuator,
     Duty,
@@ -110,6 +111,7 @@ class Plant(Table):
         """
 
         def merge(old: dict[str, object], new: dict[str, object]) -> dict[str, object]:
+            new = in_si(new, old)
             merged = old | new
             for key, value in new.items():
                 if isinstance(value, dict) and isinstance(earlier := old.get(key), dict):

@@ -2,12 +2,14 @@
 
 import re
 from collections.abc import Iterator
+from dataclasses import fields
 from typing import Annotated, Literal, Self, get_args
 
 import numpy as np
 from pydantic import BeforeValidator, Field, model_validator
 
 from twin.clock import DAY_MS, MONDAY_MS, WEEK_MS, TimeOfDay, since_midnight_ms, to_local_ms, weekdays
+from twin.logs import LogOptions
 from twin.model.parts import Number, require
 from twin.model.schema import Table
 from twin.series import Floats, Series, Times
@@ -16,6 +18,9 @@ DayName = Literal["mon", "tue", "wed", "thu", "fri", "sat", "sun"]
 DAYS: tuple[DayName, ...] = get_args(DayName)
 _DAY = rf"({'|'.join(DAYS)})(?:s|r|rs|day|sday|nesday|rsday|urday)?s?"
 _DAY_MINUTES = 24 * 60
+_LOG_OPTIONS = [option.name for option in fields(LogOptions)]
+
+LocalTime = Annotated[str, BeforeValidator(str)]  # TOML reads a bare date as one
 
 
 def _day_names(given: object) -> object:
@@ -50,18 +55,33 @@ class Tariff(Table):
     base_price: Number | None = Field(None, alias="price_per_kwh")
     bands: list[Band] = Field([], max_length=1000)
     log: str | None = None
+    # The options of that log
     column: str | None = None
     unit: str | None = None
+    true_unit: str | None = None
+    timezone: str | None = None
+    start: LocalTime | None = Field(None, alias="from")
+    end: LocalTime | None = Field(None, alias="to")
+    date_order: Literal["dmy", "mdy", "ymd"] | None = None
+    decimal: Literal["point", "comma"] | None = None
+    max_gap: str | None = None
+    where: dict[str, Annotated[str, Field(coerce_numbers_to_str=True)]] | None = None
+    stamps: Literal["start", "end"] | None = None
 
     @property
     def price_per_kwh(self) -> float:
         """Outside all bands."""
         return self.base_price or 0.0
 
+    @property
+    def log_options(self) -> LogOptions:
+        return LogOptions(**{key: getattr(self, key) for key in _LOG_OPTIONS})
+
     @model_validator(mode="after")
     def _check(self) -> Self:
-        require(not (self.log and self.bands), "give bands or a price log, not both.")
-        require(self.log or not (self.column or self.unit), "column and unit describe a price log. Add log.")
+        for key in ("column", *_LOG_OPTIONS):
+            written = type(self).model_fields[key].alias or key
+            require(self.log or not getattr(self, key), f"{written} describes a price log. Add log.")
         covered = np.zeros(7 * _DAY_MINUTES, dtype=bool)
         for band in self.bands:
             require(
@@ -70,7 +90,7 @@ class Tariff(Table):
             )
             covered[band.minutes()] = True
         require(
-            self.base_price is not None or not self.bands or covered.all(),
+            self.base_price is not None or self.log or not self.bands or covered.all(),
             "the bands do not cover the whole week. Add price_per_kwh for the other hours.",
         )
         return self

@@ -8,10 +8,10 @@ from scipy.optimize import brentq
 
 from twin.engines.swmm.model import Keys, Model, Part
 from twin.engines.swmm.sewers import Pipe, Route, Sewers
+from twin.model.curves import Points, kept_straight
 from twin.model.parts import Tank
 
 RAMP_M = 0.001  # a step in a curve becomes a ramp of this height
-Points = list[tuple[float, float]]
 Pipes = tuple[Pipe, ...]
 
 
@@ -26,7 +26,7 @@ def _head_curve(model: Model, name: str, points: Points, most_lift_m: float) -> 
     if curve[0][0] > nudge_m3s and most_lift_m > curve[0][1]:
         model.assume("its lift can pass the top of its curve, where its least flow holds, as in SWMM.", name)
         curve.insert(0, (curve[0][0] - nudge_m3s, 2 * most_lift_m))
-    return curve
+    return kept_straight(curve)
 
 
 def _stepped(levels_m: list[float], flows_m3s: list[float]) -> Points:
