@@ -13,6 +13,7 @@ from twin.errors import InputError
 from twin.model.plant import Plant
 from twin.model.scenario import Scenario, ScenarioLike, load_scenario
 from twin.model.schema import suggest
+from twin.prices import read_prices
 from twin.series import Series, Times
 
 REGIMES = ["low", "normal", "high", "shifting"]
@@ -53,13 +54,11 @@ class Conditions:
         return (self.end_ms - self.start_ms - int(np.diff(self.spans).sum())) / 1000
 
 
-def _price_log(plant: Plant) -> Series | None:
+def _price_log(plant: Plant) -> tuple[Series | None, dict[str, Any]]:
     if not plant.tariff.log:
-        return None
-    from twin.logs import Column, LogOptions, read_log
-
-    columns = {"price": Column(plant.tariff.column, "price", plant.tariff.unit)}
-    return read_log(plant.tariff.log, columns, LogOptions(), plant.timezone).series["price"]
+        return None, {}
+    prices, notes = read_prices(plant)
+    return prices, {"price": notes}
 
 
 def _checked(plant: Plant, conditions: Conditions) -> Conditions:
@@ -91,7 +90,7 @@ def generated(
     start: str | None = None,
 ) -> Conditions:
     """Flows as the plant file describes them."""
-    prices = _price_log(plant)
+    prices, notes = _price_log(plant)
     start_ms = (
         int(prices.edges_ms[0])
         if prices and not start
@@ -100,7 +99,7 @@ def generated(
     end_ms = start_ms + round(seconds(duration) * 1000)
     return _checked(
         plant,
-        Conditions(start_ms, end_ms, seed, regime or "normal", {}, prices, load_scenario(scenario, plant)),
+        Conditions(start_ms, end_ms, seed, regime or "normal", {}, prices, load_scenario(scenario, plant), notes),
     )
 
 
@@ -126,6 +125,7 @@ def logged(
             raise InputError(f"The series for {name} holds a negative or infinite flow.")
     start_ms = min(int(series.edges_ms[0]) for series in flows.values())
     end_ms = max(int(series.edges_ms[-1]) for series in flows.values())
+    prices, price_notes = _price_log(plant)
     return _checked(
         plant,
         Conditions(
@@ -134,8 +134,8 @@ def logged(
             seed,
             "normal",
             flows,
-            _price_log(plant),
+            prices,
             load_scenario(scenario, plant),
-            notes or {},
+            {**(notes or {}), **price_notes},
         ),
     )

@@ -111,7 +111,7 @@ class Plant(Table):
         """
 
         def merge(old: dict[str, object], new: dict[str, object]) -> dict[str, object]:
-            new = in_si(new, old)
+            new = in_si(new, [key for key, value in old.items() if not isinstance(value, dict)])
             merged = old | new
             for key, value in new.items():
                 if isinstance(value, dict) and isinstance(earlier := old.get(key), dict):

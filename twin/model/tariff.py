@@ -3,45 +3,40 @@
 import re
 from collections.abc import Iterator
 from dataclasses import fields
-from typing import Annotated, Literal, Self, get_args
+from typing import Annotated, Literal, Self
 
 import numpy as np
 from pydantic import BeforeValidator, Field, model_validator
 
 from twin.clock import DAY_MS, MONDAY_MS, WEEK_MS, TimeOfDay, since_midnight_ms, to_local_ms, weekdays
 from twin.logs import LogOptions
+from twin.model.calendar import DAYS, MONTHS, Days, Holidays, Months, is_holiday
 from twin.model.parts import Number, require
 from twin.model.schema import Table
 from twin.series import Floats, Series, Times
 
-DayName = Literal["mon", "tue", "wed", "thu", "fri", "sat", "sun"]
-DAYS: tuple[DayName, ...] = get_args(DayName)
-_DAY = rf"({'|'.join(DAYS)})(?:s|r|rs|day|sday|nesday|rsday|urday)?s?"
 _DAY_MINUTES = 24 * 60
 _LOG_OPTIONS = [option.name for option in fields(LogOptions)]
 
-LocalTime = Annotated[str, BeforeValidator(str)]  # TOML reads a bare date as one
+
+def _currency(given: object) -> str:
+    require(
+        isinstance(given, str) and re.fullmatch("[A-Za-z]{3}", given),
+        f'{given!r} is no currency code. Write its three letters, as in "EUR" or "GBP".',
+    )
+    return str(given).upper()
 
 
-def _day_names(given: object) -> object:
-    """`"weekdays"`, `"Mon-Fri"`, `"sat, sun"` or a list of such."""
-    text = ",".join(map(str, given)) if isinstance(given, list) else str(given)
-    days: list[DayName] = []
-    for part in text.lower().split(","):
-        part = re.sub("^weekends?$", "sat-sun", re.sub("^weekdays?$", "mon-fri", part.strip()))
-        span = re.fullmatch(rf"{_DAY}(?: ?(?:-|to) ?{_DAY})?", part)
-        if span is None:
-            raise ValueError(f'{part!r} names no days. Write "weekdays", "mon-sat" or ["mon", "sat"].')
-        first, last = DAYS.index(span[1]), DAYS.index(span[2] or span[1])
-        days += (DAYS * 2)[first : first + (last - first) % 7 + 1]
-    return days
+Currency = Annotated[str, BeforeValidator(_currency)]
+LocalTime = Annotated[str, BeforeValidator(lambda given: str(given))]  # TOML reads a bare date as one
 
 
 class Band(Table):
     start: TimeOfDay = Field(alias="from")
     to: TimeOfDay
     price_per_kwh: Number
-    days: Annotated[list[DayName], BeforeValidator(_day_names)] = list(DAYS)
+    days: Days = list(DAYS)
+    months: Months = list(MONTHS)
 
     def minutes(self) -> Times:
         """The minutes of the week that it covers. A band may run past midnight."""
@@ -52,8 +47,10 @@ class Band(Table):
 
 
 class Tariff(Table):
+    currency: Currency | None = None
     base_price: Number | None = Field(None, alias="price_per_kwh")
     bands: list[Band] = Field([], max_length=1000)
+    holidays: Holidays = []
     log: str | None = None
     # The options of that log
     column: str | None = None
@@ -77,35 +74,64 @@ class Tariff(Table):
     def log_options(self) -> LogOptions:
         return LogOptions(**{key: getattr(self, key) for key in _LOG_OPTIONS})
 
+    @property
+    def seasonal(self) -> bool:
+        return any(len(band.months) < len(MONTHS) for band in self.bands)
+
     @model_validator(mode="after")
     def _check(self) -> Self:
         for key in ("column", *_LOG_OPTIONS):
             written = type(self).model_fields[key].alias or key
             require(self.log or not getattr(self, key), f"{written} describes a price log. Add log.")
-        covered = np.zeros(7 * _DAY_MINUTES, dtype=bool)
-        for band in self.bands:
-            require(
-                not covered[band.minutes()].any(),
-                f"the band from {band.start} to {band.to} overlaps an earlier one. Shorten one of them.",
-            )
-            covered[band.minutes()] = True
         require(
-            self.base_price is not None or self.log or not self.bands or covered.all(),
-            "the bands do not cover the whole week. Add price_per_kwh for the other hours.",
+            not self.holidays or self.log or any(len(set(band.days)) < 7 for band in self.bands),
+            "holidays are priced as Sundays, and no band names its days. Add days, or remove holidays.",
         )
+        for month in MONTHS if self.seasonal else MONTHS[:1]:
+            covered, when = np.zeros(7 * _DAY_MINUTES, dtype=bool), f" in {month.title()}" * self.seasonal
+            for band in (band for band in self.bands if month in band.months):
+                require(
+                    not covered[minutes := band.minutes()].any(),
+                    f"the band from {band.start} to {band.to} overlaps an earlier one{when}. Shorten one of them.",
+                )
+                covered[minutes] = True
+            require(
+                self.base_price is not None or self.log or not self.bands or covered.all(),
+                f"the bands do not cover the whole week{when}. Add price_per_kwh for the other hours.",
+            )
         return self
 
-    def by_minute(self) -> Floats:
-        """The price in each minute of the local week, from Monday 00:00."""
-        prices = np.full(7 * _DAY_MINUTES, self.price_per_kwh)
+    def weeks(self) -> Floats:
+        """The price in each minute of the local week from Monday 00:00: a row for each month, or one for all."""
+        months = MONTHS if self.seasonal else MONTHS[:1]
+        prices = np.full((len(months), 7 * _DAY_MINUTES), self.price_per_kwh)
         for band in self.bands:
-            prices[band.minutes()] = band.price_per_kwh
+            prices[np.ix_([month in band.months for month in months], band.minutes())] = band.price_per_kwh
         return prices
 
+    def by_minute(self) -> Floats:
+        """The mean week of the year, without holidays."""
+        return self.weeks().mean(axis=0)
+
+    def price_at(self, local_ms: Times) -> Floats:
+        """What `price_per_kwh` and the bands charge at each local time. A log's price comes on top."""
+        weeks = self.weeks()
+        months = local_ms.astype("datetime64[ms]").astype("datetime64[M]").astype(np.int64) % len(weeks)
+        return weeks[months, self.minute_of_week(local_ms)]
+
+    def minute_of_week(self, local_ms: Times) -> Times:
+        """Counted from Monday 00:00. A holiday is a Sunday."""
+        days = np.where(is_holiday(self.holidays, local_ms // DAY_MS), 6, weekdays(local_ms))
+        return days * _DAY_MINUTES + local_ms % DAY_MS // 60_000
+
     def prices(self, offsets: Series) -> Iterator[Series]:
-        """The price over the time that `offsets` covers, a year to a block."""
-        prices = self.by_minute()
-        changes_ms = np.flatnonzero(prices != np.roll(prices, 1)) * 60_000
+        """`price_at` over the time that `offsets` covers, a year to a block."""
+        weeks = self.weeks()
+        changes = (weeks != np.roll(weeks, 1, axis=1)).any(axis=0).reshape(7, -1)
+        if self.seasonal or self.holidays:
+            changes |= changes[6]
+            changes[:, 0] = True
+        changes_ms = np.flatnonzero(changes) * 60_000
         last = int(offsets.edges_ms[-1])
         for start in range(int(offsets.edges_ms[0]), last, 52 * WEEK_MS):
             end = min(start + 52 * WEEK_MS, last)
@@ -114,5 +140,4 @@ class Tariff(Table):
             shifts = np.unique(offsets.values).astype(np.int64)
             candidates = (mondays[:, None, None] + changes_ms[:, None] - shifts).ravel()
             edges = np.unique(np.clip(np.concatenate((candidates, offsets.edges_ms)), start, end))
-            local = to_local_ms(edges[:-1], offsets)
-            yield Series(edges, prices[weekdays(local) * _DAY_MINUTES + local % DAY_MS // 60_000])
+            yield Series(edges, self.price_at(to_local_ms(edges[:-1], offsets)))
