@@ -99,7 +99,9 @@ def generated(
     end_ms = start_ms + round(seconds(duration) * 1000)
     return _checked(
         plant,
-        Conditions(start_ms, end_ms, seed, regime or "normal", {}, prices, load_scenario(scenario, plant), notes),
+        Conditions(
+            start_ms, end_ms, seed, regime or "normal", {}, prices, load_scenario(scenario, plant), notes
+        ),
     )
 
 

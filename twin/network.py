@@ -9,7 +9,7 @@ from twin.kernel.compiled import Record, Rows, address
 from twin.kernel.plan import KWH_PER_M3_M
 from twin.kernel.records import NEVER, OUTSIDE
 from twin.model.limits import operating_ranges_m
-from twin.model.nameplates import describe_shape, pipe_resistance
+from twin.model.nameplates import describe_shape, least_power_kw, pipe_resistance
 from twin.model.parts import GRAVITY, Actuator, Opening, Orifice, Pump, Valve, Weir
 from twin.model.plant import Plant
 from twin.model.storage import storages
@@ -149,10 +149,10 @@ class Network:
             else records.FIXED_PUMP
         )
         entry["flow_m3s"], entry["friction_m"] = pump.flow_m3s or 0, pump.friction_m
-        entry["resistance"] = pipe_resistance(pump)
+        entry["resistance"], entry["shutoff_kw"] = pipe_resistance(pump), least_power_kw(pump)
         entry["kwh_per_m3_m"], entry["dry_run_m"] = KWH_PER_M3_M / pump.efficiency, _or(pump.dry_run_m, -1)
         for name, curve in (
-            ("curve", pump.head_curve or pump.level_flow_curve),
+            ("curve", pump.head_points or pump.level_flow_curve),
             ("efficiency", pump.efficiency_curve),
         ):
             if curve:

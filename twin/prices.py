@@ -14,7 +14,7 @@ def read_prices(plant: Plant) -> tuple[Series, logs.ColumnNotes]:
     tariff = plant.tariff
     assert tariff.log
     try:
-        wanted = {"price": logs.Column(tariff.column, "price")}
+        wanted = {"price": logs.Column(tariff.column, "price", tariff.unit)}
         log = logs.read_log(tariff.log, wanted, tariff.log_options, plant.timezone)
     except InputError as error:
         raise InputError(logs.as_keys(str(error), "tariff")) from None

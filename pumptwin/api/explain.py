@@ -21,9 +21,9 @@ from pumptwin.report.policy_maps import map_sections
 from twin.clock import DAY_MS, instant_ms, local_time
 from twin.conditions import DEFAULT_START
 from twin.errors import InputError
+from twin.model.calendar import DAYS
 from twin.model.plant import Plant, PlantLike, bundled_plants, load_plant
 from twin.model.schema import suggest
-from twin.model.tariff import DAYS
 from twin.observation import Observation
 from twin.routine import Routine
 

@@ -12,8 +12,8 @@ from controllers.stations import stations
 from plc_programs.rendering import Requests
 from pumptwin.api.export import station_tables
 from twin.errors import InputError
+from twin.model.calendar import DAYS
 from twin.model.plant import Plant
-from twin.model.tariff import DAYS
 from twin.observation import Observation
 
 

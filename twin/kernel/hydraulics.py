@@ -37,15 +37,21 @@ def lift_m(net: Record, link: Record) -> float:
 def _duty_flow(link: Record, speed: float, static_m: float) -> float:
     """Where the head curve, scaled by the affinity laws, meets the system curve."""
     static_m /= speed * speed
-    low = row(link.curve_at, 0, KNOT)
-    for index in range(1, link.curve_count):
-        high = row(link.curve_at, index, KNOT)
-        if high.y <= static_m + link.resistance * high.x * high.x:
-            fall = (low.y - high.y) / (high.x - low.x)
-            spare_m = max(low.y + fall * low.x - static_m, 0.0)
-            return speed * 2 * spare_m / (fall + np.sqrt(fall * fall + 4 * link.resistance * spare_m))
-        low = high
-    return speed * low.x
+    first, last = 0, link.curve_count - 1
+    end = row(link.curve_at, last, KNOT)
+    if end.y > static_m + link.resistance * end.x * end.x:
+        return speed * end.x
+    while last - first > 1:
+        middle = (first + last) >> 1
+        knot = row(link.curve_at, middle, KNOT)
+        if knot.y <= static_m + link.resistance * knot.x * knot.x:
+            last = middle
+        else:
+            first = middle
+    low, high = row(link.curve_at, first, KNOT), row(link.curve_at, last, KNOT)
+    fall = (low.y - high.y) / (high.x - low.x)
+    spare_m = max(low.y + fall * low.x - static_m, 0.0)
+    return speed * 2 * spare_m / (fall + np.sqrt(fall * fall + 4 * link.resistance * spare_m))
 
 
 @inlined

@@ -15,7 +15,19 @@ from twin.kernel.hydraulics import (
     valve_flow,
 )
 from twin.kernel.panel import drive_of
-from twin.kernel.records import FEED, FIXED_PUMP, FLOW, FREE_DRAIN, INFLOW, MAIN, NEVER, OUTSIDE, VALVE
+from twin.kernel.records import (
+    CURVE_PUMP,
+    FEED,
+    FIXED_PUMP,
+    FLOW,
+    FREE_DRAIN,
+    INFLOW,
+    KNOT,
+    MAIN,
+    NEVER,
+    OUTSIDE,
+    VALVE,
+)
 
 KWH_PER_M3_M = 9.81 / 3600
 
@@ -71,6 +83,11 @@ def _plan_pump(net: Record, link: Record, setting: float) -> float:
     else:
         flow_m3s = pump_flow(net, link, setting, lift_m(net, link) + main_m)
         link.loss_m = main_m + link.resistance * flow_m3s * flow_m3s
+    if link.kind == CURVE_PUMP:
+        # Past the end of its curve it still makes the curve's last head, and what the system does not need is lost.
+        last_m = setting * setting * row(link.curve_at, link.curve_count - 1, KNOT).y
+        link.loss_m = max(link.loss_m, last_m - lift_m(net, link))
+        link.least_kw = link.shutoff_kw * setting * setting * setting
     if link.efficiency_count > 0:
         efficiency = look_up(link.efficiency_at, link.efficiency_count, flow_m3s / setting)
         link.kwh_per_m3_m = KWH_PER_M3_M / efficiency

@@ -7,7 +7,7 @@ from twin.kernel.compiled import Record, inlined, pointer, row
 from twin.kernel.geometry import level_at
 from twin.kernel.hydraulics import lift_m, link_of, tank_of
 from twin.kernel.plan import busy_links
-from twin.kernel.records import FLOW, OUTSIDE, TANK, VALVE, WEIR
+from twin.kernel.records import CURVE_PUMP, FLOW, OUTSIDE, TANK, VALVE, WEIR
 
 
 @inlined
@@ -40,6 +40,8 @@ def _apply_links(net: Record, step_ms: int, step_s: float, price_per_kwh: float)
         if link.kind < VALVE:
             head_m = lift_m(net, link) + link.loss_m
             energy_kwh = moved_m3 * max(head_m, 0.0) * link.kwh_per_m3_m
+            if link.kind == CURVE_PUMP and link.working:
+                energy_kwh = max(energy_kwh, link.least_kw * step_s / 3600)
             link.head_m = head_m
             link.energy_kwh += energy_kwh
             link.cost += energy_kwh * price_per_kwh

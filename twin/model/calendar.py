@@ -27,7 +27,10 @@ def _named(text: str, names: tuple[str, ...], remedy: str) -> list[str]:
     found: list[str] = []
     for part in text.split(","):
         ends = [
-            next((index for index, name in enumerate(names) if len(word) > 2 and f"{name}s".startswith(word)), -1)
+            next(
+                (index for index, name in enumerate(names) if len(word) > 2 and f"{name}s".startswith(word)),
+                -1,
+            )
             for word in re.split(r" ?[-\u2013] ?| to ", part.strip().replace("weds", "wed"))
         ]
         require(len(ends) <= 2 and min(ends) >= 0, f"{part.strip()!r} names no {remedy}")
@@ -46,7 +49,9 @@ def _days(given: object) -> list[str]:
 
 def _months(given: object) -> list[str]:
     text = re.sub(r"\b(0?[1-9]|1[0-2])\b", lambda number: MONTHS[int(number[0]) - 1], _text(given))
-    return list(dict.fromkeys(_named(text, _MONTH_NAMES, 'months. Write "nov-mar", ["jun", "jul"] or [6, 7].')))
+    return list(
+        dict.fromkeys(_named(text, _MONTH_NAMES, 'months. Write "nov-mar", ["jun", "jul"] or [6, 7].'))
+    )
 
 
 @lru_cache(maxsize=4096)

@@ -65,7 +65,9 @@ def _points(value: Any, sizes: list[float]) -> Any:
     if not isinstance(value, list | tuple):
         return value
     return [
-        list(map(_times, point, [*sizes, 1])) if isinstance(point, list | tuple) and len(point) == 2 else point
+        list(map(_times, point, [*sizes, 1]))
+        if isinstance(point, list | tuple) and len(point) == 2
+        else point
         for point in value
     ]
 

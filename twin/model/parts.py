@@ -62,7 +62,9 @@ class Tank(Table):
         require(_rises(curve, 0), "the levels must rise. Put the level first in each point, and sort them.")
         require(
             not lowest_m
-            or (lowest_m != about.data.get("floor_m") and lowest_m < about.data.get("height_m", math.inf) / 2),
+            or (
+                lowest_m != about.data.get("floor_m") and lowest_m < about.data.get("height_m", math.inf) / 2
+            ),
             f"it begins at {lowest_m:g} m, like a table of elevations. Measure its levels from the tank's "
             "floor, and begin with level 0.",
         )

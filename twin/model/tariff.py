@@ -106,7 +106,8 @@ class Tariff(Table):
         months = MONTHS if self.seasonal else MONTHS[:1]
         prices = np.full((len(months), 7 * _DAY_MINUTES), self.price_per_kwh)
         for band in self.bands:
-            prices[np.ix_([month in band.months for month in months], band.minutes())] = band.price_per_kwh
+            in_season = np.isin(months, band.months)
+            prices[np.ix_(in_season, band.minutes())] = band.price_per_kwh
         return prices
 
     def by_minute(self) -> Floats:

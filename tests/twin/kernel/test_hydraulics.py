@@ -6,7 +6,11 @@ from pytest import approx
 
 from tests.twin.stations import PUMP, Script, column, run, tank, well
 
-CURVED = PUMP | {"flow_m3s": None, "head_curve": [[0, 30], [0.2, 20], [0.4, 0]], "variable_speed": True}
+CURVED = PUMP | {
+    "flow_m3s": None,
+    "head_curve": [[0, 30], [0.1, 25], [0.2, 20], [0.4, 0]],
+    "variable_speed": True,
+}
 JET = math.sqrt(2 * 9.81)
 
 
@@ -63,6 +67,38 @@ def test_a_head_curve_meets_the_system_curve():
     result = run(plant, 1, Script(1))
     assert result.pumped_m3 == approx(2)
     assert result.energy_kwh == approx(9.81 * 2 * 20 / 3600)
+
+
+@pytest.mark.parametrize(
+    ("curve", "lift_m", "flow_m3s"),
+    [
+        ([[0.1, 30]], 30, 0.1),
+        ([[0.1, 30]], 15, 0.1 * math.sqrt(2.5)),  # 40 - 1000 q^2
+        ([[0.1, 30]], 40.1, 0),
+        ([[0, 40], [0.1, 30], [0.2, 0]], 37.5, 0.05),  # straight lines would give half of it
+        ([[0, 40], [0.1, 38], [0.2, 24]], 33.25, 0.15),  # 40 - 2000 q^3
+        ([[0, 40], [0.1, 38], [0.2, 24]], 8.75, 0.25),  # it carries on past the third point
+        ([[0.05, 38], [0.1, 30], [0.2, 10]], 20, 0.15),  # without shut-off, straight lines
+    ],
+)
+def test_one_or_three_points_are_a_power_law_as_in_epanet(curve, lift_m, flow_m3s):
+    pump = CURVED | {"head_curve": curve, "outlet_m": 5 + lift_m}
+    assert first_flow(well(pump=pump), "p1") == approx(flow_m3s, rel=1e-3)
+
+
+@pytest.mark.parametrize(
+    ("keys", "speed", "power_kw"),
+    [
+        ({"outlet_m": 50}, 1, 0.4 * 9.81 * 4),  # dead-headed; its best point is 0.2 m3/s at 20 m
+        ({"outlet_m": 50, "shutoff_power_kw": 24}, 0.5, 3),
+        ({"outlet_m": 0}, 1, 0.4 * 9.81 * 4),  # at the end of a curve that falls to no head
+        ({"outlet_m": 0, "head_curve": [[0, 30], [0.2, 20]]}, 1, 9.81 * 4),
+        ({"outlet_m": 50}, 0, 0),
+    ],
+)
+def test_a_pump_draws_power_at_both_ends_of_its_curve(keys, speed, power_kw):
+    plant = well(pump=CURVED | {"efficiency": 1} | keys)
+    assert run(plant, 1, Script(speed)).energy_kwh == approx(power_kw * 10 / 3600)
 
 
 def test_speed_scales_flow_and_its_square_scales_head():
