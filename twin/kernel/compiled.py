@@ -55,7 +55,7 @@ class Entry:
 
     @cached_property
     def _code(self) -> Any:
-        code = CFunc(self._function, ((numba.int64, numba.int64), numba.int64), {}, dict(_OPTIONS))
+        code: Any = CFunc(self._function, ((numba.int64, numba.int64), numba.int64), {}, dict(_OPTIONS))
         code._cache = CheckedCache(self._function)
         code.compile()
         return code
