@@ -57,6 +57,9 @@ def test_a_calibrated_plant_opens():
 
 
 def test_a_plant_with_every_kind_of_part_gives_its_numbers():
+    # The changelog's step for keeping a head curve of three points straight
+    text = Path("network.toml").read_text(encoding="utf-8").replace("[0, 26], ", "[0, 26], [0.04, 23.5], ")
+    Path("network.toml").write_text(text, encoding="utf-8")
     (result,) = pumptwin.run("network.toml", duration="2d").results
     assert_same_totals(result, summary("network-run")["results"][0])
 
