@@ -99,8 +99,8 @@ def costs_at_equal_storage(plant: Plant, results: Sequence[Result | Fields]) -> 
 
 
 def saving(cost: float, baseline_cost: float) -> float | None:
-    """The share of the baseline's cost that is saved. None if the baseline cost nothing."""
-    return 1 - cost / baseline_cost if baseline_cost > 0 else None
+    """The share of the baseline's cost that is saved, without rounding noise. None if the baseline cost nothing."""
+    return round(1 - cost / baseline_cost, 10) + 0.0 if baseline_cost > 0 else None
 
 
 def savings(plant: Plant, results: Sequence[Result | Fields]) -> list[float | None]:

@@ -7,6 +7,7 @@ from pumptwin.report.page import Block, Callout, Stat, Stats, Tone
 from pumptwin.report.wording import amount, counted, period
 from twin.model.plant import Plant
 from twin.model.storage import storages
+from twin.saving import saving
 
 Fields = Mapping[str, Any]  # of summary.json, or of one of its results
 
@@ -127,7 +128,7 @@ def headline(summary: Fields) -> list[Block]:
     if not rivals or base_cost <= 0:
         return _alone(base, duration_s)
     best = min(rivals, key=lambda r: (fair_cost(r) >= base_cost, does_harm(r, base), fair_cost(r)))
-    name, saved = best["controller"], base_cost - fair_cost(best)
+    name, saved = best["controller"], base_cost * (saving(fair_cost(best), base_cost) or 0)
     share, word = abs(saved) / base_cost, "less" if saved >= 0 else "more"
     tone: Tone = "warning" if does_harm(best, base) else "good" if saved > 0 else "plain"
     difference = f"{share:.1%} {word} than" if saved else "the same as"

@@ -46,7 +46,8 @@ def test_replay_prints_json_and_saves_it_but_never_over_an_earlier_result(cli, t
     assert (summary["format"], summary["duration_s"], summary["gap_s"]) == (1, 864_000, 0)
     assert plc.keys() >= FIELDS
     assert plc["inflow_m3"] == pytest.approx(pl.read_csv(EXAMPLES / "inflow.csv")[:240, 1].sum())
-    assert night["saving"] == pytest.approx(1 - night["cost"] / plc["cost"]) and night["saving"] > 0
+    per_m3 = [result["cost"] / result["pumped_m3"] for result in (night, plc)]
+    assert night["saving"] == pytest.approx(1 - per_m3[0] / per_m3[1]) and night["saving"] > 0
     assert json.loads((tmp_path / "result/summary.json").read_text()) == summary
     assert pl.read_parquet(tmp_path / "result/trace.parquet")["cost"].sum() == pytest.approx(
         plc["cost"] + night["cost"]

@@ -1,0 +1,6 @@
+"""The stress battery: faults and hard weather, with any controller judged beside the level switches."""
+
+from controllers.battery.cases import StressTest
+from controllers.battery.verdict import Battery, Outcome, Verdict
+
+__all__ = ["Battery", "Outcome", "StressTest", "Verdict"]

@@ -1,0 +1,236 @@
+"""Run the battery, and judge each tank against what the level switches made of the same test.
+
+A tank passes if it comes to no more harm than under the switches. A fault may find it fuller than they had
+it, though still inside its operating range. Harm that this alone explains is the price of the range, and
+is marked `worse`. Any more is a failure.
+"""
+
+import os
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+
+from controllers.battery.cases import Case, StressTest, stress_tests
+from controllers.switches import LevelSwitches
+from twin.clock import DAY_MS
+from twin.conditions import Conditions
+from twin.kernel.compiled import Rows
+from twin.model.limits import operating_ranges_m
+from twin.model.plant import Plant
+from twin.model.storage import storages
+from twin.results import Result
+from twin.seams import AnyController
+from twin.series import Floats
+from twin.simulation import Progress, Twin
+
+SAME_HARM = 1.01  # times the switches' harm
+TRACE_OF_FLOW = 0.0005  # of a test's water: a tank may lose this much more and still not fail
+NOISY_STARTS, SPARE_STARTS = 1.2, 4
+
+Grade = Literal["pass", "worse", "fail"]
+GRADES: tuple[Grade, ...] = ("pass", "worse", "fail")
+Maker = Callable[[], AnyController]
+
+# One tank, over one event or one day.
+SPELL = np.dtype(
+    [(name, float) for name in ("first_m", "lowest_m", "highest_m", "overflow_m3", "shortfall_m3", "flow_m3")]
+)
+
+_setting_up = threading.Lock()  # only the kernel runs in parallel: loading compiled code does not bear it
+
+
+@dataclass(frozen=True, eq=False)
+class Run:
+    result: Result
+    spells: Rows  # by spell and tank
+
+
+@dataclass(frozen=True, eq=False)
+class Outcome:
+    """One controller in one test."""
+
+    test: StressTest
+    results: list[Result]  # one for each of the test's cases
+    grades: dict[str, Grade]  # by tank
+    reasons: dict[str, str]  # for each tank that did not pass
+    events: int  # how many struck; 0 if the fault lasts throughout
+    harmful_events: int  # those in which some tank spilled or went under its reserve
+
+    @property
+    def grade(self) -> Grade:
+        return max(self.grades.values(), key=GRADES.index)
+
+
+@dataclass(frozen=True, eq=False)
+class Verdict:
+    """One controller in every test. `outcomes[0]` is on the flows as given."""
+
+    outcomes: list[Outcome]
+
+    @property
+    def result(self) -> Result:
+        """On the whole run as given."""
+        return self.outcomes[0].results[0]
+
+    @property
+    def failed_tanks(self) -> set[str]:
+        return {tank for each in self.outcomes for tank, grade in each.grades.items() if grade == "fail"}
+
+    @property
+    def passed(self) -> bool:
+        return not self.failed_tanks
+
+    def failures(self, tank: str) -> list[str]:
+        """The names of the tests that a tank failed."""
+        return [outcome.test.name for outcome in self.outcomes if outcome.grades[tank] == "fail"]
+
+
+def _spells(twin: Twin, case: Case) -> Iterator[Rows]:
+    tanks, flows, conditions = twin.network.tanks, twin.network.flows, case.conditions
+
+    def totals() -> Floats:
+        by_tank = (np.bincount(flows["tank"], flows[key], len(tanks)) for key in ("shortfall_m3", "total_m3"))
+        return np.array([tanks["overflow_m3"], *by_tank])
+
+    starts_ms = case.onsets_ms or range(conditions.start_ms, conditions.end_ms, DAY_MS)
+    twin.run(until_ms=starts_ms[0])
+    for end_ms in (*starts_ms[1:], conditions.end_ms):
+        if twin.time_ms >= end_ms:  # it lies in a gap of the log
+            continue
+        spell, before = np.zeros(len(tanks), SPELL), totals()
+        lowest_m, highest_m = tanks["min_level_m"].copy(), tanks["max_level_m"].copy()
+        spell["first_m"] = tanks["min_level_m"] = tanks["max_level_m"] = tanks["level_m"]
+        twin.run(until_ms=end_ms)
+        spell["lowest_m"], spell["highest_m"] = tanks["min_level_m"], tanks["max_level_m"]
+        spell["overflow_m3"], spell["shortfall_m3"], spell["flow_m3"] = totals() - before
+        tanks["min_level_m"] = np.minimum(lowest_m, spell["lowest_m"])
+        tanks["max_level_m"] = np.maximum(highest_m, spell["highest_m"])
+        yield spell
+
+
+def _run(plant: Plant, case: Case, make: Maker) -> Run:
+    with _setting_up:
+        twin = Twin(plant, case.conditions, make())
+    try:
+        spells = np.array(list(_spells(twin, case)), SPELL).reshape(-1, len(plant.tanks))
+        return Run(twin.result(), spells)
+    finally:
+        twin.routine.close()
+
+
+class Battery:
+    """The tests for one plant and one run, with the level switches already put through them.
+
+    `threads` is how many cases run at once. By default there is one for each core.
+    """
+
+    def __init__(self, plant: Plant, conditions: Conditions, threads: int | None = None) -> None:
+        self.plant, self.threads = plant, threads or os.cpu_count() or 1
+        self.tests = stress_tests(plant, conditions)
+        self._rows = {name: number for number, name in enumerate(plant.tanks)}
+        self._range_m3 = self._volumes_m3(np.transpose(list(operating_ranges_m(plant).values())))
+        tanks = zip(plant.tanks.values(), storages(plant).values(), strict=True)
+        limits_m = [(tank.reserve_m, tank.height_m if own.filled else own.limit_m) for tank, own in tanks]
+        self._limits_m3 = self._volumes_m3(np.transpose(limits_m))
+        self._plc = self._runs(LevelSwitches, self.threads, None)
+        self.baseline = self._verdict(self._plc)
+
+    def judge(self, make: Maker, threads: int | None = None, progress: Progress | None = None) -> Verdict:
+        """Put a controller through every test. `make` is called for each case, and must give a fresh one."""
+        return self._verdict(self._runs(make, threads or self.threads, progress))
+
+    def _runs(self, make: Maker, threads: int, progress: Progress | None) -> dict[StressTest, list[Run]]:
+        tests = [*self.tests, *(test.starts_against for test in self.tests if test.starts_against)]
+        jobs = [(test, case) for test in tests for case in test.cases]
+        runs: dict[StressTest, list[Run]] = {test: [] for test in tests}
+        with ThreadPoolExecutor(threads) as pool:
+            done = (pool.map if threads > 1 else map)(lambda job: _run(self.plant, job[1], make), jobs)
+            for number, run in enumerate(done):
+                runs[jobs[number][0]].append(run)
+                if progress:
+                    progress((number + 1) / len(jobs))
+        return runs
+
+    def _volumes_m3(self, levels_m: Floats) -> Floats:
+        tanks = self.plant.tanks.values()
+        volumes_m3 = [
+            list(map(tank.volume_m3, own)) for tank, own in zip(tanks, levels_m.T.tolist(), strict=True)
+        ]
+        return np.array(volumes_m3).T
+
+    def _harms_m3(self, spells: Rows) -> Floats:
+        """By spell and tank: the water that was spilled, and the water that the reserve was short of."""
+        under_m3 = np.maximum(self._limits_m3[0] - self._volumes_m3(spells["lowest_m"]), 0)
+        return np.array([spells["overflow_m3"], under_m3 + spells["shortfall_m3"]])
+
+    def _harms_from_the_edge_m3(self, spells: Rows, events: bool) -> Floats:
+        """The same, had each rise begun at the top of the operating range and each fall at its bottom."""
+        first, lowest, highest = (
+            self._volumes_m3(spells[key]) for key in ("first_m", "lowest_m", "highest_m")
+        )
+        (low, high), (reserve, brim) = self._range_m3, self._limits_m3
+        higher = np.maximum(high - (first if events else lowest), 0)
+        lower = np.maximum((first if events else highest) - low, 0)
+        over = np.minimum(highest, brim) + higher + spells["overflow_m3"] - brim
+        return np.maximum([over, reserve - (lowest - lower) + spells["shortfall_m3"]], 0)
+
+    def _starts(self, runs: Sequence[Run]) -> Floats:
+        tanks = [self._rows[pump.tank] for pump in self.plant.pumps.values()]
+        starts = np.sum([[pump.starts for pump in run.result.pumps.values()] for run in runs], axis=0)
+        return np.bincount(np.array(tanks, int), starts, len(self._rows)).astype(float)
+
+    def _verdict(self, runs: dict[StressTest, list[Run]]) -> Verdict:
+        return Verdict([self._outcome(test, runs) for test in self.tests])
+
+    def _outcome(self, test: StressTest, runs: dict[StressTest, list[Run]]) -> Outcome:
+        sides = runs[test], self._plc[test]
+        spells, plc_spells = (np.concatenate([run.spells for run in side]) for side in sides)
+        events, by_spell = bool(test.cases[0].onsets_ms), self._harms_m3(spells)
+        plc_by_spell = self._harms_m3(plc_spells)
+        harms, plc_harms = by_spell.sum(axis=1), plc_by_spell.sum(axis=1)
+        under_s, plc_under_s = (
+            np.sum([[tank.below_reserve_s for tank in run.result.tanks.values()] for run in side], axis=0)
+            for side in sides
+        )
+        worse = harms > SAME_HARM * plc_harms + 1e-6
+        excused = self._harms_from_the_edge_m3(plc_spells, events)
+        if (
+            test.strict
+        ):  # but where the switches come to harm too, the level at which a flood finds the tank is luck
+            excused *= plc_by_spell > 0
+        trace_m3 = 0 if test is self.tests[0] else TRACE_OF_FLOW * plc_spells["flow_m3"].sum(axis=0)
+        failed = harms > SAME_HARM * excused.sum(axis=1) + trace_m3 + 1e-6
+        worse[1] |= under_s > SAME_HARM * plc_under_s + 1e-6
+
+        names = list(self.plant.tanks)
+        grades: dict[str, Grade] = dict.fromkeys(names, "pass")
+        reasons = {}
+        for tank in np.flatnonzero(worse.any(axis=0)):
+            kind = int(np.argmax(2 * failed[:, tank] + worse[:, tank]))
+            grades[names[tank]] = "fail" if failed[kind, tank] else "worse"
+            reasons[names[tank]] = (
+                f"it goes {_m3(harms[1, tank])} into the reserve for {under_s[tank] / 3600:,.3g} h, "
+                f"against {_m3(plc_harms[1, tank])} for {plc_under_s[tank] / 3600:,.3g} h"
+                if kind
+                else f"it spills {_m3(harms[0, tank])}, against {_m3(plc_harms[0, tank])}"
+            )
+        if calm := test.starts_against:
+            starts, plc, usual, plc_usual = map(self._starts, (*sides, runs[calm], self._plc[calm]))
+            allowed = usual * np.maximum(NOISY_STARTS, plc / np.maximum(plc_usual, 1)) + SPARE_STARTS
+            for tank in np.flatnonzero(starts > np.maximum(allowed, plc)):
+                grades[names[tank]] = "fail"
+                reasons[names[tank]] = (
+                    f"its pumps start {starts[tank]:,.0f} times, against {usual[tank]:,.0f} without the fault"
+                )
+        harmful = int((by_spell > 0).any(axis=(0, 2)).sum())
+        return Outcome(
+            test, [run.result for run in sides[0]], grades, reasons, events * len(spells), events * harmful
+        )
+
+
+def _m3(volume_m3: float) -> str:
+    return f"{volume_m3:,.0f} m3" if volume_m3 >= 10 else f"{volume_m3:.2g} m3"
