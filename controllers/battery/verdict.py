@@ -28,7 +28,7 @@ from twin.series import Floats
 from twin.simulation import Progress, Twin
 
 SAME_HARM = 1.01  # times the switches' harm
-TRACE_OF_FLOW = 0.0005  # of a test's water: a tank may lose this much more and still not fail
+TRACE_OF_FLOW = 0.0005  # of a test's water: where the switches lose some too, this much more is no failure
 NOISY_STARTS, SPARE_STARTS = 1.2, 4
 
 Grade = Literal["pass", "worse", "fail"]
@@ -202,7 +202,7 @@ class Battery:
             test.strict
         ):  # but where the switches come to harm too, the level at which a flood finds the tank is luck
             excused *= plc_by_spell > 0
-        trace_m3 = 0 if test is self.tests[0] else TRACE_OF_FLOW * plc_spells["flow_m3"].sum(axis=0)
+        trace_m3 = TRACE_OF_FLOW * plc_spells["flow_m3"].sum(axis=0) * (plc_harms > 0)
         failed = harms > SAME_HARM * excused.sum(axis=1) + trace_m3 + 1e-6
         worse[1] |= under_s > SAME_HARM * plc_under_s + 1e-6
 
