@@ -73,7 +73,7 @@ class PlcVoter(Inbox):
 class LinkedPlc(Inbox):
     """Lock-step if the map has the handshake, and otherwise real time.
 
-    `speed` paces the twin at that multiple of real time. `watch` is called after each step.
+    `speed` paces the twin at that multiple of real time.
     """
 
     needs_estimate = False
@@ -84,10 +84,9 @@ class LinkedPlc(Inbox):
         link: Link,
         agent: Routine | None = None,
         speed: float | None = None,
-        watch: Callable[["LinkedPlc", Observation], None] | None = None,
     ) -> None:
         super().__init__(plant, every_step=True)
-        self.link, self.agent, self._watch = link, agent, watch
+        self.link, self.agent = link, agent
         self.parts += [agent] if agent else []
         self.signals = signals = Signals(plant, link.tags)
         check_fit(signals, agent)
@@ -136,8 +135,6 @@ class LinkedPlc(Inbox):
             overrun_s = time.monotonic() - self._due_at - self.plant.step_s / self._speed
             self.late_steps += overrun_s > 0 or bool(self.fault)
             self._due_at += max(overrun_s, 0)  # Lost time is not made up, which would starve the program.
-        if self._watch:
-            self._watch(self, observation)
 
     def _sample(self) -> None:
         self._changing.update()

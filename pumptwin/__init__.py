@@ -46,7 +46,8 @@ _HOMES = {
     "twin.model.plant": ["Plant", "bundled_plants", "load_plant"],
     "twin.results": ["Result"],
     "twin.model.scenario": ["Fault", "Scenario", "Storms"],
-    "twin.seams": ["Controller", "Process", "control"],
+    "twin.loop": ["Loop", "control"],
+    "twin.seams": ["Controller", "Process"],
     "twin.simulation": ["Twin"],
 }
 _MODULES = {name: module for module, names in _HOMES.items() for name in names}

@@ -14,6 +14,7 @@ from twin.model.parts import GRAVITY, Actuator, Opening, Orifice, Pump, Valve, W
 from twin.model.plant import Plant
 from twin.model.storage import storages
 from twin.observation import Observation
+from twin.panel import Panel
 
 
 def _or(value: float | None, default: float) -> float:
@@ -25,7 +26,8 @@ class Network:
 
     def __init__(self, plant: Plant) -> None:
         self.plant = plant
-        self.observation = Observation(plant)
+        self.panel = Panel(plant, simulated=True)
+        self.observation = Observation(plant, self.panel)
         self.tanks = np.zeros(len(plant.tanks), records.TANK)
         self.flows = np.zeros(len(plant.flows), records.FLOW)
         self.links = np.zeros(len(plant.links), records.LINK)
@@ -49,7 +51,7 @@ class Network:
         self.header = np.zeros(1, records.NETWORK)
         self.at = address(self.header)
         self.state = self.header[0]
-        self.state["panel_at"] = self.observation.at
+        self.state["panel_at"] = self.panel.at
         for name in ("tanks", "flows", "links", "mains"):
             self.state[f"{name[:-1]}_count"] = len(getattr(self, name))
         for name in (
@@ -76,9 +78,8 @@ class Network:
 
     def changing(self) -> list[Rows]:
         """Every table that a step changes, but for the feeds."""
-        seen = self.observation
         own = [self.header, self.tanks, self.flows, self.links, self.mains, *self.in_transit]
-        return [*own, seen.panel, seen.gauges, seen.drives, seen.meters, seen.staggers]
+        return own + self.panel.changing()
 
     def _describe_tanks(self) -> None:
         for entry, tank in zip(self.tanks, self.plant.tanks.values(), strict=True):
@@ -99,6 +100,7 @@ class Network:
             entry["filled"] = storage.filled
             entry["limit_m3"] = self.plant.tanks[name].volume_m3(storage.limit_m)
             entry["range_low_m"], entry["range_high_m"] = ranges_m[name]
+        self.tanks["initial_m3"] = self.tanks["volume_m3"]
         self.tanks["spill_block_end_ms"], self.tanks["time_to_spill_s"] = -NEVER, math.inf
 
     def _describe_flows(self) -> None:

@@ -17,7 +17,7 @@ from twin.kernel.records import ROUTINE
 from twin.model.plant import Plant
 from twin.model.schema import suggest
 from twin.observation import Observation
-from twin.routine import Routine
+from twin.routine import Routine, check_same_parts
 from twin.seams import AnyController, CompiledController, Controller, Settings
 
 _OUR_NOTES = ("guard", "saving", "share_of_possible")
@@ -43,6 +43,7 @@ class Inbox(Routine):
     def __init__(self, plant: Plant, every_step: bool = False) -> None:
         super().__init__(plant, None, ROUTINE, every_step=every_step)
         self._names = list(plant.actuators)
+        self.remake = partial(Inbox, plant, every_step) if type(self) is Inbox else None
         self._pack = partial(struct.Struct(f"{len(self._names)}d").pack_into, self.settings.data, 0)
 
     def put(self, settings: Settings) -> None:
@@ -74,7 +75,9 @@ class Inbox(Routine):
 
 
 class PythonRoutine(Inbox):
-    """Asks a Python object, or a PLC behind one."""
+    """Asks a Python object."""
+
+    borrowed = True
 
     def __init__(self, plant: Plant, controller: Controller, seed: int) -> None:
         super().__init__(plant, bool(getattr(controller, "every_step", False)))
@@ -140,20 +143,30 @@ class PythonRoutine(Inbox):
 
 
 def attach(controller: AnyController, plant: Plant, seed: int = 0) -> Routine:
-    """Start any controller on a plant."""
+    """Start any controller on a plant, without a guard.
+
+    The result is a Controller with a state of its own: call its `decide` on every step. It can be copied and
+    pickled. `seed` is for a controller that draws at random. InputError if `controller` is none, or does not
+    fit the plant.
+    """
     if isinstance(controller, Routine):
-        own, given = ([list(each.tanks), list(each.actuators)] for each in (controller.plant, plant))
-        if own != given:
-            raise InputError(f"That controller was attached to {controller.plant.name}, with other parts.")
+        check_same_parts(controller.plant, plant)
+        controller.borrowed = True
         return controller
     if isinstance(controller, CompiledController):
         routine = controller.routine(plant, seed)
-        routine.remake = partial(attach, controller, plant, seed)
-        return routine
-    if isinstance(controller, type):
+    elif isinstance(controller, type):
         raise InputError(f"{controller.__name__} is a class. Give an object of it: {controller.__name__}().")
-    if not isinstance(controller, Controller):
+    elif not isinstance(controller, Controller):
         raise InputError(
             f"{controller!r:.60} is no controller: give an object with a decide(observation) method."
         )
-    return PythonRoutine(plant, controller, seed)
+    else:
+        routine = PythonRoutine(plant, controller, seed)
+    shares = any(part.borrowed for part in routine.family())
+    routine.remake = partial(_attach_copy if shares else attach, controller, plant, seed)
+    return routine
+
+
+def _attach_copy(controller: AnyController, plant: Plant, seed: int) -> Routine:
+    return attach(copy.deepcopy(controller, {id(plant): plant}), plant, seed)

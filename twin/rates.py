@@ -38,7 +38,7 @@ def _rates(network_at: int, levels_m: Floats, settings: Floats, flows_m3s: Float
         for index in range(panel.drive_count):
             drive_of(panel, index).applied = settings[index, moment]
         plan_links(net, panel, step_s)
-        move_water(net, panel.step_ms, step_s, 0.0)
+        move_water(net, panel.step_ms, step_s, 0.0, False)
         for index in range(net.link_count):
             link = link_of(net, index)
             flows_m3s[index, moment] = link.moved_m3 / step_s

@@ -97,9 +97,6 @@ def tally(network: Network, controller: str, notes: dict[str, Any], trace: "Trac
         network.flows,
         network.links,
     )
-    running_ms = int(
-        network.observation.panel["running_ms"][0] + (0 if state["sensed"] else state["last_step_ms"])
-    )
     rows = {
         name: dict(zip(tanks.dtype.names or (), row, strict=True))
         for name, row in zip(plant.tanks, tanks.tolist(), strict=True)
@@ -112,7 +109,7 @@ def tally(network: Network, controller: str, notes: dict[str, Any], trace: "Trac
             int(starts),
             int(link["run_ms"]) / 3_600_000,
         )
-        for name, link, starts in zip(plant.pumps, links, network.observation.drives["starts"], strict=False)
+        for name, link, starts in zip(plant.pumps, links, network.panel.drives["starts"], strict=False)
     }
     inflow_m3 = math.fsum(flows["total_m3"][flows["kind"] == INFLOW])
     demand_m3 = math.fsum(flows["total_m3"][flows["kind"] != INFLOW])
@@ -123,7 +120,7 @@ def tally(network: Network, controller: str, notes: dict[str, Any], trace: "Trac
     stored_change_m3 = (
         math.fsum(tanks["volume_m3"])
         + math.fsum(pipe.sum() for pipe in network.in_transit)
-        - math.fsum(tank.volume_m3(tank.initial_level_m) for tank in plant.tanks.values())
+        - math.fsum(tanks["initial_m3"])
     )
     terms = (
         inflow_m3,
@@ -153,7 +150,7 @@ def tally(network: Network, controller: str, notes: dict[str, Any], trace: "Trac
         peak_kw=float(state["peak_kwh_per_s"]) * 3600,
         peak_flow_m3s=float(state["peak_flow_m3s"]),
         tanks={
-            name: _tank_result(row, float(short_m3), max(running_ms, 1) / 1000)
+            name: _tank_result(row, float(short_m3), max(int(state["recorded_ms"]), 1) / 1000)
             for (name, row), short_m3 in zip(rows.items(), shortfalls_m3, strict=True)
         },
         pumps=pumps,

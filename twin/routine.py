@@ -1,16 +1,17 @@
 """A controller as the kernel holds it: a record, the settings that it last chose, and its parts."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
 
-from twin.errors import RunError
+from twin.errors import InputError, RunError
 from twin.kernel.compiled import Entry, Rows, address, compiled, layout
 from twin.kernel.panel import consult
 from twin.kernel.records import ROUTINE_FIELDS
 from twin.model.plant import Plant
 from twin.observation import Observation
+from twin.tables import restore_rows, save_rows
 
 
 def routine_layout(**fields: type) -> np.dtype[Any]:
@@ -23,16 +24,22 @@ def _consult(routine_at: int, panel_at: int) -> int:
     return consult(routine_at, panel_at)
 
 
-def save_rows(tables: Sequence[Rows]) -> list[Rows]:
-    return [rows.copy() for rows in tables]
+def check_same_parts(own: Plant, given: Plant) -> None:
+    """A compiled controller finds each tank, pump and meter by its place."""
+    if own is not given and _parts(own) != _parts(given):
+        raise InputError(f"That controller was attached to {own.name}, but {given.name} has other parts.")
 
 
-def restore_rows(tables: Sequence[Rows], saved: Sequence[Rows]) -> None:
-    """Addresses belong to their owner, so they stay as they are."""
-    for rows, old in zip(tables, saved, strict=True):
-        for field in rows.dtype.names or [...]:
-            if not str(field).endswith("_at"):
-                rows[field] = old[field]
+def _parts(plant: Plant) -> list[list[str]]:
+    return [list(plant.tanks), list(plant.actuators), list(plant.meters)]
+
+
+def remade(remake: "Callable[[], Routine]", snapshot: Any) -> "Routine":
+    """A new run of a controller, in the state of an earlier one."""
+    routine = remake()
+    routine.remake = remake
+    routine.restore(snapshot)
+    return routine
 
 
 class Routine:
@@ -44,6 +51,8 @@ class Routine:
 
     needs_estimate = True  # the twin skips the inflow estimate if nobody reads it
     remake: "Callable[[], Routine] | None" = None  # `attach` sets it
+    borrowed = False  # someone else holds it, or its controller, so a copy must not share that
+    _fitting, _panel_at = object(), 0  # the last observation, which is known to fit
 
     def __init__(
         self,
@@ -84,9 +93,17 @@ class Routine:
             part.poll(observation)
 
     def decide(self, observation: Observation) -> list[float]:
-        """Call it on every step: each part keeps to its own interval."""
+        """The settings for this step. Call it on every step: each part keeps to its own interval.
+
+        InputError for the observation of a plant with other parts, and RunError if the controller fails.
+        """
+        if observation is not self._fitting:
+            if not isinstance(observation, Observation):
+                raise InputError(f"decide takes an Observation, not {observation!r:.60}.")
+            check_same_parts(self.plant, observation.plant)
+            self._fitting, self._panel_at = observation, observation.at
         self.poll(observation)
-        if _consult(self.at, observation.at):
+        if _consult(self.at, self._panel_at):
             self.raise_fault()
         return self.settings.tolist()
 
@@ -109,13 +126,16 @@ class Routine:
         for part in self.parts:
             part.close()
 
-    def __deepcopy__(self, memo: dict[int, Any]) -> "Routine":
-        """A plain copy would hold the addresses of this one's records."""
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A plain copy would hold the addresses of this one's records, so a new run takes on its state."""
         if self.remake is None:
-            raise TypeError("only a routine from attach can be copied")
-        copied = self.remake()
-        copied.restore(self.snapshot())
-        return copied
+            raise TypeError(f"a {type(self).__name__} that did not come from attach cannot be copied")
+        return remade, (self.remake, self.snapshot())
+
+    def __deepcopy__(self, memo: dict[int, Any] | None = None) -> "Routine":
+        return remade(*self.__reduce__()[1])
+
+    __copy__ = __deepcopy__
 
     def snapshot(self) -> Any:
         changing = [rows for rows in self.tables if rows.flags.writeable]

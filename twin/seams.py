@@ -1,14 +1,17 @@
 """The two seams: whatever decides, and whatever is controlled."""
 
-from collections.abc import Mapping, Sequence
-from typing import Protocol, runtime_checkable
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, Protocol, runtime_checkable
 
+from twin.conditions import Conditions
 from twin.model.plant import Plant
 from twin.observation import Observation
+from twin.recorder import Recorder, Step
 from twin.routine import Routine
 
 # From 0 to 1, for pumps and then valves; or by name, where those left out are 0; or one for all.
 Settings = Sequence[float] | Mapping[str, float] | float
+Progress = Callable[[float], None]  # takes the share done
 
 
 @runtime_checkable
@@ -37,14 +40,45 @@ AnyController = Controller | CompiledController
 
 
 class Process(Protocol):
-    """Gives observations and takes settings: the twin, or a plant behind a PLC."""
+    """Gives observations and takes settings: the twin, with or without an engine, or a plant behind a PLC."""
+
+    @property
+    def plant(self) -> Plant: ...
 
     def observe(self) -> Observation | None:
         """Wait for the next observation. None when the run is over."""
 
-    def apply(self, settings: Settings) -> None: ...
+    def apply(self, settings: Settings) -> None:
+        """Answer the last observation."""
 
 
-def control(process: Process, controller: Controller) -> None:
-    while (observation := process.observe()) is not None:
-        process.apply(controller.decide(observation))
+@runtime_checkable
+class SimulatedProcess(Process, Protocol):
+    """A Process that knows its true flows, and can run a controller inside its kernel."""
+
+    conditions: Conditions
+    recorder: Recorder
+
+    def connect(self, routine: Routine) -> None: ...
+
+    def run(self, progress: Progress | None = None, *, until_ms: int | None = None) -> None: ...
+
+
+class Engine(Protocol):
+    """Moves a twin's water in place of its own hydraulics, as SWMM or EPANET would.
+
+    The twin still keeps the clock, the prices, the faults, the sensors, the pump protection and the record.
+    """
+
+    in_control: bool  # the model's own controls decide, so `move` reports the settings and is given none
+
+    def start(self, step: Step) -> None:
+        """Fill in the levels and volumes at which the run begins."""
+
+    def move(self, step: Step) -> None:
+        """Run for the step's duration at its settings and capacities, and fill in the rest."""
+
+    def notes(self) -> dict[str, Any]:
+        """Extra fields for the result."""
+
+    def close(self) -> None: ...

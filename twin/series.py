@@ -1,10 +1,12 @@
 """A quantity that holds each value until the next edge: the one form of every flow and price."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+Rows = NDArray[Any]  # a table of records, or any other array
 Floats = NDArray[np.float64]
 Times = NDArray[np.int64]  # milliseconds since 1970, UTC
 

@@ -1,26 +1,38 @@
 """The twin: a network, its timeline and a controller."""
 
-from collections.abc import Callable
+from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any
+from functools import partial
+from typing import Any, Self
 
 from twin.clock import local_time
 from twin.conditions import Conditions
 from twin.errors import InputError, RunError
-from twin.kernel.compiled import Rows, invoke
-from twin.kernel.records import FAULTED, FINISHED, NO_PAUSE, PAUSE_EACH_STEP, PAUSE_WHEN_DUE, PAUSED
-from twin.kernel.step import advance
+from twin.kernel.compiled import invoke
+from twin.kernel.records import (
+    FAULTED,
+    FINISHED,
+    NO_PAUSE,
+    PAUSE_EACH_STEP,
+    PAUSE_WHEN_DUE,
+    PAUSED,
+    READY_TO_MOVE,
+)
+from twin.kernel.step import advance, prepare_step
+from twin.loop import control
 from twin.model.plant import Plant
 from twin.network import Network
 from twin.observation import Observation
 from twin.outside import Inbox, PythonRoutine, attach
-from twin.results import Result, tally
-from twin.routine import restore_rows, save_rows
-from twin.seams import AnyController, Settings
+from twin.recorder import Recorder, Step
+from twin.results import Result
+from twin.routine import Routine, check_same_parts, remade
+from twin.seams import AnyController, Engine, Progress, Settings
+from twin.series import Rows
+from twin.tables import restore_rows, save_rows
 from twin.timeline import Timeline
-from twin.trace import Trace
 
-Progress = Callable[[float], None]  # takes the share done
+__all__ = ["Progress", "Snapshot", "Twin", "part_of", "simulate"]
 
 
 def part_of(progress: Progress | None, number: int, count: int) -> Progress | None:
@@ -30,16 +42,29 @@ def part_of(progress: Progress | None, number: int, count: int) -> Progress | No
 
 @dataclass(frozen=True)
 class Snapshot:
+    """The whole state of a twin, for `Twin.restore`."""
+
     plant: Plant
     conditions: Conditions
     tables: list[Rows]
-    controller: Any
+    controller: Any  # its state
+    remake: Any  # how to start it in a twin that has another
+
+
+def _restored(snapshot: Snapshot) -> "Twin":
+    (twin := Twin(snapshot.plant, snapshot.conditions)).restore(snapshot)
+    return twin
 
 
 class Twin:
-    """Call `run`, or use it as a Process: with no controller it takes settings through `apply`.
+    """A plant under some conditions. Call `run`, or use it as a Process.
 
-    `trace` is True for a trace of the default size, or the seconds that each of its rows covers.
+    With no `controller` it takes settings through `apply`. A controller runs as given, without a guard. `trace`
+    is True for a trace of the default size, or the seconds that each of its rows covers. An `engine` moves the
+    water in place of the twin's own hydraulics. Leaving a `with` block closes the controller and the engine.
+    A copy or a pickle carries on by itself, without the trace.
+
+    InputError if the controller does not fit the plant. RunError, from a step, if it fails.
     """
 
     def __init__(
@@ -49,29 +74,75 @@ class Twin:
         controller: AnyController | None = None,
         *,
         trace: bool | float = False,
+        engine: Engine | None = None,
     ) -> None:
-        self.plant, self.conditions = plant, conditions
+        self.plant, self.conditions, self._engine = plant, conditions, engine
         self.network = Network(plant)
         self.observation, self._state = self.network.observation, self.network.state
-        self.routine = attach(Inbox(plant) if controller is None else controller, plant, conditions.seed)
-        self._outside = [part for part in self.routine.family() if isinstance(part, Inbox)]
-        self._advance_at = advance.at
-        self._trace = Trace(self.network, conditions, None if trace is True else trace) if trace else None
+        self.recorder = Recorder(self.network, engine.notes if engine else dict)
+        self._given = Inbox(plant) if controller is None else attach(controller, plant, conditions.seed)
+        self.connect(self._given)
+        if trace:
+            self.recorder.start_trace(conditions, None if trace is True else trace)
         self._state["time_ms"] = conditions.start_ms
-        self._connect()
+        self._start_timeline()
+        if engine:
+            engine.start(step := Step(plant))
+            self.recorder.set_levels(step.levels_m, step.volumes_m3)
+            self._advance = partial(self._advance_engine, engine, step)
+        else:
+            self._advance = partial(invoke, advance.at, self.network.at, 0)
 
-    def _connect(self) -> None:
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        try:
+            self._given.close()
+        finally:
+            if self._engine:
+                self._engine.close()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A plain copy would hold the addresses of this one's tables."""
+        if self.routine.remake is None:
+            raise TypeError(f"a twin under a {type(self.routine).__name__} cannot be copied")
+        return _restored, (self.snapshot(),)
+
+    def connect(self, routine: Routine) -> None:
+        """Let the kernel consult this controller, from `attach`, in place of the present one."""
+        check_same_parts(routine.plant, self.plant)
+        self.routine = routine
+        self._outside = [part for part in routine.family() if isinstance(part, Inbox)]
+        self._inboxes = [part for part in self._outside if not isinstance(part, PythonRoutine)]
         state = self._state
-        state["routine_at"] = self.routine.at
-        state["estimating"] = any(part.needs_estimate for part in self.routine.family())
+        state["routine_at"] = routine.at
+        state["estimating"] = any(part.needs_estimate for part in routine.family())
         each_step = any(part.every_step for part in self._outside)
         state["pause"] = PAUSE_EACH_STEP if each_step else PAUSE_WHEN_DUE if self._outside else NO_PAUSE
-        self.timeline = Timeline(self.network, self.conditions, int(state["time_ms"]))
+
+    def _start_timeline(self) -> None:
+        self.timeline = Timeline(self.network, self.conditions, self.time_ms)
         self.timeline.next_stretch()
 
     @property
     def time_ms(self) -> int:
+        """The start of the next step, in milliseconds since 1970."""
         return int(self._state["time_ms"])
+
+    def _advance_engine(self, engine: Engine, step: Step) -> int:
+        """As the kernel's `advance`, which it leaves on each step for the engine to move the water."""
+        network, drives = self.network, self.network.panel.drives
+        requested, applied = drives["requested"], drives["applied"]
+        capacities = network.links["capacity"][: len(drives)]
+        while (status := invoke(prepare_step.at, network.at, int(engine.in_control))) == READY_TO_MOVE:
+            step.time_ms = self.time_ms
+            step.duration_ms = min(self.plant.step_ms, int(self._state["span_end_ms"]) - step.time_ms)
+            step.settings[:], step.capacities[:] = applied, capacities
+            engine.move(step)
+            step.requested[:] = step.settings if engine.in_control else requested
+            self.recorder.add(step)
+        return status
 
     def _check(self, status: int) -> None:
         if status == FAULTED:
@@ -81,62 +152,81 @@ class Twin:
             raise RunError(f"The controller gave a setting that is not a number at {when:%Y-%m-%d %H:%M:%S}.")
 
     def observe(self) -> Observation | None:
-        """Run until an outside controller is due."""
-        while (status := invoke(self._advance_at, self.network.at, 0)) != PAUSED:
+        """Run until a decision from outside is due, and give the readings. None at the end."""
+        while (status := self._advance()) != PAUSED:
             self._check(status)
             if not self.timeline.next_stretch():
                 return None
         return self.observation
 
     def apply(self, settings: Settings) -> None:
-        for inbox in self._outside:
-            if not isinstance(inbox, PythonRoutine):
-                inbox.put(settings)
+        """Answer the last observation, as `decide` would. InputError unless they are settings for this plant."""
+        for inbox in self._inboxes:
+            inbox.put(settings)
+
+    def stretches(self) -> Iterator[None]:
+        """For compiled code that steps the twin itself: each time round, it may run to the next event."""
+        while self.timeline.next_stretch():
+            yield
 
     def run(self, progress: Progress | None = None, *, until_ms: int | None = None) -> None:
         """Run to the end, or to the first step that starts at or after `until_ms`."""
         start_ms, length_ms = self.conditions.start_ms, self.conditions.end_ms - self.conditions.start_ms
-        entry_at, network_at, observation = self._advance_at, self.network.at, self.observation
+        advance, observation = self._advance, self.observation
         poll = self._outside[0].poll if len(self._outside) == 1 else self.routine.poll
-        # A PLC takes a millisecond a step, so the kernel's own events would show no progress.
-        stretch_ms = 1000 * self.plant.step_ms if progress and self._outside else length_ms
+        # Python may take a millisecond a step, so the kernel's own events would show no progress.
+        stretch_ms = 1000 * self.plant.step_ms if progress and (self._outside or self._engine) else length_ms
         until_ms = self.conditions.end_ms if until_ms is None else until_ms
         while self.timeline.next_stretch() and self.time_ms < until_ms:
             self._state["until_ms"] = min(self._state["until_ms"], until_ms, self.time_ms + stretch_ms)
-            while (status := invoke(entry_at, network_at, 0)) == PAUSED:
+            while (status := advance()) == PAUSED:
                 poll(observation)
             self._check(status)
             if progress:
                 progress((self.time_ms - start_ms) / length_ms)
 
     def result(self, name: str = "") -> Result:
-        """The indicators so far."""
-        return tally(self.network, name, self.routine.notes(), self._trace)
+        """The indicators so far, under that name for the controller."""
+        return self.recorder.result(name, self.routine.notes())
 
     def extend(self, conditions: Conditions) -> None:
-        """Carry on under later conditions, such as the next samples of a live log. Time between is a gap."""
-        if self._trace or conditions.end_ms <= self.time_ms:
+        """Carry on under later conditions, such as the next samples of a live log. Time between is a gap.
+
+        InputError if the twin has a trace or an engine, or is already past their end.
+        """
+        if self.recorder.trace or self._engine or conditions.end_ms <= self.time_ms:
             raise InputError("Only a twin without a trace can be extended, and only to a later time.")
         self.conditions = conditions
-        self._connect()
+        self._start_timeline()
 
     def snapshot(self) -> Snapshot:
         """The whole state, with the controller's. It can be restored many times."""
-        return Snapshot(
-            self.plant, self.conditions, save_rows(self.network.changing()), self.routine.snapshot()
-        )
+        self._refuse_engine()
+        tables, routine = save_rows(self.network.changing()), self.routine
+        return Snapshot(self.plant, self.conditions, tables, routine.snapshot(), routine.remake)
 
     def restore(self, snapshot: Snapshot, *, controller: bool = True) -> None:
-        """Go back to a snapshot of any twin of this plant. With `controller=False`, this twin's own
-        controller carries on from there. A trace ends here."""
+        """Go back to a snapshot of any twin of this plant, and to its controller. A trace ends here.
+
+        With `controller=False`, this twin's own controller carries on from there. InputError for another plant.
+        """
+        self._refuse_engine()
         if snapshot.plant != self.plant:
             raise InputError("That snapshot is of another plant.")
+        routine = self.routine
+        if controller and snapshot.remake in (None, routine.remake):
+            routine.restore(snapshot.controller)
+        elif controller:  # One controller's state would lead another outside its tables.
+            routine = remade(snapshot.remake, snapshot.controller)
         restore_rows(self.network.changing(), snapshot.tables)
-        if controller:
-            self.routine.restore(snapshot.controller)
-        self._trace, self._state["trace_stride"] = None, 0
+        self.recorder.end_trace()
         self.conditions = snapshot.conditions
-        self._connect()
+        self.connect(routine)
+        self._start_timeline()
+
+    def _refuse_engine(self) -> None:
+        if self._engine:
+            raise InputError("A snapshot cannot hold the state of an engine.")
 
 
 def simulate(
@@ -148,9 +238,4 @@ def simulate(
     trace: bool | float = False,
     progress: Progress | None = None,
 ) -> Result:
-    twin = Twin(plant, conditions, controller, trace=trace)
-    try:
-        twin.run(progress)
-        return twin.result(name)
-    finally:
-        twin.routine.close()
+    return control(Twin(plant, conditions, trace=trace), controller, name, progress)

@@ -123,7 +123,7 @@ class Timeline:
 
     def _set_pump(self, name: str, faults: list[Fault]) -> None:
         index, kinds = list(self.network.plant.actuators).index(name), {fault.kind for fault in faults}
-        drive = self.network.observation.drives[index]
+        drive = self.network.panel.drives[index]
         drive["tripped"] = "trip" in kinds
         drive["mode"] = OFF if "off" in kinds else HAND if "hand" in kinds else AUTO
         drive["available"] = not (kinds - {"capacity"} or drive["dry"])
@@ -133,7 +133,7 @@ class Timeline:
 
     def _set_sensor(self, name: str, faults: list[tuple[Fault, int]]) -> None:
         index, kinds = list(self.network.plant.tanks).index(name), {fault.kind for fault, _ in faults}
-        tank, gauge = self.network.tanks[index], self.network.observation.gauges[index]
+        tank, gauge = self.network.tanks[index], self.network.panel.gauges[index]
         tank["faulty"], tank["dead"], tank["stuck"] = bool(faults), "dead" in kinds, "stuck" in kinds
         tank["sigma_m"] = np.linalg.norm([fault.sigma_m or 0 for fault, _ in faults])
         drifts = [

@@ -13,8 +13,10 @@ from twin.clock import local_time
 from twin.model.plant import Plant
 from twin.observation import Observation
 from twin.outside import attach
-from twin.routine import Routine, restore_rows, save_rows
+from twin.panel import Panel
+from twin.routine import Routine
 from twin.seams import AnyController
+from twin.tables import restore_rows, save_rows
 
 
 @dataclass(frozen=True)
@@ -40,8 +42,8 @@ class Query:
     def __init__(self, plant: Plant, controller: AnyController) -> None:
         self.plant, self.routine = plant, attach(controller, plant)
         self.unguarded = self.routine.inner if isinstance(self.routine, GuardRoutine) else self.routine
-        self._observation = seen = Observation(plant)
-        self._tables = [seen.panel, seen.gauges, seen.drives, seen.staggers]
+        self._panel = Panel(plant)
+        self._observation, self._tables = Observation(plant, self._panel), self._panel.changing()
         self._blank, self._fresh = save_rows(self._tables), None
         self._prices = plant.tariff.by_minute()
         self._far_m = {
@@ -55,12 +57,12 @@ class Query:
         cut_outs = [(part.source, getattr(part, "dry_run_m", None)) for part in plant.actuators.values()]
         price = self._prices[(when.weekday() * 24 + when.hour) * 60 + when.minute]
         restore_rows(self._tables, self._blank)
-        seen.drives["applied"] = state.running  # since long ago, so that no timer holds them
+        self._panel.drives["applied"] = state.running  # since long ago, so that no timer holds them
         seen.take(
             state.time_ms,
             0,
             state.levels_m,
-            [float(state.running)] * len(seen.drives),
+            [float(state.running)] * len(self._panel.drives),
             dry=[
                 bool(source) and dry_m is not None and levels[source or ""] <= dry_m
                 for source, dry_m in cut_outs
@@ -69,7 +71,7 @@ class Query:
             low_floats=[tank.low_float_m is not None and at_m <= tank.low_float_m for tank, at_m in tanks],
             price_per_kwh=np.nan if plant.tariff.log else price,
         )
-        seen.gauges["inflow_m3s"] = state.inflows_m3s
+        self._panel.gauges["inflow_m3s"] = state.inflows_m3s
         return seen
 
     def remember(self) -> None:

@@ -6,16 +6,19 @@ from contextlib import closing, suppress
 from typing import TYPE_CHECKING
 
 from gateway.links.link import connect
+from gateway.remote_agent import RemoteAgent
 from gateway.remote_plant import RemotePlant
 from plc_programs.tags import TagMap
 from pumptwin.api.choices import Choice, Chooser, PathLike, named
 from pumptwin.api.export import tags_for
-from pumptwin.api.observed import Logbook, Observed
+from pumptwin.api.observed import Observed
 from pumptwin.api.probe import MIN_INTERVAL_S
 from twin.durations import seconds
 from twin.errors import InputError, RunError
+from twin.loop import Loop
 from twin.model.plant import PlantLike, load_plant
 from twin.outside import attach
+from twin.recorder import ReadingsRecorder
 from twin.routine import Routine
 
 if TYPE_CHECKING:
@@ -84,30 +87,29 @@ def drive(
     if poll_s is not None and poll_s < MIN_INTERVAL_S:
         raise InputError(f"--interval must be at least {MIN_INTERVAL_S:g} s.")
     ((name, choice),) = named([controller]).items()
-    tag_map, logbook = tags_for(plant, tags), Logbook(plant)
+    tag_map = tags_for(plant, tags)
+    agent = RemoteAgent(attach(Chooser(plant, None, None, guard)(choice), plant, seed))
+    standing: list[str] = []
     with (
-        closing(attach(Chooser(plant, None, None, guard)(choice), plant, seed)) as agent,
+        closing(agent),
         connect(plc, tag_map) as link,
         closing(RemotePlant(plant, link, duration_s, poll_s)) as remote,
-        suppress(KeyboardInterrupt),
     ):
+        loop = Loop(remote, agent)
         if on_event:
             on_event(f"Driving the PLC at {link.url}. Ctrl-C hands control back to it.")
-        standing: list[str] = []
-        sent_s = -1.0  # how long the PLC has had setpoints
-        while (observation := remote.observe()) is not None:
-            seeing, fresh = any(observation.good), observation.elapsed_s > 0 or sent_s < 0
-            settings = agent.decide(observation) if seeing and fresh else agent.settings.tolist()
-            remote.apply(settings)
-            sent_s = -1.0 if not seeing else 0.0 if sent_s < 0 else sent_s + observation.elapsed_s
-            logbook.note(observation, settings, remote.readings.following)
-            alarms = _alarms(remote, sent_s > plant.step_s)
-            if on_event and alarms != standing:
-                on_event(" ".join(alarms) or "All is well again.")
-            standing = alarms
-            if page and page.due:
-                _show(page, remote, name, agent, logbook.totals["cost"], alarms)
-    if not logbook.totals["duration_s"]:
+        with suppress(KeyboardInterrupt):
+            for _ in loop:
+                agent.count_following(remote.observation, remote.readings.following)
+                alarms = _alarms(remote, agent.sent_s > plant.step_s)
+                if on_event and alarms != standing:
+                    on_event(" ".join(alarms) or "All is well again.")
+                standing = alarms
+                if page and page.due:
+                    _show(page, remote, name, agent, loop.recorder.cost, alarms)
+    recorder = loop.recorder
+    if not recorder.duration_s:
         cause = " ".join(standing) or "Give a longer --duration."
         raise RunError(f"The PLC at {link.url} never gave every level twice in a row. {cause}")
-    return Observed(logbook, name, seed, link.url, link.interruptions, agent.notes())
+    assert isinstance(recorder, ReadingsRecorder)
+    return Observed(recorder, loop.result(name), agent.followed, seed, link.url, link.interruptions)

@@ -4,7 +4,7 @@ import math
 import tempfile
 import time
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, closing, contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from itertools import repeat
 from pathlib import Path
@@ -26,6 +26,7 @@ from pumptwin.api.summary import Summary
 from twin.conditions import Conditions
 from twin.errors import InputError
 from twin.logs import LogOptions
+from twin.loop import Loop
 from twin.model.plant import Plant, PlantLike, load_plant
 from twin.model.scenario import ScenarioLike
 from twin.observation import Observation
@@ -49,7 +50,7 @@ def dead_sensors(observation: Observation) -> list[str]:
 
 
 @dataclass(frozen=True)
-class _Loop:
+class _Setup:
     """All that is settled before any PLC is touched. An agent of None leaves the program to decide alone."""
 
     signals: Signals
@@ -84,19 +85,16 @@ class _Loop:
     ) -> tuple[Result, LinkedPlc]:
         plant, page = self.signals.plant, self.page
         steps = max(self.conditions.duration_s / plant.step_s, 1)
-
-        def watch(plc: LinkedPlc, observation: Observation) -> None:
-            for mirror in mirrors:
-                mirror.write(plc.inputs)
-            if page and page.due:
-                _show(page, name, plc, observation, float(twin.network.state["cost"]))
-            if progress:
-                progress(min(plc.steps / steps, 1))
-
-        with closing(LinkedPlc(plant, link, agent, self.speed, watch)) as plc:
-            twin = Twin(plant, self.conditions, plc, trace=self.trace)
-            twin.run()
-            return twin.result(name), plc
+        plc = LinkedPlc(plant, link, agent, self.speed)
+        with Twin(plant, self.conditions, trace=self.trace) as twin, Loop(twin, plc) as loop:
+            for observation in loop:
+                for mirror in mirrors:
+                    mirror.write(plc.inputs)
+                if page and page.due:
+                    _show(page, name, plc, observation, loop.recorder.cost)
+                if progress:
+                    progress(min(plc.steps / steps, 1))
+            return loop.result(name), plc
 
 
 def _show(page: "LivePage", name: str, plc: LinkedPlc, observation: Observation, cost: float) -> None:
@@ -134,7 +132,7 @@ def _prepare(
     progress: Progress | None = None,
     page: "LivePage | None" = None,
     **log_options: str | None,
-) -> _Loop:
+) -> _Setup:
     if speed is not None and not 0 < speed < math.inf:
         raise InputError(f"--speed is a multiple of real time and must be above 0, not {speed:g}.")
     signals = Signals(plant, tags)
@@ -158,15 +156,15 @@ def _prepare(
         agents[name] = None if chosen is voter else attach(chosen, plant, conditions.seed)
         check_fit(signals, agents[name])
     row_s = trace_row_s(plant, trace)
-    return _Loop(signals, conditions, agents, speed, row_s, progress, page)
+    return _Setup(signals, conditions, agents, speed, row_s, progress, page)
 
 
 def _resets(tags: TagMap) -> bool:
     return RESET in tags and has_handshake(tags)
 
 
-def _require_reset(loop: _Loop) -> None:
-    if len(loop.agents) > 1 and not _resets(loop.signals.tags):
+def _require_reset(setup: _Setup) -> None:
+    if len(setup.agents) > 1 and not _resets(setup.signals.tags):
         raise InputError(
             f"Each controller needs the PLC in a fresh state, but its map has no handshake with a {RESET} tag. "
             "Run one controller at a time, and restart the PLC in between."
@@ -232,20 +230,22 @@ def hil(
     if plc is None:
         if program is None and any(map(_names_program, named(controllers).values())):
             # The soft-PLC runs the exported program, so a map can only be meant for the controller.
-            loop = _prepare(plant, default_tags(plant), controllers, tags, **options)
+            setup = _prepare(plant, default_tags(plant), controllers, tags, **options)
         else:
-            loop = _prepare(plant, _own_tags(plant, program, tags), controllers, **options)
+            setup = _prepare(plant, _own_tags(plant, program, tags), controllers, **options)
         with program_file(plant, program) as path, ExitStack() as stack:
-            return loop.run(_own_plcs(stack, loop.signals, path, protocol or soft_plc_protocol(loop.signals)))
+            return setup.run(
+                _own_plcs(stack, setup.signals, path, protocol or soft_plc_protocol(setup.signals))
+            )
     if program is not None:
         raise InputError("Give --plc for a PLC that is running, or --program for the soft-PLC, but not both.")
     if parse_url(plc).scheme != PROTOCOLS.get(protocol or "", parse_url(plc).scheme):
         raise InputError(f"{plc} is no {protocol} address. Leave out --protocol: the URL names it.")
-    loop = _prepare(plant, tags_for(plant, tags), controllers, **options)
-    _require_reset(loop)
-    with connect(plc, loop.signals.tags) as link:
-        check_program(loop.signals, link, needs_marker=not allow_writes)
-        return loop.run(repeat(link))
+    setup = _prepare(plant, tags_for(plant, tags), controllers, **options)
+    _require_reset(setup)
+    with connect(plc, setup.signals.tags) as link:
+        check_program(setup.signals, link, needs_marker=not allow_writes)
+        return setup.run(repeat(link))
 
 
 def _first_master(links: Sequence[Listener]) -> Listener:
@@ -283,9 +283,9 @@ def serve(
     plant = load_plant(plant)
     places = {MODBUS: modbus, OPC_UA: opcua} if modbus or opcua else {MODBUS: DEFAULT_SERVE}
     urls = [server_url(scheme, place) for scheme, place in places.items() if place]
-    loop = _prepare(plant, tags_for(plant, tags, "remote"), controllers, **options)
-    _require_reset(loop)
-    signals, first = loop.signals, Twin(plant, loop.conditions).observe()
+    setup = _prepare(plant, tags_for(plant, tags, "remote"), controllers, **options)
+    _require_reset(setup)
+    signals, first = setup.signals, Twin(plant, setup.conditions).observe()
     assert first
     initial = Sampler(signals, first, signals.measured()).update()
     with ExitStack() as stack:
@@ -294,4 +294,4 @@ def serve(
             on_ready([link.url for link in links])
         master = _first_master(links)
         check_program(signals, master, needs_marker=False)
-        return loop.run(repeat(master), [link for link in links if link is not master])
+        return setup.run(repeat(master), [link for link in links if link is not master])

@@ -15,11 +15,11 @@ from pumptwin.api.hil import program_file
 from pumptwin.api.inputs import conditions_for
 from pumptwin.shadow.monitor import Watch
 from pumptwin.shadow.polling import Station
+from twin.loop import Loop
 from twin.model.plant import Plant
-from twin.observation import Observation
 from twin.simulation import Progress, Twin
 
-_STEPS_BETWEEN_CHECKS = 200
+_STEPS_BETWEEN_REPORTS = 200
 
 
 @contextmanager
@@ -37,16 +37,13 @@ def watch_simulation(
     conditions = conditions_for(
         plant, duration=duration_s, storms=True, seed=watch.trial.journal.trial["seed"]
     )
-
-    def read(_: LinkedPlc, observation: Observation) -> None:
-        watch.watched_s = max(
-            watch.watched_s, (observation.time_ms + plant.step_ms - conditions.start_ms) / 1000
-        )
-        watch.add(station.read(), observation.time_ms)
-
     with connect(url, tags) as link, Station(plant, url, tags) as station:
-        twin = Twin(
-            plant, conditions, LinkedPlc(plant, link, speed=real_s and duration_s / real_s, watch=read)
-        )
-        while twin.time_ms < conditions.end_ms and not stop.is_set():
-            twin.run(progress, until_ms=twin.time_ms + _STEPS_BETWEEN_CHECKS * plant.step_ms)
+        plc = LinkedPlc(plant, link, speed=real_s and duration_s / real_s)
+        for observation in Loop(Twin(plant, conditions), plc):
+            done_s = (observation.time_ms + plant.step_ms - conditions.start_ms) / 1000
+            watch.watched_s = max(watch.watched_s, done_s)
+            watch.add(station.read(), observation.time_ms)
+            if plc.steps % _STEPS_BETWEEN_REPORTS == 0 or done_s >= duration_s:
+                progress(min(done_s / duration_s, 1))
+            if stop.is_set():
+                break

@@ -13,9 +13,9 @@ from controllers.switches import LevelSwitches
 from tests.twin.stations import MONDAY_MS, PUMP, Script, Watcher, column, run, scenario, series, well
 from twin.conditions import generated, logged
 from twin.errors import InputError, RunError
+from twin.loop import control
 from twin.observation import Observation
 from twin.outside import attach
-from twin.seams import control
 from twin.simulation import Twin, simulate
 
 

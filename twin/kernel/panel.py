@@ -79,7 +79,7 @@ def start_wait_ms(panel: Record, drive: Record) -> int:
 
 
 @inlined
-def _note_change(panel: Record, drive: Record, setting: float) -> None:
+def note_change(panel: Record, drive: Record, setting: float) -> None:
     now_ms = panel.running_ms
     if drive.applied == 0:
         drive.starts += 1
@@ -164,7 +164,7 @@ def protect(panel: Record, settings: Record) -> bool:
             reach = max(thousandths(panel.step_ms / drive.stroke_ms), 0.001)
             setting = thousandths(min(max(setting, drive.applied - reach), drive.applied + reach))
         if setting != drive.applied:
-            _note_change(panel, drive, setting)
+            note_change(panel, drive, setting)
     return True
 
 
@@ -182,6 +182,6 @@ def take_readings(panel_at: int, applied_at: int) -> int:
         mark_availability(drive)
         setting = thousandths(pointer(applied_at, np.float64)[index])
         if setting != drive.applied and setting == setting:
-            _note_change(panel, drive, setting)
+            note_change(panel, drive, setting)
     sum_moved(panel)
     return 0

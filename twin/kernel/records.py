@@ -14,7 +14,7 @@ AUTO, HAND, OFF = range(3)
 FIXED_PUMP, CURVE_PUMP, LEVEL_PUMP, VALVE, ORIFICE, WEIR = range(6)
 INFLOW, DEMAND, FREE_DRAIN = range(3)
 NO_PAUSE, PAUSE_WHEN_DUE, PAUSE_EACH_STEP = range(3)
-FINISHED, PAUSED, FAULTED, NOT_A_NUMBER = range(4)
+FINISHED, PAUSED, FAULTED, NOT_A_NUMBER, READY_TO_MOVE = range(5)
 
 KNOT = layout(x=float, y=float)
 
@@ -144,6 +144,7 @@ TANK = layout(
     share=float,  # of the draw that the water in the tank can meet
     first_draw=int,  # the links that draw on it, in a chain
     # Totals
+    initial_m3=float,  # with any water that setting its level has made
     below_reserve_ms=int,
     outside_range_ms=int,
     overflow_m3=float,
@@ -204,6 +205,7 @@ LINK = layout(
     centre_m=float,
     coefficient=float,
     one_way=bool,
+    given_kwh=float,  # this step, where another Process moves the water
 )
 
 MAIN = layout(resistance=float, first=int, head_m=float)
@@ -240,6 +242,7 @@ NETWORK = layout(
     dry_run_count=int,  # no later link has a cut-out
     float_count=int,  # no later tank has a float
     steps=int,
+    recorded_ms=int,  # their sum
     overflow_steps=int,
     below_reserve_ms=int,
     step_energy_kwh=float,
@@ -252,6 +255,22 @@ NETWORK = layout(
     trace_rows_at=int,
     trace_tanks_at=int,
     trace_links_at=int,
+)
+
+# What a Process other than the twin's own hydraulics did in one step: see recorder.Step.
+STEP = layout(
+    time_ms=int,
+    duration_ms=int,
+    price_per_kwh=float,
+    requested_at=int,
+    settings_at=int,
+    levels_m_at=int,
+    volumes_m3_at=int,
+    overflow_m3_at=int,
+    moved_m3_at=int,
+    energy_kwh_at=int,
+    flows_m3_at=int,
+    shortfall_m3_at=int,
 )
 
 TRACE_ROW = layout(time_ms=int, duration_ms=int, price_ms=float, energy_kwh=float, cost=float)

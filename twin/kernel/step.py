@@ -3,7 +3,7 @@
 import numpy as np
 
 from twin.kernel import records
-from twin.kernel.compiled import Entry, Record, inlined, record, row
+from twin.kernel.compiled import Entry, Record, inlined, pointer, record, row
 from twin.kernel.feeds import mean_over, value_at
 from twin.kernel.hydraulics import link_of, tank_of
 from twin.kernel.panel import (
@@ -12,13 +12,14 @@ from twin.kernel.panel import (
     estimate_inflow,
     gauge_of,
     mark_availability,
+    note_change,
     protect,
     settings_of,
     sum_moved,
     thousandths,
     tick,
 )
-from twin.kernel.plan import flow_of, plan_step
+from twin.kernel.plan import busy_links, flow_of, plan_step
 from twin.kernel.records import (
     DRIVE,
     FEED,
@@ -150,6 +151,38 @@ def _trace_step(net: Record, panel: Record, step_ms: int, price_per_kwh: float) 
             work.applied_ms += drive_of(panel, index).applied * step_ms
 
 
+@inlined
+def _decide(net: Record, panel: Record, sense_only: bool) -> int:
+    """Read the sensors, consult the controller and protect the pumps."""
+    calm = False
+    if not net.sensed:
+        if net.time_ms >= net.until_ms:
+            return records.FINISHED
+        calm = _sense(net, panel)
+        if net.pause == records.PAUSE_EACH_STEP or (net.pause == records.PAUSE_WHEN_DUE and panel.due):
+            net.sensed = True
+            return records.PAUSED
+    net.sensed = False
+    if sense_only:
+        return records.READY_TO_MOVE
+    if consult(net.routine_at, net.panel_at) != 0:
+        return records.FAULTED
+    settings = settings_of(net.routine_at)
+    if not (calm and _nothing_new(panel, settings)) and not protect(panel, settings):
+        return records.NOT_A_NUMBER
+    return records.READY_TO_MOVE
+
+
+@inlined
+def _end_step(net: Record, panel: Record, step_ms: int, price_per_kwh: float) -> None:
+    if net.trace_stride > 0:
+        _trace_step(net, panel, step_ms, price_per_kwh)
+    net.time_ms += step_ms
+    net.recorded_ms += step_ms
+    net.last_step_ms = step_ms
+    net.steps += 1
+
+
 @Entry
 def advance(net_at: int, steps: int) -> int:
     """Run to the next event, or for `steps` steps if that is not 0, or until Python has to decide.
@@ -162,20 +195,9 @@ def advance(net_at: int, steps: int) -> int:
     plan_until_ms, plan_changes = -NEVER, 0
     whole_step_s = panel.step_ms / 1000.0
     while True:
-        calm = False
-        if not net.sensed:
-            if net.time_ms >= net.until_ms:
-                return records.FINISHED
-            calm = _sense(net, panel)
-            if net.pause == records.PAUSE_EACH_STEP or (net.pause == records.PAUSE_WHEN_DUE and panel.due):
-                net.sensed = True
-                return records.PAUSED
-        net.sensed = False
-        if consult(net.routine_at, net.panel_at) != 0:
-            return records.FAULTED
-        settings = settings_of(net.routine_at)
-        if not (calm and _nothing_new(panel, settings)) and not protect(panel, settings):
-            return records.NOT_A_NUMBER
+        status = _decide(net, panel, False)
+        if status != records.READY_TO_MOVE:
+            return status
         step_ms, step_s = panel.step_ms, whole_step_s
         if step_ms > net.span_end_ms - net.time_ms:
             step_ms = net.span_end_ms - net.time_ms
@@ -185,13 +207,68 @@ def advance(net_at: int, steps: int) -> int:
             _open_trace_row(net, panel)
         if net.time_ms + step_ms > plan_until_ms or panel.changes != plan_changes:
             plan_until_ms, plan_changes = plan_step(net, panel, step_ms, step_s), panel.changes
-        if not move_water(net, step_ms, step_s, price_per_kwh):
+        if not move_water(net, step_ms, step_s, price_per_kwh, False):
             plan_until_ms = -NEVER
-        if net.trace_stride > 0:
-            _trace_step(net, panel, step_ms, price_per_kwh)
-        net.time_ms += step_ms
-        net.last_step_ms = step_ms
-        net.steps += 1
+        _end_step(net, panel, step_ms, price_per_kwh)
         steps -= 1
         if steps == 0:
             return records.FINISHED
+
+
+@Entry
+def prepare_step(net_at: int, sense_only: int) -> int:
+    """The first half of a step of `advance`. After READY_TO_MOVE an engine moves the water."""
+    net = record(net_at, records.NETWORK)
+    return _decide(net, record(net.panel_at, PANEL), sense_only != 0)
+
+
+@inlined
+def _take_step(net: Record, panel: Record, step: Record) -> None:
+    for index in range(panel.drive_count):
+        drive, setting = drive_of(panel, index), pointer(step.settings_at, np.float64)[index]
+        drive.requested = pointer(step.requested_at, np.float64)[index]
+        if setting != drive.applied:
+            note_change(panel, drive, setting)
+    for index in range(net.tank_count):
+        tank = tank_of(net, index)
+        tank.level_m = pointer(step.levels_m_at, np.float64)[index]
+        tank.volume_m3 = pointer(step.volumes_m3_at, np.float64)[index]
+        tank.spilled_m3 = pointer(step.overflow_m3_at, np.float64)[index]
+        tank.gain_m3 = tank.draw_m3 = 0.0
+    for index in range(net.flow_count):
+        flow, short_m3 = flow_of(net, index), pointer(step.shortfall_m3_at, np.float64)[index]
+        flow.asked_m3 = pointer(step.flows_m3_at, np.float64)[index]
+        flow.moved_m3 = flow.asked_m3 - short_m3
+        if np.isnan(short_m3):
+            flow.shortfall_m3 = short_m3
+        if flow.kind == INFLOW:
+            tank_of(net, flow.tank).gain_m3 += flow.moved_m3
+        else:
+            tank_of(net, flow.tank).draw_m3 += flow.moved_m3
+    net.busy_count = net.link_count
+    for index in range(net.link_count):
+        link, busy_links(net)[index] = link_of(net, index), index
+        link.moved_m3 = pointer(step.moved_m3_at, np.float64)[index]
+        link.given_kwh = pointer(step.energy_kwh_at, np.float64)[index]
+        link.working = index < panel.drive_count and drive_of(panel, index).applied > 0
+        loser, gainer = (link.target, link.source) if link.moved_m3 < 0 else (link.source, link.target)
+        if loser != OUTSIDE:
+            tank_of(net, loser).draw_m3 += abs(link.moved_m3)
+        if gainer != OUTSIDE:
+            tank_of(net, gainer).gain_m3 += abs(link.moved_m3)
+
+
+@Entry
+def record_step(net_at: int, step_at: int) -> int:
+    """The second half, for a step that another Process made: the same totals and trace as in `advance`."""
+    net, step = record(net_at, records.NETWORK), record(step_at, records.STEP)
+    panel, feed = record(net.panel_at, PANEL), record(net.price_feed_at, FEED)
+    net.time_ms, step_ms, price_per_kwh = step.time_ms, step.duration_ms, step.price_per_kwh
+    if feed.count > 0:
+        price_per_kwh = mean_over(feed, net.time_ms, net.time_ms + step_ms)
+    if net.trace_stride > 0 and net.trace_steps_left == 0:
+        _open_trace_row(net, panel)
+    _take_step(net, panel, step)
+    move_water(net, step_ms, step_ms / 1000.0, price_per_kwh, True)
+    _end_step(net, panel, step_ms, price_per_kwh)
+    return 0

@@ -1,4 +1,7 @@
-"""Apply a step's plan: all flows together, and every total."""
+"""Apply a step's plan: all flows together, and every total.
+
+A step that is `given` was made by another Process. Its levels and energy stand, and only the totals are kept.
+"""
 
 import numpy as np
 
@@ -32,14 +35,14 @@ def _apply_flows(net: Record) -> None:
 
 
 @inlined
-def _apply_links(net: Record, step_ms: int, step_s: float, price_per_kwh: float) -> None:
+def _apply_links(net: Record, step_ms: int, step_s: float, price_per_kwh: float, given: bool) -> None:
     step_energy_kwh, pumped_m3, busy = 0.0, 0.0, busy_links(net)
     for place in range(net.busy_count):
         link = link_of(net, busy[place])
         moved_m3 = link.moved_m3
         if link.kind < VALVE:
             head_m = lift_m(net, link) + link.loss_m
-            energy_kwh = moved_m3 * max(head_m, 0.0) * link.kwh_per_m3_m
+            energy_kwh = link.given_kwh if given else moved_m3 * max(head_m, 0.0) * link.kwh_per_m3_m
             if link.kind == CURVE_PUMP and link.working:
                 energy_kwh = max(energy_kwh, link.least_kw * step_s / 3600)
             link.head_m = head_m
@@ -52,7 +55,7 @@ def _apply_links(net: Record, step_ms: int, step_s: float, price_per_kwh: float)
         link.total_m3, link.total_carry = _add(link.total_m3, link.total_carry, moved_m3)
         if link.working:
             link.run_ms += step_ms
-        if link.transit_count > 0:
+        if link.transit_count > 0 and not given:
             pointer(link.transit_at, np.float64)[link.transit_cursor] = moved_m3
             following = link.transit_cursor + 1
             link.transit_cursor = following if following < link.transit_count else 0
@@ -88,7 +91,7 @@ def _track_margin(tank: Record, step_ms: int, step_s: float) -> None:
 
 
 @inlined
-def _apply_tanks(net: Record, step_ms: int, step_s: float) -> bool:
+def _apply_tanks(net: Record, step_ms: int, step_s: float, given: bool) -> bool:
     overflowed = below_reserve = False
     tanks_at, lasts = net.tanks_at, True
     for index in range(net.tank_count):
@@ -97,12 +100,14 @@ def _apply_tanks(net: Record, step_ms: int, step_s: float) -> bool:
         volume_m3 = tank.volume_m3 + change_m3
         if volume_m3 + change_m3 < 0:
             volume_m3, lasts = max(volume_m3, 0.0), False
-        if volume_m3 >= tank.capacity_m3:
+        if given:
+            volume_m3, level_m = tank.volume_m3, tank.level_m
+        elif volume_m3 >= tank.capacity_m3:
             tank.spilled_m3 += volume_m3 - tank.capacity_m3
             volume_m3, level_m = tank.capacity_m3, tank.height_m
         else:
             level_m = level_at(tank, volume_m3)
-        if tank.spilled_m3 > 0:
+        if not tank.spilled_m3 <= 0:  # NaN is a spill of unknown size
             overflowed = True
             tank.overflow_m3, tank.overflow_carry = _add(
                 tank.overflow_m3, tank.overflow_carry, tank.spilled_m3
@@ -128,8 +133,8 @@ def _apply_tanks(net: Record, step_ms: int, step_s: float) -> bool:
 
 
 @inlined
-def move_water(net: Record, step_ms: int, step_s: float, price_per_kwh: float) -> bool:
+def move_water(net: Record, step_ms: int, step_s: float, price_per_kwh: float, given: bool) -> bool:
     """False if some tank could not meet the same plan again."""
     _apply_flows(net)
-    _apply_links(net, step_ms, step_s, price_per_kwh)
-    return _apply_tanks(net, step_ms, step_s)
+    _apply_links(net, step_ms, step_s, price_per_kwh, given)
+    return _apply_tanks(net, step_ms, step_s, given)

@@ -8,16 +8,15 @@ from gateway.linked_plc import LinkedPlc
 from gateway.links.link import connect
 from gateway.remote_plant import RemotePlant
 from plc_programs.compiler import compile_program
-from pumptwin.api import observed
 from pumptwin.api.drive import drive
 from pumptwin.api.export import default_tags, program_text
 from tests.gateway.adding_plc import running
 from tests.gateway.fault_proxy import FaultProxy
 from twin.conditions import generated
 from twin.errors import InputError, RunError
+from twin.loop import Loop
 from twin.model.plant import load_plant
 from twin.model.scenario import Scenario
-from twin.outside import Inbox
 from twin.simulation import Twin
 
 ANY_PORT = "modbus://127.0.0.1:0"
@@ -40,18 +39,16 @@ def test_when_the_agent_dies_in_a_storm_the_plc_takes_over_and_spills_no_more(na
     ):
         agent = RemotePlant(plant, agent_link, poll_s=1e-6)
 
-        def watch(_, observation):
+        twin = Twin(plant, conditions)
+        for observation in Loop(twin, LinkedPlc(plant, link)):
             if link.read(["following"])["following"].value:
                 followed_ms.append(observation.time_ms)
             if observation.time_ms < death_ms:  # It keeps the tank high, and never says goodbye.
                 level_m = agent.observe().levels_m[0]
                 agent.apply(float(level_m > 0.7 * next(iter(plant.tanks.values())).height_m))
-
-        twin = Twin(plant, conditions, LinkedPlc(plant, link, watch=watch))
-        twin.run(until_ms=death_ms)
-        alone = Twin(plant, conditions, LevelSwitches())
-        state = twin.snapshot()
-        twin.run()
+            elif observation.time_ms < death_ms + plant.step_ms:
+                state = twin.snapshot()
+    alone = Twin(plant, conditions, LevelSwitches())
     alone.restore(state, controller=False)
     alone.run()
     assert death_ms - 10 * plant.step_ms <= max(followed_ms) < death_ms + min(3 * plant.step_ms, 10_000)
@@ -108,19 +105,3 @@ def test_drive_needs_leave_to_write_and_sends_nothing_while_it_sees_no_level():
         with pytest.raises(RunError, match="its register is zero"):
             drive("poster", plc.urls[0], "plc", allow_writes=True, duration=0.1, interval=0.02)
         assert plc.load("holding", 1024, 20) == [0] * 20
-
-
-def test_the_logbook_recovers_a_runs_totals_from_its_readings_in_a_bounded_trace(monkeypatch):
-    monkeypatch.setattr(observed, "TRACE_VALUES", 1)
-    plant = load_plant("storm-station")
-    twin = Twin(plant, generated(plant, "12h"), Inbox(plant, every_step=True))
-    switches, logbook = LevelSwitches().routine(plant), observed.Logbook(plant)
-    while observation := twin.observe():
-        twin.apply(settings := switches.decide(observation))
-        logbook.note(observation, settings, None)
-    seen, truth, trace = logbook.result("plc"), twin.result(), logbook.frame("plc")
-    for key in ("cost", "energy_kwh", "pumped_m3", "inflow_m3", "starts", "overflow_m3"):
-        assert seen[key] == pytest.approx(getattr(truth, key), rel=0.003)
-    assert 100 <= len(trace) <= 200
-    assert trace["cost"].sum() == pytest.approx(seen["cost"])
-    assert trace["well.max_level_m"].max() == seen["tanks"]["well"]["max_level_m"]

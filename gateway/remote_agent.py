@@ -1,0 +1,41 @@
+"""An agent as the controller of a plant behind a PLC, whose readings come and go."""
+
+import math
+
+from twin.observation import Observation
+from twin.outside import Inbox
+from twin.routine import Routine
+
+
+class RemoteAgent(Inbox):
+    """Asks the agent only when there is a level to see and time has passed. In between, its settings hold."""
+
+    def __init__(self, agent: Routine) -> None:
+        super().__init__(agent.plant, every_step=True)
+        self.agent = agent
+        self.parts.append(agent)
+        self.sent_s = -1.0  # how long the PLC has had setpoints
+        self._seeing = False
+        self._judged_s = self._following_s = 0.0
+
+    def poll(self, observation: Observation) -> None:
+        if not any(observation.good):
+            self.sent_s = -1.0
+        elif self.sent_s < 0 or observation.elapsed_s > 0:
+            self.put(self.agent.decide(observation))
+            self.sent_s = 0.0 if self.sent_s < 0 else self.sent_s + observation.elapsed_s
+
+    def reason(self, observation: Observation) -> str:
+        return self.agent.reason(observation)
+
+    def count_following(self, observation: Observation, following: bool | None) -> None:
+        """Take what the PLC said with each observation. As in the totals, gaps do not count."""
+        was_seeing, self._seeing = self._seeing, all(observation.good)
+        if was_seeing and self._seeing and observation.elapsed_s:
+            self._judged_s += observation.elapsed_s
+            self._following_s += math.nan if following is None else following * observation.elapsed_s
+
+    @property
+    def followed(self) -> float:
+        """The share of the time for which the PLC followed the agent. NaN unless it always said."""
+        return self._following_s / self._judged_s if self._judged_s else math.nan

@@ -1,0 +1,83 @@
+"""The tables behind an Observation: a station's readings, nameplates and pump timers."""
+
+import numpy as np
+
+from twin.kernel.compiled import Rows, address
+from twin.kernel.records import DRIVE, GAUGE, METER, NEVER, OUTSIDE, PANEL
+from twin.model.nameplates import (
+    describe_curve,
+    describe_shape,
+    filter_s,
+    notches,
+    rated_flow_m3s,
+    start_spacing_ms,
+)
+from twin.model.parts import Pump, Valve
+from twin.model.plant import Plant
+
+
+class Panel:
+    """Only the Process that owns it may write here. Controllers get an Observation of it.
+
+    The kernel takes the readings of a `simulated` panel, and protects its pumps by them.
+    """
+
+    def __init__(self, plant: Plant, simulated: bool = False) -> None:
+        self.plant, self.simulated = plant, simulated
+        self.tank_places = {name: index for index, name in enumerate(plant.tanks)}
+        self.gauges = np.zeros(len(plant.tanks), GAUGE)
+        self.drives = np.zeros(len(plant.actuators), DRIVE)
+        self.meters = np.zeros(len(plant.meters), METER)
+        self.staggers = np.zeros(len(plant.duty), np.int64)
+        self.header = np.zeros(1, PANEL)
+        self.at, self.state = address(self.header), self.header[0]
+        self._describe_drives()
+        self._knots = self._describe_gauges()
+        state = self.state
+        state["step_ms"], state["interval_ms"] = plant.step_ms, plant.control_interval_ms
+        state["next_due_ms"], state["has_curves"] = -NEVER, self.drives["shutoff_m"].any()
+        state["staggers_at"] = address(self.staggers)
+        for name, rows in (("gauge", self.gauges), ("drive", self.drives), ("meter", self.meters)):
+            state[f"{name}s_at"], state[f"{name}_count"] = address(rows), len(rows)
+
+    def changing(self) -> list[Rows]:
+        """Every table that a step changes."""
+        return [self.header, self.gauges, self.drives, self.meters, self.staggers]
+
+    def _describe_drives(self) -> None:
+        groups = {
+            pump: (index, round(duty.stagger_s * 1000))
+            for index, duty in enumerate(self.plant.duty.values())
+            for pump in duty.pumps
+        }
+        for drive, (name, part) in zip(self.drives, self.plant.actuators.items(), strict=True):
+            drive["tank"], drive["fills"], drive["available"] = self.tank_places[part.tank], part.fills, True
+            drive["rated_m3s"], drive["notches"] = (
+                rated_flow_m3s(self.plant, part, together=True),
+                notches(part),
+            )
+            drive["fallback"] = part.fallback
+            drive["group"], drive["stagger_ms"] = groups.get(name, (OUTSIDE, 0))
+            if isinstance(part, Pump):
+                drive["min_setting"] = round(part.min_speed, 3)
+                drive["min_run_ms"], drive["min_rest_ms"] = (
+                    round(part.min_run_s * 1000),
+                    round(part.min_rest_s * 1000),
+                )
+                drive["start_spacing_ms"] = start_spacing_ms(part)
+                if part.head_curve:
+                    describe_curve(drive, self.plant, part)
+            elif isinstance(part, Valve):
+                drive["stroke_ms"] = part.stroke_s * 1000
+
+    def _describe_gauges(self) -> list[Rows]:
+        gauges = self.gauges
+        gauges["good"], gauges["level_m"], gauges["volume_m3"] = True, np.nan, np.nan
+        largest_m3s = np.zeros(len(gauges))
+        np.maximum.at(largest_m3s, self.drives["tank"], self.drives["rated_m3s"])
+        knots = []
+        for gauge, tank, flow_m3s in zip(gauges, self.plant.tanks.values(), largest_m3s, strict=True):
+            gauge["has_floats"] = tank.high_float_m is not None and tank.low_float_m is not None
+            gauge["filter_s"] = filter_s(self.plant, tank, flow_m3s)
+            knots.append(describe_shape(gauge, tank))
+        return knots
