@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -36,7 +36,6 @@ _MODES = {
 }
 _GROUPED = r"^[-+]?[1-9]\d{0,2}[.,]\d{3}$"  # 1,234 and 1.234 read both ways
 _POINTED = re.compile(r"-?(0\.\d+|\d+\.(\d\d?|\d{4,}))")  # these read one way only
-_NO_LEVEL = (-999.0, -9999.0, -99999.0, -999.9, -999.99, -6999.0, -7999.0, 9999.0, 99999.0, -32768.0)
 _LARGEST = 1e15  # beyond this lie loggers' error codes, such as 3.4e38
 _OPC_GOOD = 192
 
@@ -60,12 +59,10 @@ def read_numbers(cells: pl.Series, quantity: Quantity, decimal: str, selector: b
         rest = (numbers.is_null() & cells.is_not_null()).arg_true()
         if len(rest):
             unit = _unit_beside(cells, quantity)
-            words = {} if quantity != "state" else _STATES | _MODES if selector else _STATES
+            words = {} if quantity not in ("state", "number") else _STATES | _MODES if selector else _STATES
             values[rest], unreadable[rest] = _read_untidy(cells.gather(rest), unit, words, decimal)
-    unreadable |= (values > _LARGEST) | (values < -_LARGEST)
+    unreadable |= np.abs(values) > _LARGEST
     values[unreadable] = np.nan
-    if quantity == "level":
-        values[np.isin(values, _NO_LEVEL)] = np.nan
     return Numbers(values, unreadable, unit)
 
 
@@ -95,9 +92,14 @@ def _unit_beside(cells: pl.Series, quantity: Quantity) -> Unit | None:
     endings = Counter(sample.str.extract(r"^\s*[-+]?[\d., ]*\d\s*([\pL%]\S*)\s*$").drop_nulls())
     for ending, count in endings.most_common(1):
         unit = parse_unit(ending)
-        if unit and unit.quantity == quantity and 2 * count > sample.str.contains(r"\d").sum():
+        if unit and quantity in (unit.quantity, "number") and 2 * count > sample.str.contains(r"\d").sum():
             return unit
     return None
+
+
+def plainly_pointed(cells: Sequence[str]) -> bool:
+    """Whether some cells of a column prove a decimal point, and need no tidying."""
+    return any(map(_POINTED.fullmatch, cells)) and not re.search(r"[^-+.\deE]", "".join(cells))
 
 
 def decimal_mark(cells: pl.Series, neighbours: Iterable[str], separator: str, given: str | None) -> str:
@@ -106,11 +108,7 @@ def decimal_mark(cells: pl.Series, neighbours: Iterable[str], separator: str, gi
         return "." if given == "point" else ","
     if cells.dtype != pl.String:
         return "."
-    sample = spread(cells.drop_nulls(), 5000)
-    # Most columns are plain, and a wide log has many.
-    if not sample.cast(pl.Float64, strict=False).has_nulls() and any(map(_POINTED.fullmatch, sample[:200])):
-        return "."
-    sample = sample.str.strip_chars()
+    sample = spread(cells.drop_nulls(), 5000).str.strip_chars()
     for texts in (sample, pl.Series(list(neighbours), dtype=pl.String)):
         texts = texts.str.extract(r"^([-+\u2212]?[\d.,\s']*\d)(?:\s*[\pL%]\S*)?$")
         texts = texts.filter(~texts.str.contains(_GROUPED))
@@ -143,6 +141,10 @@ def bad_quality(cells: pl.Series, header: str) -> NDArray[np.bool_]:
         bad |= ((codes < _OPC_GOOD) | (codes > 255)).fill_null(False)
     elif re.search("validity|good", header.lower()):
         bad |= (codes == 0).fill_null(False)
+    elif header.lower().endswith("quality") and {0} < set(codes) <= {0, 1, 16, 133}:
+        # Historians disagree on whether 0 or 1 is good, but most readings are.
+        zero_is_good = 2 * cells.is_in(spellings.filter(codes == 0).implode()).sum() >= cells.count()
+        bad |= codes.is_in([1.0, 16.0] if zero_is_good else [0.0])
     if re.search("validity|good|quality$", header.lower()):  # a flag that is false is not raised
         bad |= words == "false"
     return cells.is_in(spellings.filter(bad).implode()).fill_null(False).to_numpy()

@@ -2,6 +2,7 @@
 
 import re
 from collections import Counter
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from difflib import get_close_matches
 from pathlib import Path
@@ -9,13 +10,16 @@ from pathlib import Path
 import polars as pl
 
 from twin.errors import InputError
+from twin.logs.cells import plainly_pointed
 from twin.logs.layout import Table, find_table
-from twin.logs.records import Column
-from twin.logs.sources import HEAD_ROWS, open_grids
-from twin.logs.units import Unit, parse_unit, plain, split_header
+from twin.logs.records import Column, LogOptions
+from twin.logs.sources import HEAD_ROWS, LogFile, log_files, open_grids
+from twin.logs.units import Unit, parse_unit, plain, split_header, unhonoured
 
 MAX_ROWS = 100_000_000
 MAX_TAGS = 100_000
+_GLANCE_ROWS = 40
+_SPILLED = r"^\s*\d+(\.\d+)?\s*$"
 _LIKE_A_FLOW = re.compile(r"flow|discharge|demand|^(q|fi?t)(?![a-z])", re.IGNORECASE)
 
 
@@ -31,47 +35,111 @@ class Channel:
 
 
 def find_tables(path: Path) -> list[Table]:
-    """A table for each sheet that has one. A text has one, under the separator that fits best."""
-    tables: list[Table] = []
-    for grid in open_grids(path):
-        if grid.separator == " " and tables:
-            break
-        if table := find_table(grid):
-            tables.append(table)
+    """A table for each sheet that has one. Files with the same columns make one table."""
+    files = log_files(path)
+    tables: list[tuple[Table, LogFile]] = []
+    found = [(table, file) for file in files for table in _tables_of(file, named=len(files) > 1)]
+    for table, file in sorted(found, key=lambda each: -len(each[0].headings)):
+        like = (each for each, source in tables if source is not file and _continues(each, table))
+        if first := next(like, None):
+            first.more.append(table)
+        else:
+            tables.append((table, file))
     if not tables:
         raise InputError(
-            f"found no rows with a date and a value in the first {HEAD_ROWS:,} lines. A log is a CSV, "
-            "TSV, xlsx or Parquet table with a time such as 2024-08-01 06:00 in each row."
+            f"it is empty, or has no rows with a date and a value in its first {HEAD_ROWS:,} lines. A log is a "
+            "CSV, TSV, xlsx or Parquet table with a time such as 2024-08-01 06:00 in each row."
         )
-    if tables[0].grid.separator:
-        rows = {table: sum(len(row) > 1 for row in table.grid.head[table.first_row :]) for table in tables}
-        tables = [table for table in tables if 2 * rows[table] > max(rows.values())]
-        return [max(tables, key=lambda table: (bool(table.headings[1].labels), bool(table.numeric)))]
+    leading = {table for table, _ in tables}
+    return [table for table, _ in found if table in leading]
+
+
+def _tables_of(file: LogFile, named: bool) -> list[Table]:
+    """A text has one, under the separator that fits best. A glance is enough for plain numbers under a header."""
+    for rows in (_GLANCE_ROWS, HEAD_ROWS):
+        tables: list[Table] = []
+        for grid in open_grids(file, rows):
+            if grid.separator == " " and tables:
+                break
+            if table := find_table(replace(grid, sheet=grid.sheet or file.name * named)):
+                tables.append(table)
+            if not grid.separator:
+                rows = HEAD_ROWS
+        if tables and tables[0].grid.separator:
+            counts = {each: sum(len(row) > 1 for row in each.grid.head[each.first_row :]) for each in tables}
+            tables = [table for table in tables if 2 * counts[table] > max(counts.values())]
+            tables = [max(tables, key=lambda table: (bool(table.headings[1].labels), bool(table.numeric)))]
+        if rows == HEAD_ROWS or (tables and tables[0].is_plain()):
+            break
     return tables
 
 
-def load(table: Table, columns: set[int]) -> pl.DataFrame:
-    """The data rows of some columns, each named by its number."""
+def _places(table: Table) -> dict[object, int]:
+    keys = [(plain(heading.name), heading.unit) for heading in table.headings]
+    return {(key, keys[:index].count(key)): index for index, key in enumerate(keys)}
+
+
+def _continues(table: Table, later: Table) -> bool:
+    same_clock = (table.zone, len(table.stamps[0])) == (later.zone, len(later.stamps[0]))
+    return same_clock and _places(later).keys() <= _places(table).keys()
+
+
+def load(table: Table, columns: set[int], options: LogOptions) -> pl.DataFrame:
+    """Some columns of the rows that --where keeps, from all of a table's files, each named by its number."""
+    filters = {_column_called(table, header): value for header, value in options.filters().items()}
+    columns, blocks, rows, seen = columns | filters.keys(), [], 0, set()
+    labels = [str(index) for index in (table.tag, table.unit) if index in columns]
+    floats = set(table.numeric) - filters.keys() if options.decimal != "comma" else set()
+    for part in (table, *table.more):
+        own = _places(part) if table.more else {}
+        places = (
+            {own[key]: i for key, i in _places(table).items() if key in own}
+            if own
+            else {i: i for i in columns}
+        )
+        places = {place: index for place, index in places.items() if index in columns}
+        for block in _blocks(part, set(places), {place for place in places if places[place] in floats}):
+            block.columns = [str(places[int(name)]) for name in block.columns]
+            for index, value in filters.items():
+                cells = block.get_column(str(index), default=pl.Series([None] * len(block))).cast(pl.String)
+                spellings = cells.unique().drop_nulls().to_list()
+                seen.update(spellings[:20])
+                block = block.filter(cells.is_in([each for each in spellings if plain(each) == plain(value)]))
+            if (rows := rows + len(block)) > MAX_ROWS:
+                raise InputError(f"more than the limit of {MAX_ROWS:,} rows. Export a shorter period.")
+            if labels:
+                block = block.with_columns(pl.col(labels).cast(pl.String).cast(pl.Categorical))
+            blocks.append(block)
+    if filters and not rows:
+        raise InputError(f"no row meets --where. Its columns hold {', '.join(map(repr, sorted(seen)[:20]))}.")
+    return pl.concat(blocks, how="diagonal_relaxed") if len(blocks) > 1 else blocks[0]
+
+
+def _column_called(table: Table, header: str) -> int:
+    columns = [Channel(heading.name, table, index, None) for index, heading in enumerate(table.headings)]
+    for match in _matching(columns, header):
+        return match.column
+    raise InputError(f"--where names {header!r}, which is no column. The log has {_listed(columns)}.")
+
+
+def _blocks(table: Table, columns: set[int], numeric: set[int]) -> Iterator[pl.DataFrame]:
     beyond = len(table.headings)
     spaced = table.numeric if table.grid.separator == " " else []
-    blocks, rows = [], 0
-    for block in table.grid.blocks(table.first_row, sorted({*columns, *spaced[:1], *spaced[-1:], beyond})):
+    floats = [i for i in numeric if not spaced and plainly_pointed([row[i] for row in table.sample[:60]])]
+    checked = {*spaced[:1], *spaced[-1:], beyond}
+    for block in table.grid.blocks(table.first_row, sorted(columns | checked), floats):
         if len(spaced) > 1:
             _refuse_shifted(block.head(-1), str(table.stamps[0][0]), str(spaced[0]), str(spaced[-1]))
-        extra = block[str(beyond)].drop_nulls()
-        if len(extra := extra.filter(extra.str.contains(r"^\s*\d+(\.\d+)?\s*$"))):
+        extra = block[str(beyond)]
+        if extra.null_count() < len(extra) and len(extra := extra.filter(extra.str.contains(_SPILLED))):
             cells = block.filter(pl.col(str(beyond)) == extra[0]).row(0)
             raise InputError(
                 f"the row with {', '.join(map(repr, filter(None, cells)))} has more cells than the header. "
                 "If its numbers hold commas, export it with quotes or semicolons."
             )
-        if (rows := rows + len(block)) > MAX_ROWS:
-            raise InputError(f"more than the limit of {MAX_ROWS:,} rows. Export a shorter period.")
-        labels = [str(index) for index in (table.tag, table.unit) if index in columns]
-        blocks.append(
-            block.drop(str(beyond)).with_columns(pl.col(labels).cast(pl.String).cast(pl.Categorical))
-        )
-    return pl.concat(blocks)
+        for index in checked - columns:
+            block.drop_in_place(str(index))
+        yield block
 
 
 def _refuse_shifted(block: pl.DataFrame, time: str, first: str, last: str) -> None:
@@ -84,11 +152,11 @@ def _refuse_shifted(block: pl.DataFrame, time: str, first: str, last: str) -> No
 
 
 def columns_of(table: Table, value: int) -> set[int]:
-    wanted = {value, *table.stamp_columns(value), table.quality_column(value), table.tag, table.unit}
+    wanted = {value, *table.stamp_columns(value), *table.quality_columns(value), table.tag, table.unit}
     return {index for index in wanted if index is not None}
 
 
-def offered(tables: list[Table]) -> tuple[list[Channel], dict[Table, pl.DataFrame]]:
+def offered(tables: list[Table], options: LogOptions) -> tuple[list[Channel], dict[Table, pl.DataFrame]]:
     """Every channel, and the rows that had to be loaded to learn the tags."""
     channels, loaded = [], {}
     for table in tables:
@@ -97,7 +165,7 @@ def offered(tables: list[Table]) -> tuple[list[Channel], dict[Table, pl.DataFram
                 Channel(table.headings[i].name, table, i, table.headings[i].unit) for i in table.values
             ]
         else:
-            loaded[table] = load(table, columns_of(table, table.values[0]))
+            loaded[table] = load(table, columns_of(table, table.values[0]), options)
             channels += _tags(table, loaded[table])
     counts = Counter(channel.name for channel in channels)
     for index, channel in enumerate(channels):
@@ -125,7 +193,7 @@ def _tags(table: Table, rows: pl.DataFrame) -> list[Channel]:
     return list(channels.values())
 
 
-def choose(channels: list[Channel], wanted: Column, unit_given: bool) -> Channel:
+def choose(channels: list[Channel], wanted: Column, given: Unit | None) -> Channel:
     if wanted.header is None:
         numeric = [channel for channel in channels if channel.column in channel.table.numeric]
         matches = [
@@ -133,8 +201,11 @@ def choose(channels: list[Channel], wanted: Column, unit_given: bool) -> Channel
             for channel in numeric or channels
             if channel.unit is None or channel.unit.quantity == wanted.quantity
         ]
-        if not unit_given and any(channel.unit for channel in matches):
+        if not given and any(channel.unit for channel in matches):
             matches = [each for each in matches if each.unit or _LIKE_A_FLOW.search(each.name)]
+        if given and given.currency:
+            matches = [each for each in matches if not unhonoured(each.name, given)] or matches
+        matches = matches or (numeric if given and len(numeric) == 1 else [])  # its header may be wrong
         if not matches:
             raise InputError(f"no column holds a {wanted.quantity}. The log has {_listed(channels)}.")
     else:

@@ -1,15 +1,20 @@
 """From samples in time order to a series: how long each one holds."""
 
+import math
+
 import numpy as np
 
 from twin.clock import HOUR_MS
 from twin.errors import InputError
-from twin.logs.units import Unit
+from twin.logs.plausible import rises_of_total
 from twin.series import Floats, Series, Times
 
 
 def usual_spacing_ms(times: Times) -> int:
-    return round(float(np.median(np.diff(times), overwrite_input=True))) if len(times) > 1 else 1
+    waits = np.diff(times)
+    if not len(waits) or waits.min() == waits.max():
+        return int(waits[0]) if len(waits) else 1
+    return round(float(np.median(waits, overwrite_input=True)))
 
 
 def longest_hold_ms(usual_ms: int, max_gap_s: float | None) -> float:
@@ -19,43 +24,56 @@ def longest_hold_ms(usual_ms: int, max_gap_s: float | None) -> float:
 def held(times: Times, values: Floats, usual_ms: int, longest_ms: float) -> Series:
     """Each sample holds until the next; before a longer wait, for the usual time, and then comes a gap."""
     before_gap = np.flatnonzero(np.diff(times) > max(longest_ms, usual_ms))
+    if not len(before_gap):
+        return Series(np.append(times, times[-1] + usual_ms), values)
     edges = np.insert(
         times, np.append(before_gap + 1, len(times)), np.append(times[before_gap], times[-1]) + usual_ms
     )
-    return Series(edges, np.insert(values, before_gap + 1, np.nan) if len(before_gap) else values)
+    return Series(edges, np.insert(values, before_gap + 1, np.nan))
 
 
 def logged_on_change(times: Times, states: Floats) -> bool:
     """Whether a state has a row only when it changes, so that silence is no gap."""
     if len(times) < 3:
         return True
-    spacing = np.diff(times)
-    regular = np.mean(np.abs(spacing / np.median(spacing) - 1) < 0.1) > 0.5
-    return not regular or bool(np.mean(np.diff(states) != 0) > 0.9)
+    return not _regular(np.diff(times)) or bool(np.mean(np.diff(states) != 0) > 0.9)
 
 
-def flows_of_volumes(times: Times, volumes: Floats, unit: Unit, usual_ms: int, longest_ms: float) -> Floats:
-    """The flow from each stamp on, of a volume in each interval or of a meter's running total."""
-    known = np.flatnonzero(~np.isnan(volumes))
-    rises, waits_ms = np.diff(volumes[known]), np.diff(times[known])
-    if unit.volume == "total":
-        flows = np.full(len(times), np.nan)
-        # A fall is a reset of the meter, and tells nothing of the flow.
-        usable = (rises >= 0) & (waits_ms <= longest_ms)
-        if not usable.any():
-            raise InputError(
-                "a running total needs two readings in a row, the second not lower. Check --unit."
-            )
-        flows[known[:-1][usable]] = 1000 * rises[usable] / waits_ms[usable]
-        return flows
-    if unit.volume == "bare" and len(rises) >= 12 and np.mean(rises < 0) < 0.02 and np.mean(rises > 0) > 0.2:
+def _regular(waits: Times) -> bool:
+    return bool(np.mean(np.abs(waits / np.median(waits) - 1) < 0.1) > 0.5)
+
+
+def refuse_doubtful_gaps(times: Times, longest_ms: float) -> None:
+    """A flow that is logged on change falls silent while it is steady, just as a broken logger does."""
+    waits = np.diff(times)
+    gaps = waits[waits > longest_ms]
+    if not len(gaps):
+        return
+    share, in_bursts = gaps.sum() / waits.sum(), len(gaps) >= max(3, len(times) / 100)
+    if (share > 0.5 and in_bursts) or (share > 0.1 and not _regular(waits)):
         raise InputError(
-            f"the volumes hardly ever fall, like a meter's running total. Pass --unit '{unit.text} total' "
-            f"if they are one, or --unit {unit.text}/interval if each belongs to its own interval."
+            f"it falls silent {len(gaps):,} times, for {share:.0%} of its period. If it is logged on change, pass "
+            f"--max-gap {math.ceil(gaps.max() / HOUR_MS)}h to hold each value until the next. If the logger "
+            f"was out, pass --max-gap {math.ceil(longest_ms / 60_000)}min to skip those times."
         )
+
+
+def intervals_ms(times: Times, usual_ms: int, longest_ms: float) -> Times:
+    """The length of the interval that each stamp begins."""
     intervals = np.diff(times, append=times[-1] + usual_ms)
-    intervals[intervals > longest_ms] = usual_ms
+    intervals[intervals > max(longest_ms, usual_ms)] = usual_ms
     # One long wait in a steady log is rows that were lost, not a longer interval.
     lost = np.flatnonzero((intervals[:-2] == intervals[2:]) & (intervals[1:-1] >= 2 * intervals[2:]))
     intervals[lost + 1] = intervals[lost]
-    return 1000 * volumes / intervals
+    return intervals
+
+
+def flows_of_total(times: Times, totals: Floats, longest_ms: float) -> tuple[Floats, int]:
+    """The rate of a meter's running total from each stamp on, and how many readings were wrong."""
+    known, flows = np.flatnonzero(~np.isnan(totals)), np.full(len(times), np.nan)
+    rises, wrong = rises_of_total(times[known], totals[known])
+    waits_ms = np.diff(times[known])
+    flows[known[:-1]] = np.where(waits_ms <= longest_ms, 1000 * rises / waits_ms, np.nan)
+    if np.isnan(flows).all():
+        raise InputError("a running total needs two readings in a row, the second not lower. Check --unit.")
+    return flows, wrong

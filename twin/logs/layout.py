@@ -3,16 +3,17 @@
 import re
 from collections import Counter
 from collections.abc import Callable
-from dataclasses import dataclass
-from itertools import pairwise
+from dataclasses import dataclass, field
+from itertools import count, pairwise, takewhile
 
 from twin.errors import InputError
 from twin.logs.cells import MISSING
 from twin.logs.headings import CLOCK_HEADER, TIME_HEADER, Heading, header_lines, read_headings
+from twin.logs.records import Quantity
 from twin.logs.sources import HEAD_ROWS, MAX_COLUMNS, Grid
-from twin.logs.stamps import CLOCK, HALF_DAY, PACKED_TO_MINUTES, STAMP, is_numeric_stamp
+from twin.logs.stamps import CLOCK, HALF_DAY, HOURS, PACKED_TO_MINUTES, STAMP, is_numeric_stamp
 from twin.logs.units import plain, split_header
-from twin.logs.zones import ZONE
+from twin.logs.zones import ZONE, zone_named_in
 
 _NUMBER = re.compile(r"[-+\u2212]?[.,]?\d[\d.,'\s]*(e[-+]?\d+)?( ?[a-z%][\w/]{0,5})?", re.IGNORECASE)
 _TAG = re.compile(
@@ -23,6 +24,8 @@ _VALUE = re.compile(
     r"(_|v|var|real|float|tag|num|numeric_?)?val(ue)?|(mess)?wert|valeur|valore?|waarde|reading"
 )
 _QUALITY = re.compile(r"qualit|validity|(^|[_.])(qual|q?flags?|qc|cd)$|^(status|statuscode|good|isgood)$")
+_ROW_QUALITY = re.compile(r"(opc|data)?_?(quality_?(detail|code|flag)?|validity)")
+_ENDING = re.compile(r"ending|^he$|(^|interval|period|hour|time)_?end(?!e)")
 _UNIT = re.compile(r"(eng\.?|engineering)?_?units?(_?name|ofmeasure)?|uom|einheit|unité")
 _COUNTER = re.compile(
     r"#|record|rec|row|index|id|no\.?|nr\.?|seq|site_no|__index_level_0__|unnamed:0|(time_)?ms"
@@ -31,18 +34,15 @@ _CALENDAR = (
     "year|yr|yyyy|jahr",
     "month|mon?|mm|monat",
     "day|dd|tag",
-    "hour|hr|hh|stunde",
+    "(hours?|hr)_?(end(ing)?|beginning|[a-z]e[st]?t)?|he|hh|stunde",
     "minute|min|mi",
     "second|sec|ss",
 )
 _REMARK = re.compile(
     r"^column|comm[ae]nt|note|remark|bemerkung|annot|alarm|event|host|coupler|stopped|endof|complete|code"
 )
-_ZONE_NAME = (
-    r"(?:UTC|GMT)(?: ?[-+][01]?\d(?::?[0-5]\d)?)?+(?![\w/])"
-    r"|(?:Africa|America|Asia|Australia|Europe|Pacific)/[\w/-]+"
-)
 _ZONE_HEADER = re.compile(r"zone|tz|offset")
+_MEASURED = re.compile(r"-?\d{1,3}(?:[.,]\d+)?").fullmatch  # most cells, and never a time
 _SAMPLE_CELLS = 20_000
 
 
@@ -55,21 +55,45 @@ class Table:
     stamps: list[list[int]]  # the columns that spell a time; several where each value has its own
     values: list[int]
     numeric: list[int]
+    qualities: list[int]
     tag: int | None
     unit: int | None
     zone: str | None  # named in the header, the preamble or a column
+    more: list["Table"] = field(default_factory=list)  # the same table in other files
 
     def stamp_columns(self, value: int) -> list[int]:
         return next((group for group in reversed(self.stamps) if group[0] < value), self.stamps[0])
 
-    def quality_column(self, value: int) -> int | None:
-        """The quality beside a value, or anywhere in a table of one value."""
-        alone = self.tag is not None or self.numeric == [value]
-        for index in range(len(self.headings)) if alone else range(value + 1, len(self.headings))[:1]:
-            name = plain(self.headings[index].name)
-            if index != value and _QUALITY.search(name) and (alone or name != "status"):
-                return index
-        return None
+    def quality_columns(self, value: int) -> list[int]:
+        """Those right after a value, those named for it, and those that speak for the whole row."""
+        if not self.qualities:
+            return []
+        if self.tag is not None or self.numeric == [value]:
+            return [index for index in self.qualities if index != value]
+        own = plain(split_header(self.headings[value].name)[0])
+        names = {index: plain(self.headings[index].name) for index in self.qualities if index != value}
+        beside = takewhile(lambda index: names.get(index, "status") != "status", count(value + 1))
+        named = [
+            i for i, name in names.items() if re.match(rf"{re.escape(own)}[\W_]*(q|stat|flag|valid)", name)
+        ]
+        shared = all(i > self.numeric[-1] or i < self.numeric[0] for i in names) if self.numeric else False
+        return [*beside, *named, *(i for i, name in names.items() if shared and _ROW_QUALITY.fullmatch(name))]
+
+    def is_plain(self) -> bool:
+        """Whether it is a header, and under it a time and numbers for each row."""
+        numbers = self.values == self.numeric and self.tag is None and all(self.sample[-1])
+        return (
+            numbers
+            and 0 < self.first_row < 5 < len(self.sample)
+            and not _times_repeat(self.sample, self.stamps[0])
+        )
+
+    def stamps_end(self, value: int, quantity: Quantity) -> bool:
+        """Whether a header says that each stamp ends its interval, or a market numbers its hours from 1 to 24."""
+        parts = self.stamp_columns(value)
+        hours = {row[parts[-1]].lstrip("0") for row in self.sample}
+        numbered = quantity == "price" and {"1", "24"} <= hours and "" not in hours and len(parts) in (2, 4)
+        return numbered or any(_ENDING.search(plain(self.headings[index].name)) for index in parts)
 
 
 def find_table(grid: Grid) -> Table | None:
@@ -116,11 +140,12 @@ def _stamped_rows(rows: list[list[str]]) -> tuple[int, list[int]]:
         (is_numeric_stamp, TIME_HEADER.search),
         (re.compile(r"(19|20)\d\d").fullmatch, re.compile(_CALENDAR[0]).fullmatch),
     ]
-    found = [Counter(i for row in probe for i, cell in enumerate(row) if test(cell)) for test, _ in kinds]
+    cells = [(i, cell) for row in probe for i, cell in enumerate(row) if not _MEASURED(cell)]
+    found = [Counter(i for i, cell in cells if test(cell)) for test, _ in kinds]
     dates_in_preamble = 4 * found[0].total() < found[1].total() + found[2].total()
     for kind in (1, 2, 0) if dates_in_preamble else (0, 1, 2):
         (is_stamp, header), counts = kinds[kind], found[kind]
-        full = [index for index, count in counts.items() if 2 * count > max(counts.values())]
+        full = [index for index, hits in counts.items() if 2 * hits > max(counts.values())]
         # A column of one date, such as the start of the query, comes last.
         for column in sorted(full, key=lambda index: (_is_constant(probe, index, is_stamp), index)):
             stamped = [index for index, row in enumerate(rows) if is_stamp(row[column])]
@@ -168,11 +193,15 @@ def _with_roles(
     stamps, of_time = _stamp_columns(names, cells, time)
     unit = _named(names, _UNIT)
     values = [index for index in range(len(names)) if index not in {*of_time, unit}]
+    # Numbers under MEASURE or CHANNEL are tags only beside a value, or where times repeat.
+    long = _named(names, _VALUE) is not None or _times_repeat(sample, stamps[0])
+    tags = [i for i in values if long or not any(map(_is_number, cells[i]))]
 
     def may_hold_numbers(index: int) -> bool:
         name, heading = names[index], headings[index]
         row_numbers = not heading.labels and cells[index][:3] in (["0", "1", "2"], ["1", "2", "3"])
-        if row_numbers or _QUALITY.search(name) or _COUNTER.fullmatch(name) or _TAG.fullmatch(name):
+        label = _COUNTER.fullmatch(name) or (_TAG.fullmatch(name) and index in tags)
+        if row_numbers or _QUALITY.search(name) or (label and not heading.unit):
             return False
         # A meter may be out for all of the rows that were looked at.
         silent = len(grid.head) >= HEAD_ROWS and all(re.match(MISSING, cell.lower()) for cell in cells[index])
@@ -191,7 +220,23 @@ def _with_roles(
         if tag is not None:
             values = numeric = [value]
     zone = _stated_zone(grid.head[:first_row], [headings[index] for index in stamps[0]], names, cells)
-    return Table(grid, first_row, headings, sample, stamps, values, numeric, tag, unit, zone)
+    qualities = [
+        i
+        for i, name in enumerate(names)
+        if _QUALITY.search(name) or (name.endswith("status") and i not in numeric)
+    ]
+    return Table(grid, first_row, headings, sample, stamps, values, numeric, qualities, tag, unit, zone)
+
+
+def _times_repeat(sample: list[list[str]], stamp: list[int]) -> bool:
+    return len(sample) > 1.2 * len({tuple(row[index] for index in stamp) for row in sample})
+
+
+def telling_column(sample: list[list[str]], stamp: list[int], columns: list[int]) -> int | None:
+    """The first of `columns` that tells apart the rows of one time."""
+    times = [tuple(row[index] for index in stamp) for row in sample] if columns else []
+    pairs = {i: {(time, row[i]) for time, row in zip(times, sample, strict=True)} for i in columns}
+    return next((index for index in columns if len(pairs[index]) > 1.2 * len(set(times))), None)
 
 
 def _named(names: list[str], pattern: re.Pattern[str] | str) -> int | None:
@@ -207,8 +252,9 @@ def _parts(names: list[str], patterns: tuple[str, ...]) -> list[int]:
 def _stamp_columns(names: list[str], cells: list[list[str]], time: int) -> tuple[list[list[int]], set[int]]:
     """The groups of columns that each spell a time, and all columns that hold any part of one."""
 
+    some = [column[:20] for column in cells]
+
     def holding(pattern: re.Pattern[str]) -> list[int]:
-        some = [column[:20] for column in cells]
         return [
             i for i, each in enumerate(some) if 2 * len(list(filter(pattern.fullmatch, each))) > len(each)
         ]
@@ -220,8 +266,8 @@ def _stamp_columns(names: list[str], cells: list[list[str]], time: int) -> tuple
     if re.fullmatch(_CALENDAR[0], names[time]):
         stamp = _parts(names, _CALENDAR[:3])
     if not any(re.search(r"[1-9]\d?:\d\d|:0?[1-9]", cell) for cell in cells[time]):  # dates alone
-        digits = holding(re.compile(r"\d{1,4}|\d\d?[.h]\d\d(\.\d\d)?"))
-        hours = [index for index in _parts(names, _CALENDAR[3:]) if index in holding(re.compile(r"\d{1,4}"))]
+        digits = holding(re.compile(rf"\d{{1,4}}|{HOURS}|\d\d?[.h]\d\d(\.\d\d)?"))
+        hours = [index for index in _parts(names, _CALENDAR[3:]) if index in digits]
         if {"min", "max"} <= set(names):  # then "min" is no minute
             hours = hours[:1]
         if hours and not clocks:
@@ -243,28 +289,24 @@ def _stamp_columns(names: list[str], cells: list[list[str]], time: int) -> tuple
 
 
 def _tag_column(names: list[str], sample: list[list[str]], stamp: list[int], texts: list[int]) -> int | None:
-    times = [tuple(row[index] for index in stamp) for row in sample]
-    for index in texts:  # whatever its header, a column holds tags if it tells apart the rows of one time
-        if len({(time, row[index]) for time, row in zip(times, sample, strict=True)}) > 1.2 * len(set(times)):
-            return index
+    if (telling := telling_column(sample, stamp, texts)) is not None:  # whatever its header
+        return telling
     named = (
         index
         for index in texts
         if _named(names, _VALUE) is not None and re.search("tag|name|point|id$", names[index])
     )
-    return _named(names, _TAG) if _named(names, _TAG) is not None else next(named, None)
+    return next((index for index in texts if _TAG.fullmatch(names[index])), next(named, None))
 
 
 def _stated_zone(
     above: list[list[str]], stamp: list[Heading], names: list[str], cells: list[list[str]]
 ) -> str | None:
-    texts = [heading.name for heading in stamp]
+    texts = [label for heading in stamp for label in heading.labels[::-1]]
     texts += [
         column[0]
         for name, column in zip(names, cells, strict=True)
         if column and _ZONE_HEADER.search(name) and "/" in column[0]
     ]
     texts += [" ".join(row) for row in above if row and re.match(r"(?i)\W*(time[ _]?zone|zeitzone)", row[0])]
-    return next(
-        (zone[0] for text in texts if (zone := re.search(_ZONE_NAME, text.replace("_utc", " UTC")))), None
-    )
+    return next(filter(None, map(zone_named_in, texts)), None)

@@ -1,10 +1,14 @@
 """From a file to series: choose the columns, read their rows, and account for each one."""
 
 import os
+import zipfile
+import zlib
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from dataclasses import replace
 from datetime import tzinfo
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 import polars as pl
@@ -12,20 +16,38 @@ import polars as pl
 from twin.clock import instant_ms
 from twin.durations import seconds
 from twin.errors import InputError
-from twin.logs.channels import choose, columns_of, find_tables, load, offered
-from twin.logs.hold import flows_of_volumes, held, logged_on_change, longest_hold_ms, usual_spacing_ms
+from twin.logs.channels import Channel, choose, columns_of, find_tables, load, offered
+from twin.logs.hold import (
+    flows_of_total,
+    held,
+    intervals_ms,
+    logged_on_change,
+    longest_hold_ms,
+    refuse_doubtful_gaps,
+    usual_spacing_ms,
+)
+from twin.logs.layout import telling_column
+from twin.logs.plausible import error_codes, refuse_running_total
 from twin.logs.records import Column, ColumnNotes, Log, LogOptions, Quantity
-from twin.logs.rows import ALL_TIME_MS, TOLERATED, Rows, dated_rows, without_repeats
+from twin.logs.rows import ALL_TIME_MS, TOLERATED, Rows, Stamps, dated_rows, without_repeats
 from twin.logs.stamps import read_stamps
+from twin.logs.units import Unit, parse_unit
 from twin.logs.zones import find_zone, local_text
 from twin.series import Floats, Series, Times
 
 
-def log_columns(path: str | os.PathLike[str]) -> dict[str, Quantity | None]:
+def log_columns(
+    path: str | os.PathLike[str], options: LogOptions | None = None
+) -> dict[str, Quantity | None]:
     """The headers or tags that a log offers, each with the quantity that its unit shows."""
+    return {name: unit.quantity if unit else None for name, unit in log_units(path, options).items()}
+
+
+def log_units(path: str | os.PathLike[str], options: LogOptions | None = None) -> dict[str, Unit | None]:
+    """The headers or tags that a log offers, each with the unit that the file gives it."""
     with _faults_of(path):
-        channels, _ = offered(find_tables(Path(path)))
-    return {channel.name: channel.unit.quantity if channel.unit else None for channel in channels}
+        channels, _ = offered(find_tables(Path(path)), options or LogOptions())
+    return {channel.name: channel.unit for channel in channels}
 
 
 def read_log(
@@ -43,10 +65,10 @@ def read_log(
     log = Log(Path(path).name, {}, {}, {})
     with _faults_of(path):
         read = _read_rows(Path(path), columns, options, local)
-        last_ms = max((int(rows.times[-1]) for rows, _, _ in read.values()), default=0)
-        for name, (rows, header, clock) in read.items():
-            with _faults_of(f"column {header!r}"):
-                accounted = _account(rows, header, clock, (start, end), max_gap_s, last_ms)
+        last_ms = max((int(column.rows.times[-1]) for column in read.values()), default=0)
+        for name, column in read.items():
+            with _faults_of(f"column {column.channel.name!r}"):
+                accounted = _account(column, (start, end), max_gap_s, last_ms)
             log.series[name], log.samples[name], log.notes[name] = accounted
     return log
 
@@ -59,6 +81,10 @@ def _faults_of(where: object) -> Iterator[None]:
         raise InputError(f"{where}: {error}") from None
     except OSError as error:
         raise InputError(f"{where}: {error.strerror or error}.") from None
+    except (EOFError, zlib.error, zipfile.BadZipFile, RuntimeError) as error:
+        raise InputError(
+            f"{where}: it cannot be unpacked ({error}). Unpack it, or export it again."
+        ) from None
     except pl.exceptions.PolarsError as error:
         raise InputError(
             f"{where}: the table is damaged, as by a quote that never closes or a file cut short "
@@ -66,68 +92,97 @@ def _faults_of(where: object) -> Iterator[None]:
         ) from None
 
 
+class _Read(NamedTuple):
+    rows: Rows
+    channel: Channel
+    zone: tzinfo
+    zone_from: str
+    stamps: str
+
+
 def _read_rows(
     path: Path, columns: Mapping[str, Column], options: LogOptions, zone: tzinfo
-) -> dict[str, tuple[Rows, str, tzinfo]]:
-    channels, frames = offered(find_tables(path))
-    chosen = {name: choose(channels, wanted, bool(options.unit)) for name, wanted in columns.items()}
+) -> dict[str, _Read]:
+    channels, frames = offered(find_tables(path), options)
+    given = options.true_unit or options.unit
+    unit = (parse_unit(given) or Unit(None, 1, given)) if given else None
+    chosen = {name: choose(channels, wanted, unit) for name, wanted in columns.items()}
     for table in {channel.table for channel in chosen.values()} - set(frames):
         wanted = [columns_of(table, channel.column) for channel in chosen.values() if channel.table is table]
-        frames[table] = load(table, set().union(*wanted))
-    stamps: dict[object, pl.DataFrame] = {}
+        frames[table] = load(table, set().union(*wanted), options)
+    parsed: dict[object, tuple[pl.DataFrame, Stamps]] = {}
     read = {}
     for name, channel in chosen.items():
         table, frame = channel.table, frames[channel.table]
         parts = table.stamp_columns(channel.column)
-        if (key := (table, parts[0])) not in stamps:
-            header = table.headings[parts[0]].name
-            stamps[key] = read_stamps([frame[str(part)] for part in parts], header, options.date_order)
-        frame = frame.hstack(stamps[key])
+        if (key := (table, parts[0])) not in parsed:
+            header = " ".join(table.headings[parts[0]].labels)
+            times = read_stamps([frame[str(part)] for part in parts], header, options.date_order)
+            parsed[key] = times, Stamps.of(times)
+        times, stamps = parsed[key]
         if channel.tags:
-            frame = frame.filter(pl.col(str(table.tag)).is_in(channel.tags))
-        clock = find_zone(table.zone) if table.zone and not options.timezone else zone
+            own = frame[str(table.tag)].is_in(channel.tags)
+            frame, stamps = frame.filter(own), Stamps.of(times.filter(own))
+        source = "option" if options.timezone else "file" if table.zone else "plant"
+        source = source if stamps.local.any() else "stamps"
+        clock = find_zone(table.zone) if table.zone and source == "file" else zone
+        ends = options.stamps or (
+            "end" if table.stamps_end(channel.column, columns[name].quantity) else "start"
+        )
         with _faults_of(f"column {channel.name!r}"):
-            read[name] = dated_rows(frame, channel, columns[name], options, clock), channel.name, clock
+            rows = dated_rows(frame, stamps, channel, columns[name], options, clock)
+        of_intervals = rows.unit.quantity in ("flow", "price") and rows.unit.volume != "total"
+        read[name] = _Read(rows, channel, clock, source, ends if of_intervals else "start")
     return read
 
 
 def _account(
-    rows: Rows, header: str, zone: tzinfo, period: tuple[int, int], max_gap_s: float | None, last_ms: int
+    column: _Read, period: tuple[int, int], max_gap_s: float | None, last_ms: int
 ) -> tuple[Series, tuple[Times, Floats], ColumnNotes]:
     def within(times: Times) -> slice:
         return slice(*np.searchsorted(times, period))
 
-    rows, duplicates, conflicts = without_repeats(rows)
+    zone, (rows, duplicates, conflicts) = column.zone, without_repeats(column.rows)
+    if column.stamps == "end":
+        usual_ms = usual_spacing_ms(rows.times)
+        lengths = intervals_ms(-rows.times[::-1], usual_ms, longest_hold_ms(usual_ms, max_gap_s))
+        rows = replace(rows, times=rows.times - lengths[::-1])
+    # Markets do reach prices such as 999.
+    codes = error_codes(rows.values, lowest=9999 if rows.unit.quantity == "price" else 0)
+    rows.values[codes], coded = np.nan, len(codes[within(rows.times[codes])])
     duplicates, conflicts = duplicates[within(duplicates)], conflicts[within(conflicts)]
     asked, quantity = rows.only(within(rows.times)), rows.unit.quantity
     voided = 0 if quantity == "state" else len(np.unique(conflicts))
     if voided > TOLERATED * len(asked.times):
         raise InputError(
             f"rows of the same time differ, at {local_text(conflicts[0], zone)} and {voided - 1:,} other "
-            "times. Remove the wrong rows, or export one station with the full time in each row."
+            f"times. {_how_to_part(column.channel)}"
         )
-    series, times, values, usual_ms = _hold(rows, max_gap_s, last_ms)
-    spans = series.between(*period).spans()
+    series, times, values, usual_ms, wrong = _hold(rows, column.channel.name, max_gap_s, last_ms)
+    spans = (series if period == ALL_TIME_MS else series.between(*period)).spans()
     if not len(spans):
         first, last = (local_text(time, zone) for time in times[[0, -1]])
         raise InputError(f"no data between --from and --to. The log runs from {first} to {last}.")
     times, values = times[within(times)], values[within(times)]
     duration_ms, unreadable = int(np.diff(spans).sum()), int(np.count_nonzero(asked.unreadable))
     notes = ColumnNotes(
-        column=header,
+        column=column.channel.name,
         unit=rows.unit.text,
         timezone=str(zone),
         rows=len(asked.times) + len(duplicates) + len(conflicts),
         valid=len(times),
-        missing=len(asked.times) - len(times) - unreadable - voided,
+        missing=len(asked.times) - len(times) - unreadable - voided - coded,
         negative=int(np.count_nonzero(asked.values < 0)) if quantity == "flow" else 0,
         duplicates=len(duplicates),
         conflicts=len(conflicts) + voided,
         unreadable=unreadable,
-        unreadable_examples=_examples(rows.unreadable_texts) if unreadable else [],
-        skipped_lines=len(rows.skipped_texts),
-        skipped_examples=_examples(rows.skipped_texts),
-        in_skipped_hour=rows.in_skipped_hour,
+        unreadable_examples=[text[:60] for text in rows.unreadable_examples] if unreadable else [],
+        skipped_lines=len(rows.skipped),
+        skipped_examples=[text[:60] for text in rows.skipped[:3]],
+        implausible=wrong + coded,
+        zone_from=column.zone_from,
+        stamps=column.stamps,
+        currency=rows.unit.currency,
         usual_s=usual_ms / 1000,
         duration_s=duration_ms / 1000,
         gaps=len(spans) - 1,
@@ -138,12 +193,21 @@ def _account(
     return series.between(spans[0, 0], spans[-1, 1]), (times, values), notes
 
 
-def _examples(texts: pl.Series) -> list[str]:
-    return [text[:60] for text in texts.head(3)]
+def _how_to_part(channel: Channel) -> str:
+    table = channel.table
+    others = sorted(
+        table.values, key=lambda index: (index in table.numeric, len({row[index] for row in table.sample}))
+    )
+    telling = telling_column(table.sample, table.stamp_columns(channel.column), others)
+    if telling is None or telling == channel.column or "." in table.sample[0][telling]:
+        return "Remove the wrong rows, or if they are of several places, choose one with --where."
+    return f"Choose one place, as with --where '{table.headings[telling].name}={table.sample[0][telling]}'."
 
 
-def _hold(rows: Rows, max_gap_s: float | None, last_ms: int) -> tuple[Series, Times, Floats, int]:
-    """The series in SI units, its valid samples, and their usual spacing."""
+def _hold(
+    rows: Rows, header: str, max_gap_s: float | None, last_ms: int
+) -> tuple[Series, Times, Floats, int, int]:
+    """The series in SI units, its valid samples, their usual spacing, and how many readings of a total were wrong."""
     unit = rows.unit
     if unit.volume and 2 * np.count_nonzero(rows.blank) >= len(rows.blank):
         rows = rows.only(~rows.blank)  # the other rows belong to columns that are logged more often
@@ -153,14 +217,20 @@ def _hold(rows: Rows, max_gap_s: float | None, last_ms: int) -> tuple[Series, Ti
         raise InputError("one row does not say how long its value holds. A log needs two times or more.")
     usual_ms = usual_spacing_ms(rows.times)
     longest_ms = longest_hold_ms(usual_ms, max_gap_s)
-    values = rows.values * unit.factor
-    if unit.volume:
-        values = flows_of_volumes(rows.times, values, unit, usual_ms, longest_ms)
+    values, wrong = rows.values * unit.factor, 0
+    if unit.quantity == "flow" and max_gap_s is None:
+        refuse_doubtful_gaps(rows.times[~rows.blank], longest_ms)
+    if unit.volume == "bare":
+        refuse_running_total(rows.values, header, unit.text)
+    if unit.volume == "total":
+        values, wrong = flows_of_total(rows.times, values, longest_ms)
+    elif unit.volume:
+        values *= 1000 / intervals_ms(rows.times, usual_ms, longest_ms)
     if unit.quantity in ("flow", "state"):
         np.clip(values, 0, 1 if unit.quantity == "state" else None, out=values)
     valid = ~np.isnan(values)
     times, samples = (rows.times, values) if valid.all() else (rows.times[valid], values[valid])
     if unit.quantity == "state" and logged_on_change(times, samples):
         edges = np.append(rows.times[~rows.blank], max(last_ms, rows.times[-1] + 1))
-        return Series(edges, values[~rows.blank]), times, samples, usual_ms
-    return held(times, samples, usual_ms, longest_ms), times, samples, usual_ms
+        return Series(edges, values[~rows.blank]), times, samples, usual_ms, wrong
+    return held(times, samples, usual_ms, longest_ms), times, samples, usual_ms, wrong

@@ -3,18 +3,22 @@
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass
-from datetime import datetime, timedelta, timezone
 from typing import Any, Literal
-from zoneinfo import ZoneInfo
 
 from twin.errors import InputError
 from twin.series import Floats, Series, Times
 
-Quantity = Literal["flow", "level", "state", "price"]
+Quantity = Literal["flow", "level", "state", "price", "number"]  # a number is left as it is written
 _FLAG = re.compile(
     r"(?<!\S)--(?P<name>column|unit|true-unit|timezone|from|to|date-order|max-gap|decimal|where|stamps)\b"
     r"(?: (?P<value>'[^']+'|dmy|mdy|ymd|point|comma|start|end|UTC[-+:\d]*|\d+[a-z]+)(?!\w))?"
 )
+_ZONE_FROM = {
+    "stamps": "The stamps carry their own zone.",
+    "option": "Times are in {}, as given.",
+    "file": "Times are in {}, as the file says.",
+    "plant": "Times are assumed to be in {}, the plant's zone.",
+}
 _CHOICES = {"date_order": ("dmy", "mdy", "ymd"), "decimal": ("point", "comma"), "stamps": ("start", "end")}
 
 
@@ -65,7 +69,7 @@ class ColumnNotes:
     column: str
     unit: str
     timezone: str
-    rows: int  # valid + missing + unreadable + duplicates + conflicts
+    rows: int  # valid + missing + unreadable + duplicates + conflicts + error codes
     valid: int
     missing: int
     negative: int
@@ -75,18 +79,21 @@ class ColumnNotes:
     unreadable_examples: list[str]
     skipped_lines: int
     skipped_examples: list[str]
-    in_skipped_hour: int
     usual_s: float
     duration_s: float
     gaps: int
     gap_s: float
     first: str
     last: str
+    implausible: int = 0  # error codes, and a total's dropouts and leaps
+    zone_from: str = ""  # stamps, option, file or plant
+    stamps: str = "start"
     currency: str | None = None  # of a price, as its ISO code where the file or the unit tells it
 
     def sentence(self) -> str:
         counts = {
             "missing": self.missing,
+            "left out as error codes or meter faults": self.implausible,
             "negative, taken as zero": self.negative,
             "exact duplicates": self.duplicates,
             "dropped for differing at the same time": self.conflicts,
@@ -95,14 +102,11 @@ class ColumnNotes:
             f"gaps, {self.gap_s / 3600:,.1f} h in all": self.gaps,
         }
         remarks = "".join(f"; {count:,} {what}" for what, count in counts.items() if count)
-        if self.in_skipped_hour:
-            remarks += (
-                f". Dropped {self.in_skipped_hour:,} in the hour that {self.timezone} skips in spring: if the "
-                f"logger keeps standard time all year, pass --timezone {_standard_time(self.timezone)}"
-            )
+        zone = _ZONE_FROM.get(self.zone_from, "").format(self.timezone)
+        ending = " Each stamp ends its interval." if self.stamps == "end" else ""
         return (
-            f"Read {self.valid:,} samples of {self.column!r} in {self.unit}, usually {self.usual_s:.10g} s "
-            f"apart, from {self.first} to {self.last}{remarks}."
+            f"Read {self.valid:,} samples of {self.column!r}{self.unit and ' in '}{self.unit}, usually "
+            f"{self.usual_s:.10g} s apart, from {self.first} to {self.last}{remarks}. {zone}{ending}"
         )
 
 
@@ -120,11 +124,6 @@ class Log:
             name: {**asdict(notes), "sentence": notes.sentence()} for name, notes in self.notes.items()
         }
         return {"file": self.file, "columns": columns}
-
-
-def _standard_time(zone: str) -> str:
-    seasons = [datetime(2025, month, 1, tzinfo=ZoneInfo(zone)) for month in (1, 7)]
-    return str(timezone(min(season.utcoffset() or timedelta() for season in seasons)))
 
 
 def _quoted(examples: list[str]) -> str:

@@ -13,13 +13,26 @@ from twin.errors import InputError
 from twin.logs.cells import bad_quality, decimal_mark, read_numbers
 from twin.logs.channels import Channel
 from twin.logs.hold import usual_spacing_ms
+from twin.logs.plausible import error_codes
 from twin.logs.records import Column, LogOptions
-from twin.logs.units import EXAMPLES, Unit, parse_unit
-from twin.logs.zones import to_utc
+from twin.logs.units import EXAMPLES, SCALED_EXAMPLES, Unit, parse_unit, unhonoured
+from twin.logs.zones import standard_time, to_utc
 from twin.series import Floats, Times
 
 ALL_TIME_MS = (-25_567 * DAY_MS, 84_006 * DAY_MS)  # 1900 to 2200
 TOLERATED = 0.01  # the share of rows that may lack a time, or contradict another, before a log is refused
+
+
+@dataclass(frozen=True, eq=False)
+class Stamps:
+    ms: Times
+    local: NDArray[np.bool_]
+    dated: NDArray[np.bool_]
+
+    @classmethod
+    def of(cls, stamps: pl.DataFrame) -> "Stamps":
+        ms = stamps["ms"].fill_null(ALL_TIME_MS[1]).to_numpy()
+        return cls(ms, stamps["local"].to_numpy(), (ms >= ALL_TIME_MS[0]) & (ms < ALL_TIME_MS[1]))
 
 
 @dataclass(frozen=True, eq=False)
@@ -29,9 +42,8 @@ class Rows:
     unreadable: NDArray[np.bool_]
     blank: NDArray[np.bool_]
     unit: Unit
-    unreadable_texts: pl.Series
-    skipped_texts: pl.Series
-    in_skipped_hour: int = 0  # rows that were dropped, since the zone's clocks never showed their time
+    unreadable_examples: list[str]
+    skipped: list[str]  # the lines without a time
 
     def only(self, index: slice | NDArray[np.bool_] | NDArray[np.intp]) -> "Rows":
         times, values = self.times[index], self.values[index]
@@ -41,31 +53,33 @@ class Rows:
 
 
 def dated_rows(
-    frame: pl.DataFrame, channel: Channel, wanted: Column, options: LogOptions, zone: tzinfo
+    frame: pl.DataFrame, stamps: Stamps, channel: Channel, wanted: Column, options: LogOptions, zone: tzinfo
 ) -> Rows:
     """The rows of `frame` that have a time."""
-    table, cells = channel.table, frame[str(channel.column)]
+    table, cells, dated = channel.table, frame.get_column(str(channel.column)), stamps.dated
     neighbours = (row[index] for row in table.sample for index in table.numeric)
     decimal = decimal_mark(cells, neighbours, table.grid.separator, options.decimal)
     numbers = read_numbers(cells, wanted.quantity, decimal, wanted.selector)
-    values, unreadable = numbers.values, numbers.unreadable
-    if (quality := table.quality_column(channel.column)) is not None:
+    values, unreadable, examples, skipped = numbers.values, numbers.unreadable, [], []
+    for quality in table.quality_columns(channel.column):
         bad = bad_quality(frame[str(quality)], table.headings[quality].name)
         values[bad], unreadable[bad] = np.nan, False
-    dated = frame["ms"].is_between(*ALL_TIME_MS).fill_null(False).to_numpy()
-    skipped = pl.Series(dtype=pl.String)
     if not (len(dated) and dated.all()):
-        skipped = _skipped_texts(frame.filter(~dated), channel, values[~dated], len(frame))
-    texts = cells.filter(unreadable & dated).cast(pl.String).unique(maintain_order=True)
-    if np.count_nonzero(unreadable & dated) > np.count_nonzero(~np.isnan(values)):
-        raise InputError(f"most cells are no {wanted.quantity}, such as {texts[0][:60]!r}. Check --column.")
+        skipped = _skipped_texts(frame.filter(~dated), channel, values[~dated], len(frame)).to_list()
+    if count := np.count_nonzero(unreadable & dated):
+        examples = cells.filter(unreadable & dated).cast(pl.String).unique(maintain_order=True)[:3].to_list()
+        if count > np.count_nonzero(~np.isnan(values)):
+            raise InputError(
+                f"most cells are no {wanted.quantity}, such as {examples[0][:60]!r}. Check --column."
+            )
     stated = [channel.unit, numbers.unit]
     if table.unit is not None:
         stated += map(parse_unit, frame[str(table.unit)].unique(maintain_order=True).drop_nulls())
-    times = frame["ms"].fill_null(0).to_numpy()
-    unit = _agreed_unit([unit for unit in stated if unit], wanted, options, times, values)
-    rows = Rows(times, values, unreadable, cells.is_null().to_numpy(), unit, texts, skipped)
-    return _in_utc_order(rows if dated.all() else rows.only(dated), frame["local"].to_numpy()[dated], zone)
+    unit = _agreed_unit([unit for unit in stated if unit], channel, wanted, options, stamps.ms, values)
+    blank = cells.is_null().to_numpy() if cells.has_nulls() else np.zeros(len(cells), bool)
+    rows = Rows(stamps.ms, values, unreadable, blank, unit, examples, skipped)
+    kept = slice(None) if dated.all() else dated
+    return _in_utc_order(rows.only(kept), stamps.local[kept], zone)
 
 
 def _skipped_texts(undated: pl.DataFrame, channel: Channel, values: Floats, all_rows: int) -> pl.Series:
@@ -93,11 +107,17 @@ def _skipped_texts(undated: pl.DataFrame, channel: Channel, values: Floats, all_
 
 
 def _agreed_unit(
-    stated: list[Unit], wanted: Column, options: LogOptions, times: Times, values: Floats
+    stated: list[Unit], channel: Channel, wanted: Column, options: LogOptions, times: Times, values: Floats
 ) -> Unit:
     """The one unit on which the file and the user agree."""
     quantity = wanted.quantity
-    flag = options.unit if quantity == "flow" else None
+    if quantity == "number":
+        return Unit("number", 1, stated[0].text if stated else "")
+    optional = quantity in ("flow", "price")
+    flag = (options.true_unit or options.unit) if optional else None
+    labels = [channel.name, *channel.table.headings[channel.column].labels]
+    if flag and options.true_unit:
+        stated, labels = [], []
     if flag or any(unit.quantity for unit in stated):  # "Flow (A)" is a name, not a current
         stated = [unit for unit in stated if unit.quantity or len(unit.text) > 1]
     if flag:  # and "PS1_FT" is a flow transmitter
@@ -106,21 +126,30 @@ def _agreed_unit(
     if text is None and quantity == "state":
         return _state_unit(values)
     unit = parse_unit(text or "")
+    for word in filter(None, (unhonoured(label, unit or Unit(None, 1, "")) for label in labels)):
+        remedy = "Pass --true-unit with" if optional else "Put in its header, in brackets and alone,"
+        raise InputError(
+            f"its header says {word!r}, which {text or 'no known unit'} {'leaves out' if text else 'has'}. "
+            f"{remedy} what one unit of its numbers is, such as {SCALED_EXAMPLES[quantity]}."
+        )
     if unit is None or unit.quantity != quantity:
         fault = f"{text!r} is not a unit of {quantity}" if text else "its unit is unknown"
-        remedy = "Pass --unit with" if quantity == "flow" else "Put in its header, in brackets,"
+        option = "--true-unit" if stated or options.true_unit else "--unit"
+        remedy = f"Pass {option} with" if optional else "Put in its header, in brackets,"
         raise InputError(f"{fault}. {remedy} {EXAMPLES[quantity]}.")
     for other in stated:
         kinds = {(each.quantity, bool(each.volume)) for each in (unit, other)}
         if kinds == {("flow", True), ("flow", False)} and flag and other.volume == "bare":
             # Hourly rows of m3 are rows of m3/h.
             agree = math.isclose(other.factor, unit.factor * usual_spacing_ms(np.unique(times)) / 1000)
+            unit = other if agree else unit
         else:
-            agree = len(kinds) == 1 and math.isclose(other.factor, unit.factor)
+            currencies = {unit.currency, other.currency} - {None}
+            agree = len(kinds) == 1 and math.isclose(other.factor, unit.factor) and len(currencies) < 2
         if not agree:
             raise InputError(
                 f"the file gives its unit as {other.text}, but --unit says {unit.text}. "
-                "Leave out --unit, or correct the file if it is wrong."
+                f"Leave out --unit, or if the file is wrong, pass --true-unit '{unit.text}' in its place."
                 if flag
                 else f"the file gives its unit as both {unit.text} and {other.text}. Export it in one unit."
             )
@@ -128,6 +157,7 @@ def _agreed_unit(
 
 
 def _state_unit(values: Floats) -> Unit:
+    values = np.delete(values, error_codes(values))
     lowest, highest = np.nanmin(values, initial=0), np.nanmax(values, initial=0)
     if (lowest, highest) == (-1, 0):  # true, to Visual Basic and the historians built on it
         return Unit("state", -1, "on/off")
@@ -141,14 +171,21 @@ def _state_unit(values: Floats) -> Unit:
 def _in_utc_order(rows: Rows, local: NDArray[np.bool_], zone: tzinfo) -> Rows:
     """Oldest first, with the `local` times converted from `zone`."""
     earlier, later = rows.times[:-1], rows.times[1:]
-    if np.count_nonzero(later < earlier) > 2 * np.count_nonzero(later > earlier):  # newest first
+    if (back := np.count_nonzero(later < earlier)) and back > 2 * np.count_nonzero(
+        later > earlier
+    ):  # newest first
         rows, local = rows.only(slice(None, None, -1)), local[::-1]
     if local.any():
-        utc, impossible = to_utc(rows.times, rows.values, zone)
+        utc, impossible = to_utc(clock := rows.times, rows.values, zone)
         rows = replace(rows, times=utc if local.all() else np.where(local, utc, rows.times))
         if (impossible := impossible & local).any():
-            lost = np.count_nonzero(~np.isnan(rows.values[impossible]))
-            rows = replace(rows.only(~impossible), in_skipped_hour=int(lost))
+            for time in clock[impossible & ~np.isnan(rows.values)][:1]:
+                raise InputError(
+                    f"it runs through {np.datetime64(int(time), 'ms').item()}, which the clocks of {zone} "
+                    f"skip, so it is not in that zone. If the logger keeps standard time all year, pass "
+                    f"--timezone {standard_time(zone, time)}; if it keeps UTC, pass --timezone UTC."
+                )
+            rows = rows.only(~impossible)
     in_order = (rows.times[1:] >= rows.times[:-1]).all()
     return rows if in_order else rows.only(np.argsort(rows.times, kind="stable"))
 

@@ -1,26 +1,39 @@
-"""Files as grids of cells: delimited text, workbooks and Parquet."""
+"""Files as grids of cells: delimited text, workbooks and Parquet, alone or several together."""
 
 import csv
+import gzip
 import io
 import re
+import zipfile
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import partial
 from itertools import islice
 from pathlib import Path
+from typing import Any
 
 import polars as pl
 from charset_normalizer import from_bytes
 
 from twin.errors import InputError
 
-MAX_FILE_BYTES = 20_000_000_000
+MAX_BYTES = 20_000_000_000
+MAX_FILES = 20_000
 MAX_WORKBOOK_BYTES = 200_000_000
 MAX_COLUMNS = 5000
 HEAD_ROWS = 1200  # the header must lie within these
 _HEAD_BYTES = 1 << 20
 _BLOCK_CHARACTERS = 1 << 22
 _ENCODINGS = ["utf_8", "utf_16", "utf_16_le", "cp1252", "latin_1"]
+_HIDDEN = re.compile(r"(^|/)(\.|~\$|__MACOSX)|/$")
+_WORKBOOK_PARTS = {"[Content_Types].xml", "content.xml"}
+
+
+@dataclass(frozen=True)
+class LogFile:
+    name: str
+    size: int
+    open: Callable[[], Any]  # gives a stream of its bytes
 
 
 @dataclass(frozen=True)
@@ -28,35 +41,53 @@ class Grid:
     """One way to see a file as rows of cells."""
 
     head: list[list[str]]
-    # Given the first row and the columns wanted, frames whose columns are named by their number.
-    blocks: Callable[[int, list[int]], Iterator[pl.DataFrame]]
+    # Given the first row, the columns wanted and those that seem plain numbers, frames named by column number.
+    blocks: Callable[[int, list[int], list[int]], Iterator[pl.DataFrame]]
     sheet: str = ""
     separator: str = ""
 
 
-def open_grids(path: Path) -> Iterator[Grid]:
-    """Each sheet of a workbook, or a text under each separator that it might use."""
-    with path.open("rb") as file:
-        head = file.read(_HEAD_BYTES)
-    workbook = head.startswith((b"PK\3\4", b"\xd0\xcf\x11\xe0"))
-    limit = MAX_WORKBOOK_BYTES if workbook else MAX_FILE_BYTES
-    if path.stat().st_size > limit:
-        raise InputError(f"larger than the limit of {limit // 1_000_000:,} MB. Export a shorter period.")
-    if not head.strip():
-        raise InputError("the file is empty.")
-    if workbook:
-        yield from _sheets(path)
-    elif head.startswith(b"PAR1"):
-        yield _parquet(path)
+def log_files(path: Path) -> list[LogFile]:
+    """A file, or the files of a folder or zip archive in the order of their names."""
+    if path.is_dir():
+        inner = sorted(each for each in path.iterdir() if each.is_file() and not _HIDDEN.search(each.name))
+        files = [file for each in inner for file in log_files(each)]
+    elif zipfile.is_zipfile(path) and not _WORKBOOK_PARTS & set(
+        (archive := zipfile.ZipFile(path)).namelist()
+    ):
+        names = sorted(name for name in archive.namelist() if not _HIDDEN.search(name))
+        files = [
+            LogFile(name, archive.getinfo(name).file_size, partial(archive.open, name)) for name in names
+        ]
     else:
-        yield from _texts(path, head)
+        opener = gzip.open if path.suffix.lower() == ".gz" else open
+        files = [LogFile(path.name, path.stat().st_size, partial(opener, path, "rb"))]
+    if len(files) > MAX_FILES or sum(file.size for file in files) > MAX_BYTES:
+        raise InputError(f"more than the limit of {MAX_FILES:,} files or 20 GB. Export a shorter period.")
+    return files
 
 
-def _sheets(path: Path) -> Iterator[Grid]:
+def open_grids(file: LogFile, rows: int) -> Iterator[Grid]:
+    """Each sheet of a workbook, or a text under each separator that it might use, with its first `rows`."""
+    with file.open() as stream:
+        head = stream.read(size := _HEAD_BYTES * rows // HEAD_ROWS)
+        if head.startswith((b"PK\3\4", b"\xd0\xcf\x11\xe0")):
+            if len(head := head + stream.read(MAX_WORKBOOK_BYTES)) > MAX_WORKBOOK_BYTES:
+                raise InputError("larger than the limit of 200 MB for a workbook. Export it as CSV.")
+            yield from _sheets(head)
+        elif head.startswith(b"PAR1"):
+            yield _parquet(
+                stream.name if isinstance(stream, io.BufferedReader) else head + stream.read(MAX_BYTES)
+            )
+        elif head.strip():
+            yield from _texts(file, head, len(head) == size, rows)
+
+
+def _sheets(content: bytes) -> Iterator[Grid]:
     import fastexcel
 
     try:
-        book = fastexcel.read_excel(path.read_bytes())
+        book = fastexcel.read_excel(content)
         for name in book.sheet_names:
             cells = book.load_sheet(name, header_row=None, dtypes="string").to_polars().lazy()
             yield Grid(_text_rows(cells), partial(_frame_blocks, cells, 0), sheet=name)
@@ -64,8 +95,8 @@ def _sheets(path: Path) -> Iterator[Grid]:
         raise InputError(f"not a readable workbook ({str(error).splitlines()[0]}). Save it again.") from None
 
 
-def _parquet(path: Path) -> Grid:
-    cells = pl.scan_parquet(path.resolve(), glob=False)
+def _parquet(source: str | bytes) -> Grid:
+    cells = pl.scan_parquet(Path(source).resolve() if isinstance(source, str) else source, glob=False)
     names = [name for name, kind in cells.collect_schema().items() if not kind.is_nested()]
     cells = cells.select(pl.selectors.by_name(names))
     return Grid([names, *_text_rows(cells)], partial(_frame_blocks, cells, 1))
@@ -77,7 +108,7 @@ def _text_rows(cells: pl.LazyFrame) -> list[list[str]]:
 
 
 def _frame_blocks(
-    cells: pl.LazyFrame, name_rows: int, first: int, columns: list[int]
+    cells: pl.LazyFrame, name_rows: int, first: int, columns: list[int], _: list[int]
 ) -> Iterator[pl.DataFrame]:
     width = len(cells.collect_schema())
     wanted = [
@@ -86,39 +117,47 @@ def _frame_blocks(
     yield cells.slice(first - name_rows).select(wanted).collect()
 
 
-def _texts(path: Path, head: bytes) -> Iterator[Grid]:
-    if len(head) == _HEAD_BYTES:  # end on a whole character, in UTF-16 too
+def _texts(file: LogFile, head: bytes, cut: bool, count: int) -> Iterator[Grid]:
+    if cut:  # end on a whole character, in UTF-16 too
         line_end = max(head.rfind(b"\n"), head.rfind(b"\r"), 0)
         head = head[: line_end + line_end % 2]
-    text = from_bytes(head, cp_isolation=_ENCODINGS, threshold=1).best()
+    texts = from_bytes(head, cp_isolation=_ENCODINGS, threshold=1)
+    text = next((each for each in texts if each.encoding == "utf_8" and b"\0" not in head[:99]), texts.best())
     if text is None:
-        raise InputError("not a CSV, TSV, xlsx or Parquet file.")
-    lines = io.StringIO(str(text).lstrip("\ufeff"), newline=None).readlines()
-    for separator in "\t;,| ":
-        if not any(separator in line for line in lines):
-            continue
-        reader = csv.reader(lines, delimiter=separator, skipinitialspace=True)
+        return
+    content = str(text).lstrip("\ufeff")
+    for separator in filter(content.__contains__, "\t;,| "):
+        reader = csv.reader(io.StringIO(content, newline=None), delimiter=separator, skipinitialspace=True)
         rows, line_numbers = [], [0]
         try:
-            for row in islice(reader, HEAD_ROWS):
+            for row in islice(reader, count):
                 rows.append([cell.strip() for cell in row])
                 line_numbers.append(reader.line_num)
         except csv.Error:  # a quote that never closes under this separator
             continue
-        blocks = partial(_text_blocks, path, text.encoding, separator, line_numbers)
-        yield Grid(rows, blocks, separator=separator)
+        yield Grid(
+            rows, partial(_text_blocks, file, text.encoding, separator, line_numbers), separator=separator
+        )
 
 
 def _text_blocks(
-    path: Path, encoding: str, separator: str, line_numbers: list[int], first: int, columns: list[int]
+    file: LogFile,
+    encoding: str,
+    separator: str,
+    line_numbers: list[int],
+    first: int,
+    columns: list[int],
+    floats: list[int],
 ) -> Iterator[pl.DataFrame]:
     """Only a block of the text is in memory at a time, so that unused columns cost none."""
     # polars takes the width of a block from its first line.
     names = separator.join(map(str, range(max(columns) + 1))) + "\n"
-    with path.open(encoding=encoding, errors="replace") as file:
+    with io.TextIOWrapper(file.open(), encoding=encoding, errors="replace") as text:
         for _ in range(line_numbers[first]):
-            file.readline()
-        while block := file.read(_BLOCK_CHARACTERS) + file.readline(_BLOCK_CHARACTERS):
+            text.readline()
+        for _ in range(MAX_BYTES // _BLOCK_CHARACTERS):
+            if not (block := text.read(_BLOCK_CHARACTERS) + text.readline(_BLOCK_CHARACTERS)):
+                return
             block = block.lstrip("\ufeff")
             if separator == " ":
                 block = re.sub(r"(?m)^ +|(?<= ) +", "", block)
@@ -126,8 +165,9 @@ def _text_blocks(
             if quoted:
                 block = block.replace(f'{separator} "', f'{separator}"')
                 if block.count('"') % 2:  # the block ends inside a cell of several lines
-                    block += _rest_of_cell(file)
-            yield pl.read_csv(
+                    block += _rest_of_cell(text)
+            parse = partial(
+                pl.read_csv,
                 (names + block).encode(),
                 separator=separator,
                 columns=columns,
@@ -135,6 +175,12 @@ def _text_blocks(
                 quote_char='"' if quoted else None,
                 truncate_ragged_lines=True,
             )
+            try:
+                cells = parse(schema_overrides=dict.fromkeys(map(str, floats), pl.Float64))
+            except pl.exceptions.ComputeError:  # words among the numbers
+                cells = parse()
+            yield cells
+    raise InputError("more than the limit of 20 GB. Export a shorter period.")
 
 
 def _rest_of_cell(file: io.TextIOBase) -> str:

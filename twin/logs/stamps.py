@@ -34,19 +34,21 @@ _STAMP = (
     rf"(?:(?P<weekday>mon|tue|wed|thu|fri|sat|sun)[a-z]*,? )?(?:{'|'.join(_DATES)})"
     rf"(?:(?:T|[,.]? +|[_:]| [-@] |-(?=\d\d:\d\d:)){_CLOCK})?(?: ?(?P<zone>{ZONE.pattern}))?"
 )
+_WHOLE_STAMP = re.compile(_STAMP, re.IGNORECASE)
 _YEAR_LAST = r"[A-Z][a-z]{2} ([A-Z][a-z]{2}) +(\d\d?) (\d\d:\d\d:\d\d(?: [A-Z]{3,4})?) (\d{4})"  # C and Java
 _CLOCK_FIRST = r"^(\d\d?:\d\d(?::\d\d)?(?: [AP]M)?),? +(\d+[-/.]\w+[-/.]\d+)$"
 _WEEKDAY = r"[A-Za-z][a-z]\.?,? "  # in two letters
 _ZONE_ID = r"\[[\w/+-]+\]"
 _UNTIL = r" ?[-\u2013] ?((?:[\d./-]{8,10}[ T])?\d\d?:\d\d(?::\d\d)?)"  # the end of an interval
+HOURS = r"(\d\d?)(?:\s?h|\s?[-\u2013]\s?\d\d?)?"  # an hour alone, or 06 - 07
 # These two find stamps among other cells, so they also take what _tidied mends.
 STAMP = re.compile(
-    rf"(?:{_WEEKDAY})?{_STAMP}(?:[,:]\d+| ?[ap]\.m\.| [A-Z]{{2,5}}|{_ZONE_ID}|{_UNTIL})?"
+    rf"(?:{_WEEKDAY})?{_STAMP}(?:[,:]\d+| ?[ap]\.m\.| [A-Z]{{2,5}}|{_ZONE_ID}|{_UNTIL}|[ T]{HOURS}(?: ?[ap]m|Z)?)?"
     rf"|{_YEAR_LAST}|{_CLOCK_FIRST}",
     re.IGNORECASE,
 )
 CLOCK = re.compile(
-    r"(1899-12-3[01] )?\d\d?:\d\d(:\d\d([.,]\d+)?)?( ?[ap]\.?m\.?)?( ?(Z|[-+] ?[\d:]+))?", re.IGNORECASE
+    r"(1899-12-3[01] )?\d\d?:\d\d(:\d\d([.,]\d+)?)?( ?[ap]\.?m\.?)?( ?(Z|[-+\u2013] ?[\d:]+))?", re.IGNORECASE
 )
 HALF_DAY = re.compile("[ap]m", re.IGNORECASE)
 
@@ -87,7 +89,8 @@ def read_stamps(parts: Sequence[pl.Series], header: str, order: str | None) -> p
     example = [cell.strip() for cell in spread(cells, 50)]
     if 2 * sum(map(is_numeric_stamp, example)) > len(example):
         return _numeric_stamps(cells.str.strip_chars(), next(filter(is_numeric_stamp, example)))
-    if spread(cells, 200).str.extract(rf":\d\d{_UNTIL}$").n_unique() > 3:  # too many to be offsets from UTC
+    ends = {end[1] for cell in spread(cells, 200) if (end := re.search(rf":\d\d{_UNTIL}$", cell))}
+    if len(ends) > 3 or any(len(end) > 8 for end in ends):  # too many or too long to be offsets from UTC
         cells = cells.str.replace(rf"(:\d\d){_UNTIL}$", "${1}")
     stated = re.search(r"(dd?\W?mm?\W?yy|tt\W?mm\W?jj)|(mm?\W?dd?\W?yy)", header.lower())
     return _spelled_stamps(cells, order or (stated and ("dmy" if stated[1] else "mdy")) or None)
@@ -104,6 +107,8 @@ def _joined(parts: Sequence[pl.Series]) -> pl.Series:
     texts = [text.str.strip_chars() for text in texts]
     if _some(texts[0], r"^\d{4}$"):  # year, month and day, each in a column
         texts[:3] = [_glued(texts[:3], "-")]
+    if len(texts) > 1 and _some(texts[1], rf"^{HOURS}$"):
+        texts[1] = texts[1].str.replace(rf"^{HOURS}$", "${1}")
     fields = len(list(takewhile(lambda text: _some(text, r"^\d+$"), texts[1:])))
     if fields > 1:  # hour, minute and second likewise
         texts[1 : 1 + fields] = [_glued([text.str.zfill(2) for text in texts[1 : 1 + fields]], ":")]
@@ -151,13 +156,11 @@ def _spelled_stamps(cells: pl.Series, order: str | None) -> pl.DataFrame:
     for tidy in (False, True):
         late = np.zeros(len(cells), bool)
         if tidy:
-            late[rows] = left.str.contains(r"(^|[ T])24:00").fill_null(False).to_numpy()
+            late[rows] = left.str.contains(r"(^|[ T])24(:00|$)").fill_null(False).to_numpy()
             left = _tidied(left)
         tried: set[tuple[str, int | None]] = set()
         while True:
-            matches = [
-                match for cell in spread(left, 200) if (match := re.fullmatch(_STAMP, cell, re.IGNORECASE))
-            ]
+            matches = list(filter(None, map(_WHOLE_STAMP.fullmatch, spread(left, 200))))
             if order is None and any(match["first"] for match in matches):
                 order = _date_order(left if tidy and not read.any() else cells)
             spellings = (_spelling(match, order) for match in matches)
@@ -196,6 +199,7 @@ def _tidied(cells: pl.Series) -> pl.Series:
         .str.replace(r"(:\d\d:\d\d)[,:](\d+)", "${1}.${2}")
         .str.replace_all(rf"^{_WEEKDAY}| Uhr$|{_ZONE_ID}$", "")
         .str.replace(r"(?i)([ap])\.m\.", "${1}m")
+        .str.replace(rf"^([^:]{{8,}}[ T]){HOURS}( ?[aApP][mM]|Z)?$", "${1}${2}:00${3}")
         .str.replace(_CLOCK_FIRST, "${2} ${1}")
         .str.replace(r"([ T])24:00", "${1}00:00")
         .str.replace(_YEAR_LAST, "${2} ${1} ${4} ${3}")

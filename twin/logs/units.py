@@ -2,14 +2,15 @@
 
 import re
 import unicodedata
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from functools import lru_cache
 from typing import Literal
 
 from twin.logs.records import Quantity
 from twin.units import FOOT_M, INCH_M, UK_GALLON_M3, US_GALLON_M3
 
 _VOLUMES_M3 = {
-    "m3|cbm|cum|kl|cubicmet(?:er|re)s?": 1.0,
+    "m3|cbm|cum|mc|kl|cubicmet(?:er|re)s?": 1.0,
     "l|lt|ltr|dm3|lit(?:er|re)s?": 1e-3,
     "ml|tcm|megalit(?:er|re)s?": 1e3,
     "ft3|cf|cuft|cubicf(?:ee|oo)t": FOOT_M**3,
@@ -40,14 +41,40 @@ _SHORT_FORMS = {
     **{"mgd": "mgal/d", "igpm": "igal/min"},
 }
 _OTHER_UNITS = re.compile(
-    r"°?[cf]|deg[cf]|[mk]?[av]|[mk]?wh?|m?bar|k?pa|psi|hz|rpm|ntu|ph|mg/l|(m|mm|ft)/[sh]"
+    r"°?[cf]|deg[cf]|[mk]?[av]|[mk]?wh?|m?bar|k?pa|psi|hz|rpm|db|ntu|ph|mg/l|(m|mm|ft)/[sh]"
 )
+_SCALES = {"thousand": 1e3, "million": 1e6, "mio": 1e6, "tsd": 1e3}
+_SCALED = re.compile(
+    rf"(?i)(?:[x\u00d7*] ?)?(10+|0[.,]0*1|1e-?\d|{'|'.join(_SCALES)})(?!\d)[ .*x\u00d7\u00b7]*(\D.*)"
+)
+_MULTIPLIER = re.compile(
+    r"(?i)(?<![a-z\d])(?:[x\u00d7*\u00f7] ?(?:10+|0[.,]0*1|1e-?\d)|10+ ?[x\u00d7]|1e-?\d|'000s?|thousands?|millions?|"
+    r"hundreds?|mio|tsd|imperial)(?![a-z\d])|[ (\[]/ ?10+\b|[(\[](?:1,?000s?|k)[)\]]|\b1,?000+ (?=[a-z])"
+    r"|(?<=/[hsd])[x*/]10+\b"
+)
+_ISO_CODES = (
+    "eur usd gbp dkk sek nok chf pln czk huf ron bgn aud nzd cad jpy cny krw inr sgd zar brl mxn clp isk"
+)
+_CURRENCIES: dict[str, str | None] = {
+    **{code: code.upper() for code in _ISO_CODES.split()},
+    **{"€": "EUR", "euro": "EUR", "euros": "EUR", "£": "GBP", "zł": "PLN", "kč": "CZK", "us$": "USD"},
+    **dict.fromkeys(
+        ["", "$", "a$", "r$", "nz$", "c$", "¥", "kr", "kr.", "fr.", "yen", "dollars", "currency"]
+    ),
+}
+_CENTS = re.compile(r"c(?:ent|t|nt)?s?\.?|p|pence|¢|snt|[øöo]re|rp\.?|rappen|gr|paise")
 _MODIFIER = re.compile(r"(?i)(?<![a-z\d])(x? ?10{2,6}|10\^\d|k|thousand|million|mio\.?|imp(erial)?\.?|uk)$")
 EXAMPLES: dict[Quantity, str] = {
     "flow": "m3/s, m3/h, m3/d, l/s, l/min, Ml/d, ft3/s, gpm or mgd, or m3 for a volume in each interval",
     "level": "m, cm, mm, ft or in",
     "state": "%",
     "price": "EUR/kWh or EUR/MWh",
+}
+SCALED_EXAMPLES = {
+    "flow": "'1000 m3/d' or '0.1 l/s'",
+    "level": "0.1 m",
+    "state": "%",
+    "price": "EUR/MWh or c/kWh",
 }
 
 
@@ -58,6 +85,7 @@ class Unit:
     text: str = field(compare=False)
     # A bare volume may be that of each interval or a meter's running total.
     volume: Literal["bare", "interval", "total"] | None = None
+    currency: str | None = None
 
 
 def plain(text: str) -> str:
@@ -65,15 +93,20 @@ def plain(text: str) -> str:
     return re.sub(r"[\s\ufeff\0]+", "", unicodedata.normalize("NFKC", text).casefold())
 
 
+@lru_cache(maxsize=4096)
 def parse_unit(text: str) -> Unit | None:
     text = text.strip().strip("()[]").strip()
-    spelling = re.sub(r"[\^*]", "", plain(re.sub(r"(?i)[ _]per[ _]|_", "/", text)))
+    if (scaled := _SCALED.fullmatch(_powers_spelled(text))) and (unit := parse_unit(scaled[2])):
+        scale = _SCALES.get(scaled[1].lower()) or float(scaled[1].replace(",", "."))
+        return replace(unit, factor=scale * unit.factor, text=text)
+    spelling = re.sub(r"[\^*]", "", plain(re.sub(r"(?i)(^|[ _])per[ _]|_", "/", text)))
     spelling = re.sub(r"[.·]?(s|h|d|min)[-\u2212]1$", r"/\1", spelling)
     spelling = _SHORT_FORMS.get(spelling, spelling)
     amount, _, period = spelling.partition("/")
     if period in ("kwh", "mwh"):
-        cents = amount in ("c", "ct", "cent", "cents", "p", "pence", "¢", "øre", "öre", "rp")
-        return Unit("price", (0.01 if cents else 1) / (1000 if period == "mwh" else 1), text)
+        money = _money(amount) or ((1, text[:3]) if re.match("[A-Z]{3} ?/", text) else None)
+        kwh = 1000 if period == "mwh" else 1
+        return Unit("price", money[0] / kwh, text, currency=money[1]) if money else None
     if spelling in ("%", "pct", "percent"):
         return Unit("state", 0.01, text)
     if length_m := _look_up(_LENGTHS_M, spelling):
@@ -91,9 +124,49 @@ def parse_unit(text: str) -> Unit | None:
     return Unit(None, 1, text) if _OTHER_UNITS.fullmatch(spelling) else None
 
 
+def _powers_spelled(text: str) -> str:
+    """10^3 and 10³ as 1e3, before Unicode's normal form makes 103 of them."""
+    power = r"10(?:\^(-?\d)|(⁻?[²³⁴⁶]))"
+    return re.sub(power, lambda it: "1e" + plain(it[1] or it[2]).replace("\u2212", "-"), text).replace(
+        "1,000", "1000"
+    )
+
+
+def _money(word: str) -> tuple[float, str | None] | None:
+    """The share of a whole unit of money that a word means, and its currency if it tells."""
+    if word in _CURRENCIES:
+        return 1, _CURRENCIES[word]
+    for name, code in _CURRENCIES.items():  # cents, eurocent, c€
+        if name in word and _CENTS.fullmatch(word.replace(name, "", 1).strip("-")):
+            return 0.01, code
+    return None
+
+
+def unhonoured(header: str, unit: Unit) -> str | None:
+    """A word in a header that changes what its numbers mean, and that `unit` leaves out."""
+    name = _powers_spelled(split_header(header)[0])
+    if parse_unit(header):
+        return None
+    if multiplier := _MULTIPLIER.search(name):
+        return multiplier[0].strip()
+    # An amount that is not known, over a period or an energy
+    if unknown := re.search(
+        r"(?i)(?:^|[(\[\s])([a-z]{1,4}3?/(?:s|h|d|day)|[^\s(\[]+/[km]wh)(?:[)\]]|$)", name
+    ):
+        return unknown[1]
+    for word in re.findall(r"[A-Z]{3}(?![a-z])|[^\W\d_A-Z]{3,}|[A-Z][a-z]{2,}|[€£¢]", name):
+        if unit.quantity == "price" and (money := _money(word.lower())):
+            per_mwh = "mwh" in unit.text.lower()
+            cents_lost = money[0] < 1 and unit.factor * (1000 if per_mwh else 1) > 0.5
+            if cents_lost or (money[1] and unit.currency and money[1] != unit.currency):
+                return word
+    return None
+
+
+@lru_cache(maxsize=4096)
 def split_header(header: str) -> tuple[str, Unit | None]:
     """`Flow (l/s)`, `Flow, l/s` and `flow_l_s` are each a name and a unit."""
-    header = unicodedata.normalize("NFKC", header).strip()[:300]
+    header = unicodedata.normalize("NFKC", _powers_spelled(header)).strip()[:300]
     for brackets in re.finditer(r"[(\[{]([^()\[\]{}]+)[)\]}]", header):
         if unit := parse_unit(brackets[1].removeprefix("in ")):
             return header[: brackets.start()] + header[brackets.end() :], unit
@@ -104,12 +177,15 @@ def split_header(header: str) -> tuple[str, Unit | None]:
         ending = name[cut.end() :]
         # Without brackets, these are more often a word or a pump's letter: "Flow in", "Pump A".
         if (
-            plain(ending) in ("in", "l", "af", "cf", "cum", "cmd", "ls", "lt")
+            plain(ending) in ("in", "l", "af", "cf", "cum", "cmd", "ls", "lt", "meter")
             or "/" in name[: cut.end()][-1:]
         ):
             continue
-        if (unit := parse_unit(ending)) and (
-            len(ending) > 2 or (unit.quantity and cut.end()) or "3" in ending
+        # "FT 100 m3/h" may be a tag and its unit.
+        if (
+            not _SCALED.match(ending)
+            and (unit := parse_unit(ending))
+            and (len(ending) > 2 or (unit.quantity and cut.end()) or "3" in ending)
         ):
             return name[: cut.start()], unit
     return header, None

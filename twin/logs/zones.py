@@ -19,6 +19,25 @@ _HOURS = {
     **{"ACST": 9.5, "ACDT": 10.5, "AEST": 10, "AEDT": 11, "NZST": 12, "NZDT": 13},
 }
 ZONE = re.compile(rf"(?:UTC|GMT)? ?[-+](?:[01]?\d)(?::?[0-5]\d)?|{'|'.join(_HOURS)}", re.IGNORECASE)
+# In a header, these name clocks that may change. So does a pair such as CET/CEST.
+_CHANGING = {
+    **{"WET": "Europe/Lisbon", "CET": "CET", "EET": "EET", "EPT": "America/New_York"},
+    **{"CPT": "America/Chicago", "MPT": "America/Denver", "PPT": "America/Los_Angeles"},
+}
+_SUMMER = {
+    **{"WEST": "Europe/Lisbon", "BST": "Europe/London", "CEST": "CET", "MESZ": "CET", "EEST": "EET"},
+    **{
+        "ADT": "America/Halifax",
+        "EDT": "America/New_York",
+        "CDT": "America/Chicago",
+        "MDT": "America/Denver",
+    },
+    **{"PDT": "America/Los_Angeles", "AEDT": "Australia/Sydney", "NZDT": "Pacific/Auckland"},
+}
+_ZONE_NAME = re.compile(
+    r"(?:Africa|America|Asia|Atlantic|Australia|Europe|Pacific|US|Etc)/[\w/+-]+"
+    r"|(?:(?:UTC|GMT) ?|(?<=[(\[]))[-+][01]?\d(?::?[0-5]\d)?"
+)
 _MILLISECOND = timedelta(milliseconds=1)
 
 
@@ -38,6 +57,29 @@ def find_zone(name: str) -> tzinfo:
         raise InputError(
             f"{name!r} is not a time zone. Give --timezone a name such as Europe/Berlin, UTC or UTC+1."
         ) from None
+
+
+def zone_named_in(text: str) -> str | None:
+    """The zone in a time's header, or in a line about it. An unknown abbreviation is returned as it is."""
+    if name := _ZONE_NAME.search(text.replace("\u2212", "-")):
+        return name[0]
+    spelled = re.findall(r"[A-Z]{2,}(?![a-z])|[A-Z]?[a-z]+", text)
+    words = [word.upper() for word in spelled]
+    summer = [_SUMMER[word] for word in words if word in _SUMMER]
+    if summer and len(_HOURS.keys() & words) > 1:
+        return summer[0]
+    if "UTC" in words or "GMT" in words:
+        return "UTC"
+    # Elsewhere in a header, WEST or EST may be a place.
+    for word in [*re.findall(r"[(\[] ?(\w+) ?[)\]]", text.upper()), *words[1:][-1:]]:
+        if word in _CHANGING or word in _HOURS:
+            return _CHANGING.get(word) or str(timezone(offset_ms(word) * _MILLISECOND))
+    unknown = re.search(r"(?:[(\[]|(?i:time|zone)\W+)(?!LS?T\b|START)([A-Z]{1,3}T|MSK)\b", text)
+    return unknown[1] if unknown else None
+
+
+def standard_time(zone: tzinfo, clock_ms: int) -> str:
+    return str(timezone(int(_offsets_ms(np.array([clock_ms]), zone, fold=0)[0]) * _MILLISECOND))
 
 
 def local_text(time_ms: int, zone: tzinfo) -> str:

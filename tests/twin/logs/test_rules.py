@@ -110,9 +110,9 @@ def test_a_repeated_hour_goes_by_row_order_and_a_lone_one_is_summer_time(read, h
 
 def test_a_logger_on_standard_time_is_noticed_and_read_with_its_offset(read):
     text = "time,q (m3/s)\n" + "".join(f"2024-03-31 0{hour}:00,{hour}\n" for hour in range(5))
-    log = read(text, zone="Europe/Berlin")
-    assert (log.samples["q"][1].tolist(), log.notes["q"].in_skipped_hour) == ([0, 1, 3, 4], 1)
-    assert log.notes["q"].sentence().endswith("pass --timezone UTC+01:00.")
+    with pytest.raises(InputError, match=r"2024-03-31 02:00.*--timezone UTC\+01:00"):
+        read(text, zone="Europe/Berlin")
+    assert read(text.replace(":00,2", ":00,"), zone="Europe/Berlin").notes["q"].valid == 4
     log = read(text, timezone="UTC+01:00")
     assert (log.notes["q"].first, log.notes["q"].valid) == ("2024-03-31 00:00:00+01:00", 5)
 

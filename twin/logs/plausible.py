@@ -1,0 +1,128 @@
+"""Readings that no water made: error codes, and a meter's total that drops out, leaps or resets."""
+
+import re
+
+import numpy as np
+import polars as pl
+from numpy.typing import NDArray
+
+from twin.clock import DAY_MS, HOUR_MS
+from twin.errors import InputError
+from twin.series import Floats, Times
+
+# One digit over and over, or the top of a register, with the decimal point where a scale may put it.
+_WHOLE_CODES = [
+    *(int(digit * count) for digit in "123456789" for count in range(3 if digit == "9" else 5, 12)),
+    *(2**bits - less for bits in (15, 16, 24, 31, 32) for less in (0, 1, 2)),
+    *(6999, 7999, 8888),
+]
+_CODES = np.array(
+    [code / scale for code in _WHOLE_CODES for scale in (1, 10, 100, 1000) if code >= 300 * scale]
+)
+_LONGEST_FAULT = 1000  # readings
+_COUNTER = re.compile(r"(?i)total|counter|cumul|accum|z(ä|ae)hler|index")
+
+
+def error_codes(values: Floats, lowest: float = 0) -> NDArray[np.intp]:
+    """The rows that hold a code of size `lowest` or more. A storm may pass through 999, but does not jump to it."""
+    sizes = np.abs(values)
+    suspects = np.flatnonzero(sizes >= max(lowest, 300))
+    if not len(suspects):
+        return suspects
+    coded = suspects[pl.Series(sizes[suspects]).is_in(_CODES).to_numpy()]
+    if len(coded):
+        sizes[coded] = np.nan
+        others = np.flatnonzero(~np.isnan(sizes))
+        around, after = np.pad(sizes[others], 1), np.searchsorted(others, coded)
+        jumps = np.abs(values[coded]) > 2 * np.maximum(around[after], around[after + 1])
+        # Nothing that is read turns so far negative, nor holds such a value all the time.
+        coded = coded[(values[coded] < 0) | (jumps & ((len(others) > 0) | (values[coded] >= 9999)))]
+    if np.fmax.reduce(sizes) >= 1e5:
+        wild = _far_above(sizes, 1000)
+        coded = np.union1d(coded, wild[sizes[wild] >= 1e5])
+    return coded
+
+
+def _far_above(sizes: Floats, ratio: float) -> NDArray[np.intp]:
+    """The few sizes that are `ratio` times all the rest. A storm also has the sizes in between."""
+    positive = sizes[sizes > 0]
+    few = min(max(5, len(positive) // 100), len(positive) // 2)
+    top = np.sort(np.partition(positive, -few - 1)[-few - 1 :]) if few else positive[:0]
+    steps = np.flatnonzero(top[1:] > ratio * top[:-1])
+    return np.flatnonzero(sizes > top[steps[0]]) if len(steps) else steps
+
+
+def refuse_running_total(values: Floats, header: str, unit: str) -> None:
+    """Volumes of intervals fall about as often as they rise. A counter falls seldom, and then far."""
+    values = values[~np.isnan(values)]
+    steps = np.diff(values)
+    rises, falls = np.count_nonzero(steps > 0), np.count_nonzero(steps < 0)
+    resets = np.count_nonzero(values[1:] < values[:-1] / 2)
+    creeps = rises > falls - resets and np.median(steps[steps > 0]) < 0.01 * np.median(values)
+    if (
+        (rises >= 6 and rises > 6 * falls)
+        or (rises >= 9 and rises > 2 * falls and resets > 0.9 * falls)
+        or (falls == resets and creeps)
+        or (falls - resets <= rises / 4 and _COUNTER.search(header))
+    ):
+        raise InputError(
+            f"the volumes hardly ever fall, like a meter's running total. Pass --unit '{unit} total' "
+            f"if they are one, or --unit '{unit}/interval' if each belongs to its own interval."
+        )
+
+
+def rises_of_total(times: Times, totals: Floats) -> tuple[Floats, int]:
+    """What passed between each two readings, NaN where they do not tell, and how many were wrong."""
+    sound = _without_excursions(times, totals)
+    totals = np.interp(times, times[sound], totals[sound])
+    rises = np.diff(totals)
+    rises[rises < 0] = np.nan  # a reset
+    changes = np.flatnonzero(rises != 0)
+    waits = np.diff(times[changes + 1], prepend=times[0])  # since the total last changed
+    rates = rises[changes] / waits
+    # A meter that is exchanged leaps once. At the log's ends, nothing vouches for a rise.
+    alone, unvouched = _far_above(rates, 80), _far_above(rates, 10)
+    at_edge = (unvouched < 3) | (unvouched >= len(rates) - 3)
+    leaps = [_far_above(rates, 1000), *(each[_single(each)] for each in (alone, unvouched[at_edge]))]
+    leaps_at = changes[np.unique(np.concatenate(leaps))]
+    rises[leaps_at] = np.nan
+    # What a coarse counter ticks, or a frozen one catches up, passed since it last changed.
+    if (moved := rises[changes] > 0).any():
+        sizes, lengths = rises[changes], np.diff(changes, prepend=-1)
+        coarse = np.mean((sizes < 1.5 * np.nanmin(sizes)) & (lengths > 1)) > 0.5
+        spread = moved & (coarse | (sizes > 5 * np.nanpercentile(sizes, 90)))
+        rows = np.flatnonzero(np.repeat(spread, lengths))
+        rises[rows] = np.repeat(rates, lengths)[rows] * np.diff(times)[rows]
+    return rises, int(np.count_nonzero(~sound)) + len(leaps_at)
+
+
+def _single(rows: NDArray[np.intp]) -> NDArray[np.bool_]:
+    return ~(np.isin(rows + 1, rows) | np.isin(rows - 1, rows))
+
+
+def _without_excursions(times: Times, totals: Floats) -> NDArray[np.bool_]:
+    """False where a total left its course in a step and came back to it in another."""
+    sound, steps = np.ones(len(totals), bool), np.diff(totals)
+    falls = np.flatnonzero(steps < 0)
+    # A counter that is reset at one time of day climbs back by real water, however fast.
+    hours = times[falls + 1] % DAY_MS // HOUR_MS
+    on_the_hour = np.bincount(hours, minlength=24)[hours]
+    daily = (on_the_hour >= max(2, 0.3 * (times[-1] - times[0]) / DAY_MS)) & (
+        totals[falls + 1] < totals[falls] / 2
+    )
+    daily &= np.median(totals) > 0 and np.percentile(totals, 30) < 0.7 * np.percentile(
+        totals, 70
+    )  # a sawtooth
+    for fall in falls[~daily]:
+        first = max(fall - _LONGEST_FAULT, 0)
+        before = first + np.flatnonzero(sound[first : fall + 1])
+        if not sound[fall + 1] or (low := totals[fall + 1]) >= (high := totals[before[-1]]):
+            continue
+        back = fall + 1 + np.flatnonzero(totals[fall + 1 : fall + _LONGEST_FAULT] >= high)[:1]
+        spans = [(before[-1], end) for end in back]  # it dropped out
+        spans += [(start, fall + 1) for start in before[totals[before] <= low][-1:]]  # or it had leapt
+        spans = [(start, end) for start, end in spans if steps[start:end].max() >= 0.6 * (high - low)]
+        if spans:
+            start, end = min(spans, key=lambda span: np.count_nonzero(sound[span[0] : span[1]]))
+            sound[start + 1 : end] = False
+    return sound
