@@ -3,6 +3,7 @@
 import math
 
 import numpy as np
+import polars as pl
 
 from twin.clock import HOUR_MS
 from twin.errors import InputError
@@ -73,7 +74,9 @@ def flows_of_total(times: Times, totals: Floats, longest_ms: float) -> tuple[Flo
     known, flows = np.flatnonzero(~np.isnan(totals)), np.full(len(times), np.nan)
     rises, wrong = rises_of_total(times[known], totals[known])
     waits_ms = np.diff(times[known])
-    flows[known[:-1]] = np.where(waits_ms <= longest_ms, 1000 * rises / waits_ms, np.nan)
+    # Across a reset the flow was most likely that of the interval beside it.
+    rates = pl.Series(1000 * rises / waits_ms, nan_to_null=True).forward_fill(1).backward_fill(1)
+    flows[known[:-1]] = np.where(waits_ms <= longest_ms, rates.to_numpy(), np.nan)
     if np.isnan(flows).all():
         raise InputError("a running total needs two readings in a row, the second not lower. Check --unit.")
     return flows, wrong
