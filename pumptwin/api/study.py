@@ -65,13 +65,13 @@ class _Jobs:
     def case(self, case: Case) -> Job | Failure:
         if isinstance(read := self._read(case.source), Failure):
             return read
-        files = dict(case.parcel.files)
+        files = dict(case.shipped.files)
         for training in case.trainings:
             if failure := self.untrained.get(training.key):
                 return Failure(f"Training {training.agent} failed: {failure.message}")
             files[training.file] = (self.out / training.file).read_bytes()
         voters = [voter if isinstance(voter, str) else voter.file for voter in case.voters]
-        plant, roots = case.source.plant, case.parcel.roots
+        plant, roots = case.source.plant, case.shipped.roots
         return CaseJob(
             plant, case.conditions(read), voters, files, roots, case.tags, case.guard, case.compiled
         )
@@ -85,8 +85,8 @@ def _finish(
     trainings = {file: training for file, training in needed.items() if not (out / file).is_file()}
     jobs, done, total = _Jobs(out), 0, len(cases) + TRAINING_CASES * len(trainings)
     report: Callable[[float], None] = progress or (lambda share: None)
-    lessons = ((file, jobs.training(training)) for file, training in trainings.items())
-    for file, outcome in pool.outcomes(lessons, len(trainings)):
+    to_train = ((file, jobs.training(training)) for file, training in trainings.items())
+    for file, outcome in pool.outcomes(to_train, len(trainings)):
         if isinstance(outcome, Failure):
             jobs.untrained[trainings[file].key] = outcome
         else:

@@ -67,11 +67,11 @@ def study(
     force: o.Force = False,
 ) -> None:
     """Train and compare controllers across a fleet. Run it again to resume."""
-    from pumptwin.fleet.child import head_start
+    from pumptwin.fleet.worker import first_worker_started
 
     out = out or Path(f"{file.stem}-results")
     check_out(out, force=True)  # the study itself knows whose results a folder holds
-    with nullcontext() if scheduler or jobs == 1 else head_start(), progress("Studying") as report:
+    with nullcontext() if scheduler or jobs == 1 else first_worker_started(), progress("Studying") as report:
         result = pumptwin.study(file, out, scheduler=scheduler, jobs=jobs, overwrite=force, progress=report)
     if as_json:
         print(json.dumps(result.to_dict(), indent=1))

@@ -15,8 +15,8 @@ from typing import Any
 from controllers.policy import AGENTS
 from pumptwin.api.inputs import conditions_for
 from pumptwin.api.train import check_options, generated_s
-from pumptwin.fleet.controller_files import Parcel, code_digest, file_digest
-from pumptwin.fleet.design import MAX_SEED, Contender, Design, Faults, Flows, Inflow
+from pumptwin.fleet.controller_files import ControllerFiles, code_digest, file_digest
+from pumptwin.fleet.design import MAX_SEED, ControllerEntry, Design, Faults, Flows, Inflow
 from pumptwin.fleet.work import VOTE
 from twin.clock import instant_ms
 from twin.conditions import Conditions
@@ -91,7 +91,7 @@ class Case:
     source: Source
     scenario: Scenario
     voters: list[str | Training]
-    parcel: Parcel
+    shipped: ControllerFiles
     tags: str | None
     guard: bool
     compiled: bool
@@ -100,7 +100,7 @@ class Case:
     def key(self) -> str:
         voters = [voter if isinstance(voter, str) else voter.key for voter in self.voters]
         scenario, seed = self.scenario.model_dump_json(), self.labels["seed"]
-        return _key(self.source.key, scenario, seed, voters, self.parcel.digests, self.tags, self.guard)
+        return _key(self.source.key, scenario, seed, voters, self.shipped.digests, self.tags, self.guard)
 
     @property
     def trainings(self) -> list[Training]:
@@ -124,8 +124,8 @@ def _plants(design: Design, home: Path) -> dict[str, Plant]:
             if (name := Path(file).stem) in plants:
                 raise InputError(f"plants: two are called {name}. Rename one file.")
             plants[name] = load_plant(home / file if found else entry)
-    chosen: dict[str, Contender | Inflow | Faults] = {
-        **{f"controllers.{contender.label}": contender for contender in design.controllers},
+    chosen: dict[str, ControllerEntry | Inflow | Faults] = {
+        **{f"controllers.{controller.label}": controller for controller in design.controllers},
         **{f"inflows.{name}": inflow for name, inflow in design.inflows.items()},
         **{f"faults.{name}": faults for name, faults in design.faults.items()},
     }
@@ -142,11 +142,11 @@ class _Station:
         self.name, self.plant, self.design, self.home, self.digest = name, plant, design, home, digest
         self.inflows = {name: table for name, table in design.inflows.items() if self.takes(table)}
         self.faults = {name: table for name, table in design.faults.items() if self.takes(table)}
-        self.contenders = [contender for contender in design.contenders if self.takes(contender)]
-        if not (self.inflows and self.faults and self.takes(design.contenders[0])):
+        self.controllers = [controller for controller in design.with_baseline if self.takes(controller)]
+        if not (self.inflows and self.faults and self.takes(design.with_baseline[0])):
             raise InputError(f"{name} is left with no inflow, no faults or no baseline. Check each `plants`.")
 
-    def takes(self, table: Contender | Inflow | Faults) -> bool:
+    def takes(self, table: ControllerEntry | Inflow | Faults) -> bool:
         return table.plants is None or self.name in table.plants
 
     def fill(self, text: str) -> str:
@@ -193,25 +193,27 @@ class _Station:
                 f"faults.{name}: {error} To apply it to some plants only, add `plants`."
             ) from None
 
-    def voters(self, contender: Contender, parcel: Parcel) -> Iterator[tuple[str | Contender, bool]]:
+    def voters(
+        self, controller: ControllerEntry, shipped: ControllerFiles
+    ) -> Iterator[tuple[str | ControllerEntry, bool]]:
         """Each voter as a worker names it, or the agent to train; and whether it is compiled."""
         listed = {other.label: other for other in self.design.controllers if other.use in AGENTS}
-        is_vote = contender.use.startswith(VOTE)
-        for entry in contender.use.removeprefix(VOTE).split(",") if is_vote else [contender.use]:
+        is_vote = controller.use.startswith(VOTE)
+        for entry in controller.use.removeprefix(VOTE).split(",") if is_vote else [controller.use]:
             use = self.fill(entry.strip())
             module, _, name = use.rpartition(":")
             if use in AGENTS or (is_vote and use in listed):
-                agent = listed.get(use, Contender(use=use)) if is_vote else contender
+                agent = listed.get(use, ControllerEntry(use=use)) if is_vote else controller
                 check_options(agent.use, agent.options)
                 yield agent, True
-            elif contender.options:
+            elif controller.options:
                 raise InputError(f"options are for an agent that the study trains, which {use} is not.")
             elif use in ("plc", "optimum", "retuned"):
                 yield use, use == "plc"
             elif (self.home / use).is_file():
-                yield parcel.add(self.home / use), not use.lower().endswith(".st")
+                yield shipped.add(self.home / use), not use.lower().endswith(".st")
             elif module and name.isidentifier():
-                yield f"{parcel.add_module(module)}:{name}", False
+                yield f"{shipped.add_module(module)}:{name}", False
             else:
                 known = ["plc", *AGENTS, "optimum", "retuned"]
                 raise InputError(f"there is no file or controller {use}. {suggest(use, known)}")
@@ -219,33 +221,33 @@ class _Station:
     def cases(self) -> Iterator[Case]:
         scenarios = {name: self.scenario(name) for name in self.faults}
         packed = []
-        for contender in self.contenders:
-            parcel = Parcel(self.home)
+        for controller in self.controllers:
+            shipped = ControllerFiles(self.home)
             try:
-                voters, compiled = zip(*self.voters(contender, parcel), strict=True)
-                tags = contender.tags and parcel.add(self.home / self.fill(contender.tags))
-                for file in contender.files:
-                    parcel.add(self.home / self.fill(file))
+                voters, compiled = zip(*self.voters(controller, shipped), strict=True)
+                tags = controller.tags and shipped.add(self.home / self.fill(controller.tags))
+                for file in controller.files:
+                    shipped.add(self.home / self.fill(file))
             except InputError as error:
-                raise InputError(f"controllers.{contender.label}: {error}") from None
-            packed.append((contender, voters, parcel, tags, all(compiled)))
-        learns = any(isinstance(voter, Contender) for _, voters, *_ in packed for voter in voters)
+                raise InputError(f"controllers.{controller.label}: {error}") from None
+            packed.append((controller, voters, shipped, tags, all(compiled)))
+        learns = any(isinstance(voter, ControllerEntry) for _, voters, *_ in packed for voter in voters)
         for inflow, table in self.inflows.items():
             source = self.source(table, "30d")
-            lessons = self.training_source(inflow, source) if learns else source
-            for faults, seed, (contender, voters, parcel, tags, runs_compiled) in product(
+            training_flows = self.training_source(inflow, source) if learns else source
+            for faults, seed, (controller, voters, shipped, tags, runs_compiled) in product(
                 scenarios, self.design.seeds, packed
             ):
                 labels = {
                     "plant": self.name,
-                    "controller": contender.label,
+                    "controller": controller.label,
                     "inflow": inflow,
                     "faults": faults,
                 }
                 ready = [
                     voter
                     if isinstance(voter, str)
-                    else Training(self.name, lessons, voter.use, voter.options, seed)
+                    else Training(self.name, training_flows, voter.use, voter.options, seed)
                     for voter in voters
                 ]
                 yield Case(
@@ -253,9 +255,9 @@ class _Station:
                     source,
                     scenarios[faults],
                     ready,
-                    parcel,
+                    shipped,
                     tags,
-                    contender.guard,
+                    controller.guard,
                     runs_compiled,
                 )
 
@@ -264,7 +266,7 @@ def list_cases(design: Design, home: Path) -> list[Case]:
     """Those that share a log come together, so that each log is read once."""
     digest = cache(file_digest)
     stations = [_Station(name, plant, design, home, digest) for name, plant in _plants(design, home).items()]
-    count = len(design.seeds) * sum(len(s.inflows) * len(s.faults) * len(s.contenders) for s in stations)
+    count = len(design.seeds) * sum(len(s.inflows) * len(s.faults) * len(s.controllers) for s in stations)
     if count > MAX_CASES:
         raise InputError(f"that makes {count:,} cases, and the limit is {MAX_CASES:,}. Split the study.")
     return [case for station in stations for case in station.cases()]

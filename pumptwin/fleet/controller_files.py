@@ -18,14 +18,17 @@ OWN_PACKAGES = ("pumptwin", "controllers", "twin", "plc_programs", "gateway")
 
 @cache
 def code_digest() -> str:
-    """Identifies the code that makes a case's numbers, whatever the line endings."""
-    root = Path(__file__).parents[2]
-    sources = [
-        file for name in ("twin", "controllers", "plc_programs") for file in (root / name).rglob("*.py")
-    ]
-    sources += [root / "pumptwin" / name for name in ("api/choices.py", "api/inputs.py", "fleet/work.py")]
-    texts = sorted(file.read_text(encoding="utf-8") for file in sources)
-    return hashlib.sha256("".join(texts).encode()).hexdigest()
+    """Identifies every file of the installed packages, templates included, whatever the line endings."""
+    root, digest = Path(__file__).parents[2], hashlib.sha256()
+    files = {
+        file.relative_to(root).as_posix(): file
+        for package in OWN_PACKAGES
+        for file in (root / package).rglob("[!.]*")
+        if file.parent.name != "__pycache__" and file.is_file()
+    }
+    for name in sorted(files):
+        digest.update(name.encode() + files[name].read_bytes().replace(b"\r\n", b"\n"))
+    return digest.hexdigest()
 
 
 def file_digest(path: Path) -> str:
@@ -68,7 +71,7 @@ def _with_neighbours(root: Path, files: list[Path]) -> list[Path]:
 
 
 @dataclass(eq=False)
-class Parcel:
+class ControllerFiles:
     """Files by their place under a worker's scratch folder, which stands in for the study's folder."""
 
     home: Path

@@ -75,7 +75,7 @@ class Faults(Scenario):
         return self
 
 
-class Contender(Table):
+class ControllerEntry(Table):
     use: str  # what --controller takes, or the name of an agent to train
     name: str | None = None
     options: dict[str, Any] = {}
@@ -89,7 +89,9 @@ class Contender(Table):
         return self.name or self.use
 
 
-Listed = Annotated[Contender, BeforeValidator(lambda use: {"use": use} if isinstance(use, str) else use)]
+Listed = Annotated[
+    ControllerEntry, BeforeValidator(lambda use: {"use": use} if isinstance(use, str) else use)
+]
 
 
 class Design(Table):
@@ -108,14 +110,14 @@ class Design(Table):
 
     @model_validator(mode="after")
     def _check(self) -> Self:
-        labels = [contender.label for contender in self.controllers]
+        labels = [controller.label for controller in self.controllers]
         for label in labels:
             require(labels.count(label) == 1, f"controllers: {label} is listed twice. Give one a name.")
         require(len(set(self.seeds)) == len(self.seeds), "seeds: one is listed twice. Remove it.")
         return self
 
     @property
-    def contenders(self) -> list[Contender]:
+    def with_baseline(self) -> list[ControllerEntry]:
         """The baseline, which is the level switches unless a controller takes its name, and then the rest."""
-        listed = {contender.label: contender for contender in self.controllers}
-        return list(({BASELINE: Contender(use=BASELINE)} | listed).values())
+        listed = {controller.label: controller for controller in self.controllers}
+        return list(({BASELINE: ControllerEntry(use=BASELINE)} | listed).values())

@@ -12,9 +12,9 @@ from functools import partial
 from queue import Empty, SimpleQueue
 from typing import Any
 
-from pumptwin.fleet.child import Child, new_child, usable_cores
 from pumptwin.fleet.controller_files import code_digest
 from pumptwin.fleet.work import Failure, Job, attempt
+from pumptwin.fleet.worker import Worker, new_worker, usable_cores
 from twin.errors import InputError, RunError
 
 CONNECT_S = 5
@@ -26,49 +26,52 @@ OTHER_VERSION = "A worker has another version of pumptwin. Install the same one 
 
 
 @dataclass
-class _Crew:
+class _Workers:
     """What one study has running in this process."""
 
-    children: dict[int, Child] = field(default_factory=dict)  # by thread
-    dismissed: bool = False
-    host: int | None = None  # the thread that never needs a child for a compiled job
+    by_thread: dict[int, Worker] = field(default_factory=dict)
+    stopped: bool = False
+    first_thread: int | None = None  # which runs compiled jobs itself
 
-    def child_for(self, job: Job, few: bool) -> Child | None:
+    def for_job(self, job: Job, few: bool) -> Worker | None:
         """Threads need no start-up, but part of each case is Python, so they do not scale as processes do."""
         self.check()
         thread = threading.get_ident()
-        self.host = self.host or thread
-        if job.compiled and (few or thread == self.host):
+        self.first_thread = self.first_thread or thread
+        if job.compiled and (few or thread == self.first_thread):
             return None
-        if not (thread in self.children and self.children[thread].alive):
-            self.children[thread] = new_child()
-        return self.children[thread]
+        if not (thread in self.by_thread and self.by_thread[thread].alive):
+            self.by_thread[thread] = new_worker()
+        return self.by_thread[thread]
 
     def check(self, _share: float = 0) -> None:
-        if self.dismissed:
+        if self.stopped:
             raise RunError("The study was stopped.")
 
 
-_crews: dict[str, _Crew] = defaultdict(_Crew)
-_crews_lock = threading.Lock()
+_studies: dict[str, _Workers] = defaultdict(_Workers)
+_studies_lock = threading.Lock()
 
 
 def perform(study: str, code: str, job: Job, few: bool) -> Any:
     """What the job gives, or its Failure."""
     if code != code_digest():  # a worker may join at any time
         return Failure(OTHER_VERSION)
-    with _crews_lock:
-        crew = _crews[study]
-        child = crew.child_for(job, few)
-    return child.attempt(job) if child else attempt(job, crew.check)
+    with _studies_lock:
+        workers = _studies[study]
+        worker = workers.for_job(job, few)
+    try:
+        return worker.call(attempt, job) if worker else attempt(job, workers.check)
+    except RunError as error:
+        return Failure.of(error)
 
 
-def dismiss(study: str) -> None:
-    with _crews_lock:
-        crew = _crews[study]
-        crew.dismissed = True
-    while crew.children:
-        crew.children.popitem()[1].stop()
+def stop_workers(study: str) -> None:
+    with _studies_lock:
+        workers = _studies[study]
+        workers.stopped = True
+    while workers.by_thread:
+        workers.by_thread.popitem()[1].stop()
 
 
 def _outcome(future: Future[Any]) -> Any:
@@ -115,7 +118,7 @@ def local_pool(jobs: int | None) -> Iterator[Pool]:
     try:
         yield Pool(executor.submit, 4 * jobs, study)
     finally:
-        dismiss(study)
+        stop_workers(study)
         executor.shutdown(cancel_futures=True)
 
 
@@ -160,4 +163,4 @@ def cluster_pool(address: str) -> Iterator[Pool]:
         finally:
             if client.status == "running":
                 with suppress(OSError):
-                    client.run(dismiss, study, on_error="ignore")
+                    client.run(stop_workers, study, on_error="ignore")

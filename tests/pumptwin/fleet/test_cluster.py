@@ -19,7 +19,8 @@ def cluster(free_port, tmp_path_factory):
     quiet = ["--host", "127.0.0.1", "--no-dashboard", "--dashboard-address", "127.0.0.1:0"]
     commands = [
         ["scheduler", "--port", str(free_port)],
-        *[["worker", address, "--nthreads", "1", "--no-nanny"]] * 2,
+        ["worker", address, "--nthreads", "1", "--no-nanny"],
+        ["worker", address, "--nthreads", "1"],  # under a nanny, it is a daemon
     ]
     processes = [
         psutil.Popen([sys.executable, "-m", "dask", *command, *quiet], cwd=folder, stderr=subprocess.DEVNULL)
@@ -32,7 +33,8 @@ def cluster(free_port, tmp_path_factory):
     finally:
         for process in processes:
             with suppress(psutil.NoSuchProcess):
-                process.kill()
+                for each in (*process.children(recursive=True), process):
+                    each.kill()
                 process.wait()
 
 
@@ -55,7 +57,7 @@ def test_a_cluster_gives_the_local_numbers_though_a_worker_is_killed(fleet, clus
     assert doomed.poll() is not None
     assert remote.failed == []
     assert_frame_equal(remote.table, local.table, check_exact=True)
-    assert survivor.children() == []
+    assert not [child for child in survivor.children(recursive=True) if "--process-name" in child.cmdline()]
 
 
 def test_a_missing_scheduler_is_named(fleet, free_port, monkeypatch):

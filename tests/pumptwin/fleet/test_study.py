@@ -17,6 +17,7 @@ from controllers.policy import load_policy
 from pumptwin.api.report import rebuild_report
 from pumptwin.api.run import replay, run
 from pumptwin.api.study import study
+from pumptwin.fleet import controller_files
 from pumptwin.fleet.cases import list_cases
 from pumptwin.fleet.design import Design
 from pumptwin.fleet.ranking import best_of_each, case_table, rank, saving_interval
@@ -87,6 +88,17 @@ def test_a_change_of_input_renews_just_the_cases_that_it_touches(fleet, file, ol
     path.write_text(path.read_text().replace(old, new, 1))
     after = keys(fleet)
     assert [after[labels] != key for labels, key in before.items()] == [changes(*labels) for labels in before]
+
+
+@pytest.mark.parametrize("file", ["gateway/in_process.py", "plc_programs/templates/station.st.jinja"])
+def test_a_change_to_any_file_of_the_code_is_noticed(write, tmp_path, monkeypatch, file):
+    monkeypatch.setattr(controller_files, "__file__", str(tmp_path / "pumptwin" / "fleet" / "any.py"))
+    digests = []
+    for content in (b"one\n", b"one\r\n", b"two\n"):
+        write(file, "").write_bytes(content)
+        write("gateway/__pycache__/any.pyc", "").write_bytes(content * len(digests))
+        digests.append(controller_files.code_digest.__wrapped__())
+    assert digests[0] == digests[1] != digests[2]
 
 
 def test_an_interrupted_study_resumes_and_may_grow_but_not_replace_results(write, tmp_path):
@@ -168,13 +180,14 @@ def test_a_stopped_study_leaves_no_process(write, tmp_path, stop):
         deadline = time.monotonic() + 120
         while not started.exists() and time.monotonic() < deadline:
             time.sleep(0.05)
-        (child,) = process.children(recursive=True)
+        children = process.children(recursive=True)
         process.send_signal(getattr(signal, stop))
-        assert b"Traceback" not in process.communicate(timeout=30)[1]  # the child holds this pipe too
+        assert b"Traceback" not in process.communicate(timeout=30)[1]  # they hold this pipe too
     finally:
         if process.poll() is None:
             process.kill()
-    assert not psutil.wait_procs([child], 2)[1] or child.status() == psutil.STATUS_ZOMBIE
+    assert children
+    assert all(child.status() == psutil.STATUS_ZOMBIE for child in psutil.wait_procs(children, 2)[1])
     assert not (tmp_path / "study-results" / "results.parquet").exists()
 
 
