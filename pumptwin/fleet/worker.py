@@ -22,10 +22,20 @@ from twin.errors import RunError
 _ENVIRONMENT = {
     # Each worker has one core, and sums in the same order on every machine.
     **dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "1"),
-    "PYTHONSAFEPATH": "1",  # a user's random.py must not hide Python's
     "PYTHONFAULTHANDLER": "",  # a crash is told in its case's row
 }
 _started_early: list["Worker"] = []
+
+
+@contextmanager
+def _safe_path() -> Iterator[None]:
+    """In the processes that loky starts, its own included, a user's random.py must not hide Python's."""
+    before = os.environ.get("PYTHONSAFEPATH", "")
+    os.environ["PYTHONSAFEPATH"] = "1"
+    try:
+        yield
+    finally:
+        os.environ["PYTHONSAFEPATH"] = before  # empty counts as unset
 
 
 def _end_with_parent(pipe: Connection) -> None:
@@ -51,13 +61,12 @@ class Worker:
         self._pipe = multiprocessing.Pipe(duplex=False)  # closes however this process ends
         # A Dask worker is a daemon, which may not have children lest they outlive it. The pipe sees to that.
         multiprocessing.current_process().daemon = False
-        self._executor = ProcessPoolExecutor(
-            1,
-            initializer=_prepare,
-            initargs=self._pipe[:1],
-            env=_ENVIRONMENT | {"TMPDIR": self._scratch.name},
-        )
-        self._executor.submit(_load)
+        environment = _ENVIRONMENT | {"TMPDIR": self._scratch.name}
+        with _safe_path():
+            self._executor = ProcessPoolExecutor(
+                1, initializer=_prepare, initargs=self._pipe[:1], env=environment
+            )
+            self._executor.submit(_load)
 
     def call(self, function: Callable[..., Any], *arguments: Any) -> Any:
         """What the function returns there. Raises RunError if the process dies."""

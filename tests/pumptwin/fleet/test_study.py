@@ -43,15 +43,12 @@ def test_a_study_trains_before_the_test_period_and_gives_the_numbers_of_replay(f
     policy = load_policy(tmp_path / "out" / case["policies"][0])
     assert policy.training["to"].startswith("2024-05-11T00:00")
     plant, log = tmp_path / "stations" / "south.toml", tmp_path / "logs" / "south.csv"
-    base, learned = replay(plant, log, ["plc", policy], start="2024-05-11", seed=1).results
-    assert (case["cost"], case["starts"], case["saving"]) == (
-        learned.cost,
-        learned.starts,
-        (base.cost - learned.cost) / base.cost,
-    )
+    base, learned = replay(plant, log, ["plc", policy], start="2024-05-11", seed=1).to_dict()["results"]
+    assert (case["cost"], case["starts"]) == (learned["cost"], learned["starts"])
+    assert case["saving"] == pytest.approx(learned["saving"], rel=1e-12)
     mine = result.table.filter(controller="mine", plant="south")
     assert mine["alarms"].to_list() == [[], []]
-    assert mine["cost"][0] == mine["cost"][1] < base.cost
+    assert mine["cost"][0] == mine["cost"][1] < base["cost"]
     savings = [row["saving"] for row in result.ranking]
     assert len(savings) == 6 and savings == sorted(savings, reverse=True)
     assert all(row["saving_low"] < row["saving"] < row["saving_high"] for row in result.ranking)
