@@ -11,7 +11,7 @@ from pymodbus.server import ModbusTcpServer
 from pymodbus.simulator import DataType, SimData, SimDevice
 
 from benchmarks.figures import Figure, best_seconds
-from gateway.links.link import connect
+from gateway.links.registry import connect
 from gateway.lockstep import LockStep
 from gateway.soft_plc_process import soft_plc_process
 from plc_programs.tags import Tag, TagMap

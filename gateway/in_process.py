@@ -22,9 +22,8 @@ from plc_programs.compiler.native import address_of
 from plc_programs.errors import ProgramError
 from plc_programs.tags import TYPES, DataType, Tag, TagMap
 from twin.errors import RunError
-from twin.kernel.records import DRIVE, GAUGE, METER, PANEL
 from twin.model.plant import Plant
-from twin.observation import Observation
+from twin.observation import DRIVE, GAUGE, METER, PANEL, Observation
 from twin.routine import Routine, routine_layout
 from twin.seams import StationLogic
 

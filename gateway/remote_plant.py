@@ -18,9 +18,8 @@ from gateway.lockstep import COUNT, SEQUENCE
 from gateway.signals import FOLLOWING, HEARTBEAT, LAYOUT, SIGNALS, Signals, next_beat, setpoints
 from twin.clock import WEEK_MS, unwrapped_ms, utc_offset_ms, week_ms
 from twin.conditions import generated
-from twin.kernel.records import AUTO, HAND, OFF
 from twin.model.plant import Plant
-from twin.observation import Observation
+from twin.observation import AUTO, HAND, OFF, Observation
 from twin.outside import Inbox
 from twin.seams import Settings
 

@@ -19,10 +19,9 @@ from plc_programs.tags import DataType, Tag, TagMap
 from plc_programs.wiring import LAYOUTS
 from twin.clock import DAY_MS, week_ms
 from twin.errors import RunError
-from twin.kernel.records import AUTO, HAND, OFF
 from twin.model.plant import Plant
 from twin.model.schema import suggest
-from twin.observation import Observation
+from twin.observation import AUTO, HAND, OFF, Observation
 
 RESET, BALLOT_ONLY, HEARTBEAT, ENABLE = "reset", "ballot_only", "heartbeat", "enable"
 MARKER, LAYOUT, FOLLOWING, ALARM = "marker", "layout", "following", "alarm"

@@ -16,6 +16,7 @@ from twin.errors import InputError
 
 MAX_TOML_BYTES = 10_000_000
 
+PathLike = str | os.PathLike[str]
 Model = TypeVar("Model", bound=BaseModel)
 
 

@@ -10,11 +10,14 @@ from twin.clock import DAY_MS, local_time, utc_offset_ms
 from twin.errors import InputError
 from twin.kernel.compiled import Rows, address, invoke
 from twin.kernel.panel import take_readings
-from twin.kernel.records import AUTO, HAND, OFF
+from twin.kernel.records import AUTO, DRIVE, GAUGE, HAND, METER, OFF, PANEL
 from twin.model.plant import Plant
 from twin.model.schema import suggest
 from twin.panel import Panel
 from twin.tables import restore_rows, save_rows
+
+# With the modes and layouts of its tables, so that the gateway needs nothing of the kernel.
+__all__ = ["AUTO", "DRIVE", "GAUGE", "HAND", "METER", "MODES", "OFF", "PANEL", "Observation"]
 
 MODES = {"auto": AUTO, "hand": HAND, "off": OFF}
 

@@ -4,8 +4,10 @@
     connect_read_only(url, tags)  -> Reader    the same, with no way to write
     listen(url, tags)             -> Listener  the PLC polls us, as remote I/O
 
+Those three are in registry.py, and each protocol implements the classes here.
+
 Values are SI floats by tag name; a bit is 0.0 or 1.0. Every call ends within a few time-outs. Use a link from
-one thread at a time. OPC UA certificates and logins come from the environment (gateway/opcua/security.py).
+one thread at a time. OPC UA certificates and logins come from the environment (opcua/security.py).
 """
 
 import math
@@ -15,7 +17,6 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping
 from typing import NamedTuple, Self
 
-from gateway.links.addresses import MODBUS, parse_url
 from plc_programs.tags import Tag, TagMap
 from twin.errors import RunError
 
@@ -168,48 +169,3 @@ class Listener(Link):
             self._raw.update((name, (raw, self.writes)) for name, raw in raws.items())
             self._received_at.update(dict.fromkeys(raws, time.monotonic()))
             self._written.notify_all()
-
-
-# Each protocol is imported only when it is used: asyncua takes about a second.
-
-
-def connect(url: str, tags: TagMap, timeout_s: float = TIMEOUT_S) -> Client:
-    """Connect to the PLC at `url`. RunError if it cannot be reached now; later outages are ridden out."""
-    address = parse_url(url)
-    if address.scheme == MODBUS:
-        from gateway.links.modbus.client import ModbusClient
-
-        return ModbusClient(address, tags, timeout_s)
-    from gateway.links.opcua.client import OpcUaClient
-
-    return OpcUaClient(address, tags, timeout_s)
-
-
-def connect_read_only(url: str, tags: TagMap, timeout_s: float = TIMEOUT_S) -> Reader:
-    """A link with no way to write. Each `read` connects if it must, so the PLC may be down at the start."""
-    address = parse_url(url)
-    if address.scheme == MODBUS:
-        from gateway.links.modbus.client import ModbusReader
-
-        return ModbusReader(address, tags, timeout_s)
-    from gateway.links.opcua.client import OpcUaReader
-
-    return OpcUaReader(address, tags, timeout_s)
-
-
-def listen(
-    url: str, tags: TagMap, initial: Mapping[str, float] | None = None, stale_after_s: float = STALE_AFTER_S
-) -> Listener:
-    """Serve `tags` at `url`; port 0 takes a free one. InputError if the port is taken.
-
-    `initial` is published before the port opens, so that no master takes zeros for an empty tank. A Modbus
-    master can write only coils and holding registers.
-    """
-    address = parse_url(url)
-    if address.scheme == MODBUS:
-        from gateway.links.modbus.listener import ModbusListener
-
-        return ModbusListener(address, tags, initial or {}, stale_after_s)
-    from gateway.links.opcua.listener import OpcUaListener
-
-    return OpcUaListener(address, tags, initial or {}, stale_after_s)

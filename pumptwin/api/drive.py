@@ -5,7 +5,7 @@ from collections.abc import Callable
 from contextlib import closing, suppress
 from typing import TYPE_CHECKING
 
-from gateway.links.link import connect
+from gateway.links.registry import connect
 from gateway.remote_agent import RemoteAgent
 from gateway.remote_plant import RemotePlant
 from plc_programs.tags import TagMap

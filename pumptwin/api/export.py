@@ -12,9 +12,8 @@ from gateway.links.addresses import MODBUS, parse_url, server_url
 from plc_programs.station import DriveRow, DutyRow, StationTables, TankRow
 from plc_programs.tags import TagMap, dump_tags, load_tags
 from plc_programs.wiring import Build, wire
-from pumptwin.api.choices import PathLike
 from twin.errors import InputError
-from twin.files import atomic_file, atomic_folder
+from twin.files import PathLike, atomic_file, atomic_folder
 from twin.model.plant import Plant, PlantLike, load_plant
 from twin.observation import Observation
 

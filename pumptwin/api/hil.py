@@ -12,7 +12,8 @@ from typing import TYPE_CHECKING, Any
 
 from gateway.linked_plc import LinkedPlc, PlcVoter, check_fit, check_program
 from gateway.links.addresses import MODBUS, OPC_UA, parse_url, server_url
-from gateway.links.link import Link, Listener, connect, listen
+from gateway.links.link import Link, Listener
+from gateway.links.registry import connect, listen
 from gateway.locations import check_use, soft_plc_protocol, with_soft_plc_nodes
 from gateway.lockstep import has_handshake
 from gateway.signals import RESET, Sampler, Signals

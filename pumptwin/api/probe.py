@@ -10,7 +10,8 @@ from datetime import UTC, datetime
 from typing import Any
 
 from gateway.links.addresses import MODBUS, parse_url
-from gateway.links.link import Reading, connect_read_only
+from gateway.links.link import Reading
+from gateway.links.registry import connect_read_only
 from plc_programs.tags import TagMap, load_tags
 from twin.errors import InputError, RunError
 

@@ -8,9 +8,9 @@ import numpy as np
 
 from twin.clock import WEEK_MS, instant_ms
 from twin.conditions import DEFAULT_START, Conditions
-from twin.kernel.compiled import Rows
 from twin.model.plant import Plant
 from twin.seams import AnyController
+from twin.series import Rows
 from twin.simulation import simulate
 from twin.weather import stream
 

@@ -11,9 +11,9 @@ from controllers.explain.query import Query, State, action_values_of, deciders
 from controllers.stations import Station, stations
 from pumptwin.report.page import COLOURS, Chart, Section
 from twin.clock import HOUR_MS, instant_ms, local_time
-from twin.kernel.compiled import Rows
 from twin.model.plant import Plant
 from twin.seams import AnyController
+from twin.series import Rows
 from twin.simulation import Progress
 
 LEVELS = 101

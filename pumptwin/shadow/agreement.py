@@ -4,9 +4,9 @@ from typing import Any
 
 import numpy as np
 
-from pumptwin.shadow.follower import Steps
 from pumptwin.shadow.journal import Advised
 from pumptwin.shadow.periods import Period, longest
+from pumptwin.shadow.steps import Steps
 from twin.estimation.blind_spots import runs
 from twin.estimation.scales import flow_scales_m3s, ratings_m3s
 from twin.model.plant import Plant

@@ -10,23 +10,34 @@ import polars as pl
 from pumptwin.shadow.agreement import agreement, drift
 from pumptwin.shadow.candidates import REAL, Candidate
 from pumptwin.shadow.fit import readings_of
-from pumptwin.shadow.follower import Steps, follow, follower, idle_conditions
 from pumptwin.shadow.journal import Day, Journal
 from pumptwin.shadow.periods import judge, longest
 from pumptwin.shadow.samples import Samples
-from pumptwin.shadow.steps import on_steps
+from pumptwin.shadow.steps import Steps, on_steps
 from twin.clock import local_time
+from twin.conditions import Conditions
 from twin.estimation.inflow import Inferred, InflowEstimator, as_flows, possible_signs, with_every_flow
 from twin.estimation.scales import flow_scales_m3s
 from twin.estimation.sensors import MARGIN_M
-from twin.kernel.records import INFLOW
+from twin.follower import Follower, unprotected
+from twin.loop import Loop
+from twin.results import Result
 from twin.series import Floats, Series
 from twin.simulation import Snapshot, Twin
-from twin.trace import Trace
 
 PERIODS_A_DAY = 100
 _TRACE_ROWS_A_DAY = 288
 _BACKWARD_SHARE = 0.15  # of a pump's flow
+
+
+def _ledger(twin: Twin, result: Result) -> dict[str, Any]:
+    """From the start of the trial: a twin's cost, and the water that it has not moved."""
+    return {
+        "cost": result.cost,
+        "stored_m3": twin.recorder.stored_m3.tolist(),
+        "overflow_m3": [tank.overflow_m3 for tank in result.tanks.values()],
+        "shortfall_m3": [tank.shortfall_m3 for tank in result.tanks.values()],
+    }
 
 
 class Comparison:
@@ -35,21 +46,18 @@ class Comparison:
     def __init__(self, journal: Journal, candidates: list[Candidate], prices: Series | None) -> None:
         self._journal, self._candidates, self._prices = journal, candidates, prices
         self._plant, self._seed = with_every_flow(journal.plant), journal.trial["seed"]
-        waiting = idle_conditions(self._plant, self._seed)
+        waiting = Conditions(0, self._plant.step_ms, self._seed)  # until the first day
         self._inflow = InflowEstimator(self._plant)
-        self._twins = {REAL: follower(self._plant)}
+        self._twins = {REAL: Twin(unprotected(self._plant), waiting)}
         self._twins |= {each.name: Twin(self._plant, waiting, each.on_twin) for each in candidates}
-        # The water that each twin was given or lost by being set to the real level.
-        self._shifted_m3 = np.zeros((len(self._twins), len(self._plant.tanks)))
 
-    def snapshot(self) -> tuple[list[Snapshot], Floats, dict[str, Floats]]:
-        twins = [twin.snapshot() for twin in self._twins.values()]
-        return twins, self._shifted_m3.copy(), dict(self._inflow.in_transit_m3s)
+    def snapshot(self) -> tuple[list[Snapshot], dict[str, Floats]]:
+        return [twin.snapshot() for twin in self._twins.values()], dict(self._inflow.in_transit_m3s)
 
-    def restore(self, saved: tuple[list[Snapshot], Floats, dict[str, Floats]]) -> None:
-        for twin, snapshot in zip(self._twins.values(), saved[0], strict=True):
-            twin.restore(snapshot)
-        self._shifted_m3, self._inflow.in_transit_m3s = saved[1].copy(), dict(saved[2])
+    def restore(self, saved: tuple[list[Snapshot], dict[str, Floats]]) -> None:
+        for (name, twin), snapshot in zip(self._twins.items(), saved[0], strict=True):
+            twin.restore(snapshot, controller=name != REAL)  # Each day has a follower of its own.
+        self._inflow.in_transit_m3s = dict(saved[1])
 
     def close(self) -> None:
         for twin in self._twins.values():
@@ -81,33 +89,30 @@ class Comparison:
             trace, found = self._run(steps, inferred)
             facts |= found | self._facts(samples, steps, inferred)
             readings = readings_of(plant, samples, steps, inferred)
-        return Day(start_ms, facts | {"ledgers": self._ledgers()}, self._results(), readings, trace)
-
-    def _start_at(self, levels_m: Floats, volumes_m3: Floats) -> None:
-        for twin, shifted_m3 in zip(self._twins.values(), self._shifted_m3, strict=True):
-            tanks = twin.network.tanks
-            shifted_m3 += volumes_m3 - tanks["volume_m3"]
-            tanks["volume_m3"] = volumes_m3
-            for field in ("level_m", "initial_level_m", "min_level_m", "max_level_m"):
-                tanks[field] = np.minimum(levels_m, tanks["height_m"])
+        results = [twin.result(name) for name, twin in self._twins.items()]
+        facts["ledgers"] = list(map(_ledger, self._twins.values(), results))
+        return Day(start_ms, facts, [result.to_dict() for result in results], readings, trace)
 
     def _run(self, steps: Steps, inferred: Inferred) -> tuple[bytes, dict[str, Any]]:
         plant, usable, real = self._plant, steps.usable, self._twins[REAL]
         conditions = steps.conditions(as_flows(plant, inferred.net_m3s), self._seed, self._prices)
-        if not real.network.state["steps"]:
-            self._start_at(steps.levels_m[usable.argmax()], inferred.volumes_m3[usable.argmax()])
-        traces = {}
+        heights_m, traces = np.array([tank.height_m for tank in plant.tanks.values()]), {}
         for name, twin in self._twins.items():
+            if not twin.recorder.duration_s:
+                first = usable.argmax()
+                twin.recorder.set_levels(
+                    np.minimum(steps.levels_m[first], heights_m), inferred.volumes_m3[first]
+                )
+            twin.recorder.end_trace()
             twin.extend(conditions)
-            # The twin's own trace cannot be extended, so each day has a new one.
-            twin.network.state["trace_count"] = twin.network.state["trace_steps_left"] = 0
-            traces[name] = Trace(twin.network, conditions, conditions.duration_s / _TRACE_ROWS_A_DAY)
-        brimming = steps.levels_m >= real.network.tanks["height_m"] - MARGIN_M
+            traces[name] = twin.recorder.start_trace(conditions, conditions.duration_s / _TRACE_ROWS_A_DAY)
+        brimming = steps.levels_m >= heights_m - MARGIN_M
         full = brimming[1:] & brimming[:-1] & possible_signs(self._journal.plant)[0] & usable[:, None]
-        replayed = follow(real, steps, usable & np.diff(usable, prepend=False), full)
-        self._shifted_m3[0] += replayed.shifted_m3
-        for candidate in self._candidates:
-            self._twins[candidate.name].run()
+        after_gap = usable & np.diff(usable, prepend=False)
+        anchors_m = np.where(after_gap[:, None], steps.levels_m[:-1], np.nan)
+        replayed = Follower(real, steps.settings, anchors_m, full)
+        for name, twin in self._twins.items():
+            Loop(twin, replayed if name == REAL else twin.routine).run()
         frames = [
             each.frame().insert_column(0, pl.lit(name).alias("controller")) for name, each in traces.items()
         ]
@@ -139,30 +144,3 @@ class Comparison:
                 for number, candidate in enumerate(self._candidates)
             ],
         }
-
-    def _ledgers(self) -> list[dict[str, Any]]:
-        """For each twin, from the start of the trial: its cost, and the water that it has not moved."""
-        ledgers = []
-        for twin, shifted_m3 in zip(self._twins.values(), self._shifted_m3, strict=True):
-            tanks, flows = twin.network.tanks, twin.network.flows[twin.network.flows["kind"] != INFLOW]
-            filed_m3 = [tank.volume_m3(tank.initial_level_m) for tank in self._plant.tanks.values()]
-            ledgers.append(
-                {
-                    "cost": float(twin.network.state["cost"]),
-                    "stored_m3": (tanks["volume_m3"] - filed_m3 - shifted_m3).tolist(),
-                    "overflow_m3": tanks["overflow_m3"].tolist(),
-                    "shortfall_m3": np.bincount(flows["tank"], flows["shortfall_m3"], len(tanks)).tolist(),
-                }
-            )
-        return ledgers
-
-    def _results(self) -> list[dict[str, Any]]:
-        results = []
-        for (name, twin), shifted_m3 in zip(
-            self._twins.items(), self._shifted_m3.sum(axis=1).tolist(), strict=True
-        ):
-            result = twin.result(name).to_dict()
-            result["stored_change_m3"] -= shifted_m3
-            result["balance_error_m3"] = abs(result["balance_error_m3"] - abs(shifted_m3))
-            results.append(result)
-        return results

@@ -10,10 +10,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from pumptwin.shadow.follower import Steps
 from pumptwin.shadow.journal import Journal
 from pumptwin.shadow.samples import Samples
-from pumptwin.shadow.steps import total_up_to
+from pumptwin.shadow.steps import Steps, total_up_to
 from twin.estimation.balance import MIN_READINGS, Balance, estimate_capacities
 from twin.estimation.inflow import Inferred, volumes_m3
 from twin.estimation.scales import flow_scales_m3s, mean_areas_m2, ratings_m3s, signs

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from queue import Empty, Queue
 from typing import NamedTuple, Self
 
-from gateway.links.link import connect_read_only
+from gateway.links.registry import connect_read_only
 from gateway.remote_plant import PlantReader, Readings
 from gateway.signals import LAYOUT, Signals
 from plc_programs.errors import ProgramError

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from gateway.linked_plc import LinkedPlc
-from gateway.links.link import connect
+from gateway.links.registry import connect
 from gateway.soft_plc_process import soft_plc_process
 from pumptwin.api.export import default_tags
 from pumptwin.api.hil import program_file

@@ -1,15 +1,36 @@
 """A day's samples on the twin's own steps."""
 
+from dataclasses import dataclass
+
 import numpy as np
 from numpy.typing import ArrayLike
 
-from pumptwin.shadow.follower import Steps
 from pumptwin.shadow.periods import Judged
 from pumptwin.shadow.samples import Samples
+from twin.conditions import Conditions
 from twin.estimation.scales import mean_areas_m2, ratings_m3s, signs
+from twin.estimation.sensors import Flags
 from twin.model.nameplates import notches
 from twin.model.plant import Plant
-from twin.series import Floats, Times
+from twin.series import Floats, Series, Times
+
+
+@dataclass(frozen=True, eq=False)
+class Steps:
+    """The readings of one day on the twin's own steps."""
+
+    edges_ms: Times
+    usable: Flags
+    levels_m: Floats  # at each edge
+    settings: Floats  # in each step
+    spacing_ms: float  # of the readings that they came from
+
+    def conditions(self, flows_m3s: dict[str, Floats], seed: int, prices: Series | None) -> Conditions:
+        flows = {
+            name: Series(self.edges_ms, np.where(self.usable, values, np.nan))
+            for name, values in flows_m3s.items()
+        }
+        return Conditions(int(self.edges_ms[0]), int(self.edges_ms[-1]), seed, logged=flows, prices=prices)
 
 
 def total_up_to(times_ms: Times, edges_ms: Times, amounts: ArrayLike) -> Floats:

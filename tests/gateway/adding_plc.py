@@ -5,7 +5,8 @@ import time
 from contextlib import contextmanager, suppress
 from functools import cache
 
-from gateway.links.link import LinkError, connect
+from gateway.links.link import LinkError
+from gateway.links.registry import connect
 from gateway.soft_plc import SoftPlc
 from plc_programs.compiler import compile_program
 from plc_programs.tags import Tag, TagMap

@@ -9,7 +9,8 @@ from pymodbus.client import ModbusTcpClient
 from pymodbus.exceptions import ModbusException
 
 from gateway.links.codecs import Codec
-from gateway.links.link import LinkError, connect
+from gateway.links.link import LinkError
+from gateway.links.registry import connect
 from plc_programs.compiler import Machine, compile_program
 from plc_programs.wiring import REMOTE_START
 

@@ -6,7 +6,7 @@ from contextlib import ExitStack, contextmanager
 
 import pytest
 
-from gateway.links.link import connect, listen
+from gateway.links.registry import connect, listen
 from gateway.lockstep import LockStep
 from plc_programs.errors import ProgramError
 from plc_programs.tags import Tag, TagMap

@@ -11,7 +11,7 @@ import pytest
 from pymodbus.client import ModbusTcpClient
 
 from gateway.links.addresses import parse_url
-from gateway.links.link import connect
+from gateway.links.registry import connect
 from gateway.lockstep import LockStep
 from gateway.soft_plc_process import soft_plc_process
 from plc_programs.compiler import compile_program

@@ -10,7 +10,8 @@ import time
 import pytest
 
 from gateway.links.addresses import MODBUS, OPC_UA, parse_url, server_url
-from gateway.links.link import LinkError, connect, connect_read_only, listen
+from gateway.links.link import LinkError
+from gateway.links.registry import connect, connect_read_only, listen
 from plc_programs.errors import ProgramError
 from plc_programs.tags import Tag, TagMap
 from tests.gateway.fault_proxy import FaultProxy

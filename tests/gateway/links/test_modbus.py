@@ -11,8 +11,8 @@ from pymodbus.client import ModbusTcpClient
 
 from gateway.links.addresses import parse_url
 from gateway.links.codecs import Codec
-from gateway.links.link import connect, connect_read_only, listen
 from gateway.links.modbus.plans import plan_reads, plan_writes
+from gateway.links.registry import connect, connect_read_only, listen
 from plc_programs.errors import ProgramError
 from plc_programs.tags import TYPES, Tag, TagMap
 from tests.gateway.fault_proxy import FaultProxy

@@ -8,8 +8,8 @@ from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import rsa
 
 from gateway.links.addresses import parse_url
-from gateway.links.link import connect, connect_read_only, listen
 from gateway.links.opcua.security import PREFIX, security_for
+from gateway.links.registry import connect, connect_read_only, listen
 from plc_programs.errors import ProgramError
 from plc_programs.tags import Tag, TagMap
 from tests.gateway.recorders import OpcUaRecorder

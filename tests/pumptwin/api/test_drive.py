@@ -5,7 +5,7 @@ import pytest
 
 from controllers.switches import LevelSwitches
 from gateway.linked_plc import LinkedPlc
-from gateway.links.link import connect
+from gateway.links.registry import connect
 from gateway.remote_plant import RemotePlant
 from plc_programs.compiler import compile_program
 from pumptwin.api.drive import drive

@@ -14,7 +14,8 @@ from pathlib import Path
 import pytest
 
 import plc_programs
-from gateway.links.link import LinkError, connect, connect_read_only
+from gateway.links.link import LinkError
+from gateway.links.registry import connect, connect_read_only
 from plc_programs.compiler import compile_program
 from plc_programs.errors import ProgramError
 from plc_programs.tags import Tag, TagMap
