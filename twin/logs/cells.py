@@ -92,7 +92,11 @@ def _unit_beside(cells: pl.Series, quantity: Quantity) -> Unit | None:
     endings = Counter(sample.str.extract(r"^\s*[-+]?[\d., ]*\d\s*([\pL%]\S*)\s*$").drop_nulls())
     for ending, count in endings.most_common(1):
         unit = parse_unit(ending)
-        if unit and quantity in (unit.quantity, "number") and 2 * count > sample.str.contains(r"\d").sum():
+        if (
+            unit
+            and (quantity in (unit.quantity, "number", "state"))
+            and 2 * count > sample.str.contains(r"\d").sum()
+        ):
             return unit
     return None
 

@@ -236,8 +236,9 @@ def _matching(channels: list[Channel], header: str) -> list[Channel]:
     def letters(text: str) -> str:
         return re.sub(r"[\W_]+", "", plain(text))
 
+    if exact := [channel for channel in channels if channel.name == header]:
+        return exact
     for fits in (
-        lambda channel: channel.name == header,
         lambda channel: plain(channel.name) == plain(header),
         lambda channel: plain(split_header(channel.name)[0]) == plain(header),
         lambda channel: plain(header) in map(plain, labels(channel)),

@@ -91,8 +91,8 @@ class Table:
     def stamps_end(self, value: int, quantity: Quantity) -> bool:
         """Whether a header says that each stamp ends its interval, or a market numbers its hours from 1 to 24."""
         parts = self.stamp_columns(value)
-        hours = {row[parts[-1]].lstrip("0") for row in self.sample}
-        numbered = quantity == "price" and {"1", "24"} <= hours and "" not in hours and len(parts) in (2, 4)
+        hours = {row[parts[-1]].lstrip("0") for row in self.sample} if quantity == "price" else set()
+        numbered = {"1", "24"} <= hours and "" not in hours and len(parts) in (2, 4)
         return numbered or any(_ENDING.search(plain(self.headings[index].name)) for index in parts)
 
 

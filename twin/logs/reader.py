@@ -98,6 +98,7 @@ class _Read(NamedTuple):
     zone: tzinfo
     zone_from: str
     stamps: str
+    raw: bool
 
 
 def _read_rows(
@@ -132,7 +133,7 @@ def _read_rows(
         with _faults_of(f"column {channel.name!r}"):
             rows = dated_rows(frame, stamps, channel, columns[name], options, clock)
         of_intervals = rows.unit.quantity in ("flow", "price") and rows.unit.volume != "total"
-        read[name] = _Read(rows, channel, clock, source, ends if of_intervals else "start")
+        read[name] = _Read(rows, channel, clock, source, ends if of_intervals else "start", columns[name].raw)
     return read
 
 
@@ -140,7 +141,7 @@ def _account(
     column: _Read, period: tuple[int, int], max_gap_s: float | None, last_ms: int
 ) -> tuple[Series, tuple[Times, Floats], ColumnNotes]:
     def within(times: Times) -> slice:
-        return slice(*np.searchsorted(times, period))
+        return slice(*times.searchsorted(period))
 
     zone, (rows, duplicates, conflicts) = column.zone, without_repeats(column.rows)
     if column.stamps == "end":
@@ -158,7 +159,7 @@ def _account(
             f"rows of the same time differ, at {local_text(conflicts[0], zone)} and {voided - 1:,} other "
             f"times. {_how_to_part(column.channel)}"
         )
-    series, times, values, usual_ms, wrong = _hold(rows, column.channel.name, max_gap_s, last_ms)
+    series, times, values, usual_ms, wrong = _hold(rows, column, max_gap_s, last_ms)
     spans = (series if period == ALL_TIME_MS else series.between(*period)).spans()
     if not len(spans):
         first, last = (local_text(time, zone) for time in times[[0, -1]])
@@ -205,7 +206,7 @@ def _how_to_part(channel: Channel) -> str:
 
 
 def _hold(
-    rows: Rows, header: str, max_gap_s: float | None, last_ms: int
+    rows: Rows, column: _Read, max_gap_s: float | None, last_ms: int
 ) -> tuple[Series, Times, Floats, int, int]:
     """The series in SI units, its valid samples, their usual spacing, and how many readings of a total were wrong."""
     unit = rows.unit
@@ -221,12 +222,12 @@ def _hold(
     if unit.quantity == "flow" and max_gap_s is None:
         refuse_doubtful_gaps(rows.times[~rows.blank], longest_ms)
     if unit.volume == "bare":
-        refuse_running_total(rows.values, header, unit.text)
+        refuse_running_total(rows.values, column.channel.name, unit.text)
     if unit.volume == "total":
         values, wrong = flows_of_total(rows.times, values, longest_ms)
     elif unit.volume:
         values *= 1000 / intervals_ms(rows.times, usual_ms, longest_ms)
-    if unit.quantity in ("flow", "state"):
+    if unit.quantity in ("flow", "state") and not column.raw:
         np.clip(values, 0, 1 if unit.quantity == "state" else None, out=values)
     valid = ~np.isnan(values)
     times, samples = (rows.times, values) if valid.all() else (rows.times[valid], values[valid])

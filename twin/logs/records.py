@@ -60,6 +60,7 @@ class Column:
     quantity: Quantity = "flow"
     unit: str | None = None  # used where neither the file nor the options give one
     selector: bool = False  # a state that is 1 in auto, and 0 in hand or off
+    raw: bool = False  # a state that is left as it is written, such as a code, Hz or amps
 
 
 @dataclass(frozen=True)

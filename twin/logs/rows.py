@@ -111,8 +111,8 @@ def _agreed_unit(
 ) -> Unit:
     """The one unit on which the file and the user agree."""
     quantity = wanted.quantity
-    if quantity == "number":
-        return Unit("number", 1, stated[0].text if stated else "")
+    if quantity == "number" or wanted.raw:
+        return Unit(quantity, 1, stated[0].text if stated else "")
     optional = quantity in ("flow", "price")
     flag = (options.true_unit or options.unit) if optional else None
     labels = [channel.name, *channel.table.headings[channel.column].labels]

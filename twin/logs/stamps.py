@@ -40,6 +40,7 @@ _CLOCK_FIRST = r"^(\d\d?:\d\d(?::\d\d)?(?: [AP]M)?),? +(\d+[-/.]\w+[-/.]\d+)$"
 _WEEKDAY = r"[A-Za-z][a-z]\.?,? "  # in two letters
 _ZONE_ID = r"\[[\w/+-]+\]"
 _UNTIL = r" ?[-\u2013] ?((?:[\d./-]{8,10}[ T])?\d\d?:\d\d(?::\d\d)?)"  # the end of an interval
+_INTERVAL = re.compile(rf":\d\d{_UNTIL}$")
 HOURS = r"(\d\d?)(?:\s?h|\s?[-\u2013]\s?\d\d?)?"  # an hour alone, or 06 - 07
 # These two find stamps among other cells, so they also take what _tidied mends.
 STAMP = re.compile(
@@ -86,10 +87,10 @@ def read_stamps(parts: Sequence[pl.Series], header: str, order: str | None) -> p
     if len(parts) == 1 and isinstance(kind, pl.Datetime):
         return _stamps(parts[0].dt.epoch("ms"), local=kind.time_zone is None)
     cells = _joined(parts)
-    example = [cell.strip() for cell in spread(cells, 50)]
+    example = [cell.strip() for cell in spread(cells, 20)]
     if 2 * sum(map(is_numeric_stamp, example)) > len(example):
         return _numeric_stamps(cells.str.strip_chars(), next(filter(is_numeric_stamp, example)))
-    ends = {end[1] for cell in spread(cells, 200) if (end := re.search(rf":\d\d{_UNTIL}$", cell))}
+    ends = {end[1] for end in map(_INTERVAL.search, spread(cells, 200).to_list()) if end}
     if len(ends) > 3 or any(len(end) > 8 for end in ends):  # too many or too long to be offsets from UTC
         cells = cells.str.replace(rf"(:\d\d){_UNTIL}$", "${1}")
     stated = re.search(r"(dd?\W?mm?\W?yy|tt\W?mm\W?jj)|(mm?\W?dd?\W?yy)", header.lower())
@@ -160,7 +161,7 @@ def _spelled_stamps(cells: pl.Series, order: str | None) -> pl.DataFrame:
             left = _tidied(left)
         tried: set[tuple[str, int | None]] = set()
         while True:
-            matches = list(filter(None, map(_WHOLE_STAMP.fullmatch, spread(left, 200))))
+            matches = list(filter(None, map(_WHOLE_STAMP.fullmatch, spread(left, 200).to_list())))
             if order is None and any(match["first"] for match in matches):
                 order = _date_order(left if tidy and not read.any() else cells)
             spellings = (_spelling(match, order) for match in matches)

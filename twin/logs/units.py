@@ -27,7 +27,7 @@ _PERIODS_S = {
     "d|days?|j|tag": 86_400,
 }
 _LENGTHS_M = {
-    "m|met(?:er|re)s?|mh2o|mwc|mws": 1.0,
+    r"m|met(?:er|re)s?|mh2o|mwc|mws|m(?:a?od|a\.?m?s\.?l\.?|ahd|\+?nap|(?:ü\.?|\+)?nh?n|ü\.?m\.?|ngf|slm)": 1.0,
     "cm": 0.01,
     "mm": 0.001,
     "ft|feet|foot": FOOT_M,
@@ -41,7 +41,7 @@ _SHORT_FORMS = {
     **{"mgd": "mgal/d", "igpm": "igal/min"},
 }
 _OTHER_UNITS = re.compile(
-    r"°?[cf]|deg[cf]|[mk]?[av]|[mk]?wh?|m?bar|k?pa|psi|hz|rpm|db|ntu|ph|mg/l|(m|mm|ft)/[sh]"
+    r"°?[cf]|deg[cf]|[mk]?[av]|[mk]?wh?|m?bar|k?pa|psi|amps?|hz|rpm|db|ntu|ph|mg/l|(m|mm|ft)/[sh]"
 )
 _SCALES = {"thousand": 1e3, "million": 1e6, "mio": 1e6, "tsd": 1e3}
 _SCALED = re.compile(
@@ -88,6 +88,7 @@ class Unit:
     currency: str | None = None
 
 
+@lru_cache(maxsize=4096)
 def plain(text: str) -> str:
     """Text without the differences of case, spacing and Unicode form."""
     return re.sub(r"[\s\ufeff\0]+", "", unicodedata.normalize("NFKC", text).casefold())
