@@ -14,6 +14,10 @@ _SIZES: dict[str, dict[str, int | str | Fraction]] = {
     "m": {"m": 1, "cm": "0.01", "mm": "0.001", "ft": _FOOT_M, "in": _FOOT_M / 12},
     "s": {"s": 1, "ms": "0.001", "min": 60, "h": 3600},
     "m3": {"m3": 1, "l": _LITRE_M3},
+    "Hz": {"Hz": 1},
+    "A": {"A": 1},
+    "kW": {"kW": 1, "W": "0.001", "MW": 1000},
+    "kWh": {"kWh": 1, "Wh": "0.001", "MWh": 1000},
     "m3/s": {
         "m3/s": 1,
         "m3/min": "1/60",

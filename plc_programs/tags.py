@@ -1,7 +1,7 @@
-"""The tag map: where each named value lies in a PLC, and what its number means.
+"""The tag map: where each named value lies in a PLC or a log, and what its number means.
 
-One map serves Modbus (`Tag.point`), OPC UA (`TagMap.node`) and a program in process (`Tag.variable`, else
-`Tag.location`). Names are free text here; the workflows give them meaning.
+One map serves Modbus (`Tag.point`), OPC UA (`TagMap.node`), a program in process (`Tag.variable`, else
+`Tag.location`) and a log (`Tag.column`). Names are free text here; the workflows give them meaning.
 
     tags = TagMap(tags={"well.level": Tag(at="%MW0", scale=0.001, unit="m")})
     tags["well.level"].decode(12345)  # 12.345
@@ -110,6 +110,7 @@ class Tag(_Record):
     address: int | None = Field(None, ge=0, lt=TABLE_SIZE, strict=True)
     node: str | None = None
     variable: str | None = Field(None, min_length=1)
+    column: str | None = Field(None, min_length=1)  # a header or a historian's tag
     type: TypeName | None = None
     bit: int | None = Field(None, ge=0, le=15, strict=True)  # within a register; 0 is the least significant
     order: ByteOrder = "ABCD"
@@ -205,8 +206,8 @@ class Tag(_Record):
             raise ValueError("table and address go together. Give both.")
         if self.at is not None and self.table:
             raise ValueError("give either at, or table and address, but not both.")
-        if not (self.point or self.node or self.variable):
-            raise ValueError("the tag has no place. Give at, table and address, node or variable.")
+        if not (self.point or self.node or self.variable or self.column):
+            raise ValueError("the tag has no place. Give at, table and address, node, variable or column.")
         if self.bit is not None and self.type not in (None, "bit"):
             raise ValueError(f"a bit within a register is no {self.type}. Remove type.")
         if self.point and self.data_type:

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 from controllers.policy import Policy, load_policy
 from controllers.stations import stations
 from gateway.links.addresses import MODBUS, parse_url, server_url
+from gateway.tag_units import in_plant_units
 from plc_programs.station import DriveRow, DutyRow, StationTables, TankRow
 from plc_programs.tags import TagMap, dump_tags, load_tags
 from plc_programs.wiring import Build, wire
@@ -102,7 +103,7 @@ def default_tags(plant: PlantLike, build: Build = "simulation") -> TagMap:
 def tags_for(plant: Plant, tags: PathLike | TagMap | None, build: Build = "simulation") -> TagMap:
     if tags is None:
         return default_tags(plant, build)
-    return tags if isinstance(tags, TagMap) else load_tags(tags)
+    return in_plant_units(plant, tags if isinstance(tags, TagMap) else load_tags(tags))
 
 
 def program_tags(plant: Plant, program: "Program", tags: PathLike | TagMap | None) -> TagMap:

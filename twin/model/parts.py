@@ -52,6 +52,7 @@ class Tank(Table):
     high_float_m: NotNegative | None = None
     low_float_m: NotNegative | None = None
     operating_range_m: tuple[NotNegative, NotNegative] | None = None
+    sensor_range_m: tuple[Number, Number] | None = None  # the levels at 0% and 100%
 
     @field_validator("volume_curve")
     @classmethod
@@ -90,6 +91,12 @@ class Tank(Table):
             require(
                 self.high_float_m is None or low_m < self.high_float_m,
                 "operating_range_m lies above high_float_m. Lower it.",
+            )
+        if self.sensor_range_m:
+            low_m, high_m = sorted(self.sensor_range_m)
+            require(
+                high_m - low_m >= SMALLEST and low_m < self.height_m and high_m > 0,
+                "sensor_range_m must span part of the tank. Give the levels at 0% and 100%, from its floor.",
             )
         if curve := self.volume_curve:
             require(_rises(curve, 1), "volume_curve must rise in level and in volume.")
@@ -184,6 +191,7 @@ class Pump(Actuator):
     main: str | None = None
     variable_speed: bool = False
     min_speed: Fraction = 0.0
+    rated_hz: Positive | None = None  # at full speed
     max_starts_per_hour: Annotated[Number, Field(ge=0.01)] | None = None
     max_starts_per_day: Annotated[Number, Field(ge=1)] | None = None
     min_run_s: Annotated[NotNegative, Field(le=604_800)] = 0.0
