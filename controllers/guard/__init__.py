@@ -1,0 +1,14 @@
+"""The guard: it passes on a controller's settings only as far as the station can afford them.
+
+Each rule has a module, and `routine` applies them from the weakest to the strongest. They work in signed volumes:
+for emptying pumps the volume in the tank, and for filling pumps its negative, so that pumping always lowers it.
+docs/reference/safety.md states the guarantee. plc_programs/templates/guard.st.jinja repeats the arithmetic.
+"""
+
+from controllers.guard.limits import STATION_LIMITS as WATCH
+from controllers.guard.limits import needed_flow_m3s as load_rate_m3s
+from controllers.guard.limits import station_limits as watches
+from controllers.guard.limits import storm_ceiling_m3
+from controllers.guard.routine import Guard, GuardRoutine
+
+__all__ = ["WATCH", "Guard", "GuardRoutine", "load_rate_m3s", "storm_ceiling_m3", "watches"]

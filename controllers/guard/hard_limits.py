@@ -1,0 +1,120 @@
+"""The hard limits: a controller may pump less, or more, only while the pumps can still keep the level within them."""
+
+import numpy as np
+
+from controllers.guard.causes import FOLLOWED, NEAR_LIMIT, OVERRUN, STORM
+from controllers.guard.limits import storm_ceiling_m3
+from controllers.guard.starts import out_of_starts
+from twin.kernel.compiled import Record, inlined
+from twin.kernel.geometry import volume_at
+from twin.kernel.panel import attainable, drive_of, gauge_of, start_wait_ms
+
+
+@inlined
+def _unmoved_m3(panel: Record, drive: Record, count: int, setting: float) -> float:
+    """What a pump fails to move, against running flat out, by taking this setting for one step."""
+    idle_ms = (1 - setting) * panel.step_ms
+    if drive.applied == 0:
+        wait_ms = start_wait_ms(panel, drive)
+        idle_ms = max(idle_ms, float(wait_ms))
+    elif setting == 0:
+        idle_ms = max(idle_ms, float(max(start_wait_ms(panel, drive), drive.min_rest_ms)))
+    if setting == 0 or drive.applied == 0:  # it may be the last of its group to start
+        idle_ms += drive.stagger_ms * (count - 1)
+    return drive.rated_m3s * idle_ms / 1000.0
+
+
+@inlined
+def _committed_m3(panel: Record, drive: Record, setting: float) -> float:
+    """What a pump will move before it can stop, if it takes this setting."""
+    run_ms = drive.min_run_ms if drive.applied == 0 else drive.may_stop_ms - panel.running_ms
+    if setting == 0 and drive.applied > 0 and run_ms > 0:
+        setting = drive.applied
+    return drive.rated_m3s * setting * max(run_ms, panel.step_ms) / 1000.0
+
+
+@inlined
+def _pump_more(
+    panel: Record,
+    drives: Record,
+    count: int,
+    allowances_at: int,
+    settings: Record,
+    excess_m3: float,
+    band_m3: float,
+) -> bool:
+    """Raise settings until `excess_m3` more is moved.
+
+    Running pumps go first, and stay on for `band_m3` more. Those that have had their starts for the day go last.
+    """
+    changed = False
+    for turn in range(3):
+        for place in range(count):
+            index = drives[place]
+            drive, setting = drive_of(panel, index), settings[index]
+            own_turn = 0 if drive.applied > 0 else 2 if out_of_starts(panel, allowances_at, index) else 1
+            if turn != own_turn or setting >= 1 or (turn > 0 and start_wait_ms(panel, drive) > 0):
+                continue
+            if excess_m3 + (0.0 if turn > 0 else band_m3) > 0:
+                needed = setting + (excess_m3 + band_m3) * 1000.0 / (drive.rated_m3s * panel.step_ms)
+                raised = attainable(drive, min(np.ceil(needed * drive.notches) / drive.notches, 1.0))
+                excess_m3 -= _unmoved_m3(panel, drive, count, setting) - _unmoved_m3(
+                    panel, drive, count, raised
+                )
+                settings[index], changed = raised, True
+    return changed
+
+
+@inlined
+def _pump_less(
+    panel: Record, drives: Record, count: int, settings: Record, excess_m3: float, band_m3: float
+) -> bool:
+    """Stop pumps until `excess_m3` less is moved. Stopped pumps go first, and stay off for `band_m3` more."""
+    changed = False
+    for running in range(2):
+        for place in range(count):
+            drive, setting = drive_of(panel, drives[place]), settings[drives[place]]
+            if (
+                excess_m3 + (0.0 if running else band_m3) > 0
+                and setting > 0
+                and (drive.applied > 0) == running
+            ):
+                excess_m3 -= _committed_m3(panel, drive, setting) - _committed_m3(panel, drive, 0.0)
+                settings[drives[place]], changed = 0.0, True
+    return changed
+
+
+@inlined
+def keep_within_limits(
+    panel: Record,
+    limits: Record,
+    previous_cause: int,
+    drives: Record,
+    allowances_at: int,
+    settings: Record,
+    needed_m3s: float,
+) -> int:
+    step_s, count, gauge = panel.step_ms / 1000.0, limits.count, gauge_of(panel, limits.tank)
+    unmoved_m3 = committed_m3 = 0.0
+    for place in range(count):
+        drive, setting = drive_of(panel, drives[place]), settings[drives[place]]
+        unmoved_m3 += _unmoved_m3(panel, drive, count, setting)
+        committed_m3 += _committed_m3(panel, drive, setting)
+    # The margin applies at the reading, not at the limit: where a tank is wider, the same error is more water.
+    upper_m3 = limits.sign * volume_at(gauge, gauge.level_m + limits.sign * limits.margin_m)
+    lower_m3 = limits.sign * volume_at(gauge, gauge.level_m - limits.sign * limits.margin_m)
+    near_m3 = (
+        upper_m3 + unmoved_m3 + (needed_m3s + limits.surge_m3s - limits.capacity_m3s) * step_s - limits.most_m3
+    )
+    storm_m3 = limits.sign * gauge.smooth_m3 + unmoved_m3 - storm_ceiling_m3(limits, needed_m3s)
+    overrun_m3 = limits.least_m3 - (lower_m3 - committed_m3 + min(needed_m3s, 0.0) * step_s)
+    excess_m3 = max(near_m3, storm_m3)
+    # An override outlasts its cause by a band, or else it would start and stop a pump on every step.
+    more_m3 = limits.band_m3 if previous_cause == NEAR_LIMIT or previous_cause == STORM else 0.0
+    less_m3 = limits.band_m3 if previous_cause == OVERRUN else 0.0
+    # Where both limits are in reach, as in a very small tank, the nearer one counts.
+    if overrun_m3 + less_m3 > 0 and (excess_m3 <= 0 or lower_m3 - limits.least_m3 < limits.most_m3 - upper_m3):
+        return OVERRUN if _pump_less(panel, drives, count, settings, overrun_m3, less_m3) else FOLLOWED
+    if excess_m3 + more_m3 > 0 and _pump_more(panel, drives, count, allowances_at, settings, excess_m3, more_m3):
+        return NEAR_LIMIT if near_m3 >= storm_m3 else STORM
+    return FOLLOWED

@@ -1,0 +1,134 @@
+"""Each station's constants for the guard, which planners read too. Volumes are signed."""
+
+import math
+
+import numpy as np
+
+from controllers.stations import Station
+from twin.kernel.compiled import Record, Rows, inlined, layout
+from twin.kernel.panel import drive_of, gauge_of
+from twin.model.plant import Plant
+from twin.observation import Observation
+
+BAND_S = 300  # of pumping flat out, or else this share of the room:
+BAND_SHARE = 0.25
+STILL_SHARE = 0.02  # of a tank's volume, which any working sensor shows
+STILL_FLOW_SHARE = 0.1  # of the largest pump's flow, which is more than the inflow estimate is out
+SATURATED_SHARE = 0.01  # of a tank's height: this near the floor or the top, a true level may stand still
+
+STATION_LIMITS = layout(
+    tank=int,
+    first=int,  # into the list of drives
+    count=int,
+    sign=float,
+    capacity_m3s=float,
+    # The hard limits
+    most_m3=float,
+    least_m3=float,
+    margin_m=float,
+    surge_m3s=float,
+    storm_m3=float,  # the most when the inflow reaches the capacity
+    growth_s=float,  # the least time in which a storm grows by a factor of e
+    band_m3=float,  # how far an override outlasts its cause
+    # The operating range
+    range_most_m3=float,
+    range_least_m3=float,
+    range_band_m3=float,
+    return_s=float,  # the time in which it aims to bring the level back
+    rotation=int,  # 1 if the pumps are alike, and so take turns
+    # The sensor
+    test_drive=int,  # the largest
+    still_m3=float,
+    still_m3s=float,
+    empty_m=float,
+    full_m=float,
+)
+
+
+@inlined
+def needed_flow_m3s(panel: Record, tank: int, sign: float, drives: Record, count: int) -> float:
+    """The estimated flow that a station has to keep up with."""
+    own_m3s = 0.0
+    for place in range(count):
+        own_m3s += drive_of(panel, drives[place]).flow_m3s
+    gauge = gauge_of(panel, tank)
+    return sign * (gauge.inflow_m3s + gauge.moved_m3s) + own_m3s
+
+
+@inlined
+def storm_ceiling_m3(limits: Record, needed_m3s: float) -> float:
+    """The volume that the pumps can bring down to `storm_m3` before a rising inflow reaches their capacity.
+
+    For exponential growth they clear growth_s x (c ln(c/q) - c + q). A ratio that is never larger
+    stands in for the logarithm, since PLCs do not all round that alike.
+    """
+    c = limits.capacity_m3s
+    q = min(max(needed_m3s, 0.0), c)
+    return limits.storm_m3 + limits.growth_s * (c - q) * (c - q) * (2.0 * c + q) / (c * c + (4.0 * c + q) * q)
+
+
+def _lags_m3(drives: Rows, step_ms: int) -> tuple[float, float]:
+    """What a station may move less, and more, than its timers say: they end on whole steps, and valves travel."""
+    waits = ("min_rest_ms", "start_spacing_ms", "stagger_ms")
+    rest_ms, spacing_ms, stagger_ms = (-drives[name] % step_ms for name in waits)
+    late_start_ms = np.maximum(rest_ms, spacing_ms) + stagger_ms * len(drives)
+    late_stop_ms = -drives["min_run_ms"] % step_ms
+    less_m3, more_m3 = (
+        float(drives["rated_m3s"] @ (late_ms + drives["stroke_ms"] / 2)) / 1000
+        for late_ms in (late_start_ms, late_stop_ms)
+    )
+    return less_m3, more_m3
+
+
+def _set_hard_limits(limits: Record, plant: Plant, station: Station, drives: Rows) -> None:
+    tank, assumed = plant.tanks[station.tank], plant.guard
+    least_m3, most_m3 = sorted(limits["sign"] * tank.volume_m3(m) for m in (station.low_m, station.high_m))
+    less_m3, more_m3 = np.minimum(_lags_m3(drives, plant.step_ms), (most_m3 - least_m3) / 3)
+    limits["least_m3"], limits["most_m3"] = least_m3 + more_m3, most_m3 - less_m3
+    limits["margin_m"] = min(assumed.margin_m, (station.high_m - station.low_m) / 4)
+    limits["surge_m3s"] = assumed.surge * station.capacity_m3s
+    limits["growth_s"] = assumed.doubling_s / math.log(2)
+    # Storms reach only tanks that are emptied. A demand is taken to stay within the pumps' capacity.
+    limits["storm_m3"] = 1e30 if station.fills else tank.volume_m3(station.last_stop_m)
+    # Pumps that can vary their speed settle at the limit, and need no band.
+    if (drives["notches"] == 1).any():
+        limits["band_m3"] = min(station.capacity_m3s * BAND_S, BAND_SHARE * (most_m3 - least_m3))
+
+
+def _set_range(limits: Record, plant: Plant, station: Station, drives: Rows) -> None:
+    tank = plant.tanks[station.tank]
+    least_m3, most_m3 = sorted(limits["sign"] * tank.volume_m3(level_m) for level_m in station.range_m)
+    limits["range_least_m3"], limits["range_most_m3"] = least_m3, most_m3
+    short_band_m3 = min(station.capacity_m3s * BAND_S, BAND_SHARE * (most_m3 - least_m3))
+    limits["return_s"] = max(short_band_m3 / (station.capacity_m3s or 1), plant.step_s)
+    limits["rotation"] = drives["rated_m3s"].min() >= 0.9 * drives["rated_m3s"].max()
+    if ((drives["notches"] == 1) | (drives["min_setting"] > 0)).any():
+        # With half the switches' band, riding an edge costs twice their starts, which is an agent's allowance.
+        parts = (plant.pumps.get(name) or plant.valves[name] for name in station.pumps)
+        switch_band_m3 = min(
+            abs(tank.volume_m3(start_m) - tank.volume_m3(stop_m))
+            for start_m, stop_m in filter(None, map(plant.switch_levels, parts))
+        )
+        limits["range_band_m3"] = max(min(switch_band_m3, most_m3 - least_m3) / 2, short_band_m3)
+
+
+def _set_sensor(limits: Record, plant: Plant, station: Station, drives: Rows) -> None:
+    tank = plant.tanks[station.tank]
+    limits["test_drive"] = station.drives[drives["rated_m3s"].argmax()]
+    limits["still_m3"] = STILL_SHARE * tank.volume_m3(tank.height_m)
+    limits["still_m3s"] = STILL_FLOW_SHARE * drives["rated_m3s"].max()
+    limits["empty_m"] = SATURATED_SHARE * tank.height_m
+    limits["full_m"] = (1 - SATURATED_SHARE) * tank.height_m
+
+
+def station_limits(plant: Plant, found: list[Station]) -> Rows:
+    """A row of STATION_LIMITS for each station."""
+    rows, nameplates = np.zeros(len(found), STATION_LIMITS), Observation(plant).drives
+    rows["count"] = [len(station.drives) for station in found]
+    rows["first"] = np.cumsum(rows["count"]) - rows["count"]
+    for limits, station in zip(rows, found, strict=True):
+        limits["tank"], limits["sign"] = station.tank_index, -1.0 if station.fills else 1.0
+        limits["capacity_m3s"], drives = station.capacity_m3s, nameplates[list(station.drives)]
+        for describe in (_set_hard_limits, _set_range, _set_sensor):
+            describe(limits, plant, station, drives)
+    return rows

@@ -1,0 +1,166 @@
+"""The guard as a controller around another: when it hands over, and the order of its rules."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from controllers.guard.causes import (
+    ABOVE_RANGE, BELOW_RANGE, CAUSES, DEAD_SENSOR, FAILED, FOLLOWED, NEAR_LIMIT, START_LIMIT, STILL_LEVEL, STORM,
+    UNAVAILABLE, UNKNOWN_STATE,
+)
+from controllers.guard.hard_limits import keep_within_limits
+from controllers.guard.limits import STATION_LIMITS, needed_flow_m3s, station_limits
+from controllers.guard.operating_range import RANGE_STATE, keep_to_range
+from controllers.guard.sensor import SENSOR_STATE, STUCK, UNDER_TEST, check_sensor, fall_back, switch_test_drive
+from controllers.guard.starts import allowances, keep_to_starts, renew_allowances
+from controllers.stations import stations
+from controllers.switches import LevelSwitches
+from twin.clock import DAY_MS
+from twin.kernel.compiled import Entry, Record, inlined, layout, pointer, record, row
+from twin.kernel.panel import attainable, consult, drive_of, gauge_of, settings_of, thousandths
+from twin.kernel.records import NEVER, PANEL, ROUTINE
+from twin.model.plant import Plant
+from twin.observation import Observation
+from twin.outside import PythonRoutine, attach
+from twin.routine import Routine, routine_layout
+from twin.seams import AnyController, StationLogic
+
+TALLY = layout(overrides=int, steps=int)
+GUARD = routine_layout(
+    inner_at=int,
+    switches_at=int,
+    station_count=int,
+    limits_at=int,  # this and the next three are by station
+    causes_at=int,
+    ranges_at=int,
+    sensors_at=int,
+    drives_at=int,
+    allowances_at=int,
+    day=int,  # of the allowances
+    tallies_at=int,
+)
+
+
+@inlined
+def _take_request(own: Record, panel: Record, limits: Record, drives: Record, settings: Record) -> int:
+    """Copy the controller's settings. Returns the cause, if there is one, not to use them."""
+    asked = settings_of(own.inner_at)
+    cause = UNKNOWN_STATE if record(own.inner_at, ROUTINE).unsure else FOLLOWED
+    available = True
+    for place in range(limits.count):
+        drive, setting = drive_of(panel, drives[place]), asked[drives[place]]
+        available &= drive.available
+        if not np.isfinite(setting):
+            cause = FAILED
+        elif setting != drive.applied:
+            setting = attainable(drive, thousandths(min(max(setting, 0.0), 1.0)))
+        settings[drives[place]] = setting
+    return cause if available else UNAVAILABLE
+
+
+@inlined
+def _guard_station(own: Record, panel: Record, number: int, previous_cause: int, settings: Record) -> int:
+    limits, sensor = row(own.limits_at, number, STATION_LIMITS), row(own.sensors_at, number, SENSOR_STATE)
+    drives, returning = pointer(own.drives_at + 8 * limits.first, np.int64), row(own.ranges_at, number, RANGE_STATE)
+    check_sensor(panel, limits, sensor)
+    cause = _take_request(own, panel, limits, drives, settings)
+    if sensor.verdict == STUCK or not gauge_of(panel, limits.tank).good:
+        fall_back(panel, limits, drives, settings)
+        return DEAD_SENSOR
+    needed_m3s = needed_flow_m3s(panel, limits.tank, limits.sign, drives, limits.count)
+    # Each rule may change what those before it chose, so the last one is the strongest.
+    if sensor.verdict == UNDER_TEST and cause != UNAVAILABLE:
+        switch_test_drive(panel, limits, sensor, drives, settings)
+        cause = STILL_LEVEL
+    elif cause != FOLLOWED:
+        for place in range(limits.count):
+            settings[drives[place]] = settings_of(own.switches_at)[drives[place]]
+        return cause
+    else:
+        raising = returning.edge > 0 or previous_cause in (START_LIMIT, NEAR_LIMIT, STORM)
+        cause = keep_to_starts(panel, limits, drives, own.allowances_at, settings, raising)
+        edge = keep_to_range(panel, limits, returning, drives, own.allowances_at, settings, needed_m3s)
+        if edge != 0:
+            cause = ABOVE_RANGE if edge * limits.sign > 0 else BELOW_RANGE
+    hard = keep_within_limits(panel, limits, previous_cause, drives, own.allowances_at, settings, needed_m3s)
+    return cause if hard == FOLLOWED else hard
+
+
+@Entry
+def _decide(routine_at: int, panel_at: int) -> int:
+    own, panel, settings = record(routine_at, GUARD), record(panel_at, PANEL), settings_of(routine_at)
+    status = consult(own.inner_at, panel_at)
+    if status != 0:
+        return status
+    consult(own.switches_at, panel_at)
+    if own.day != panel.local_ms // DAY_MS:
+        own.day = panel.local_ms // DAY_MS
+        renew_allowances(panel, own.allowances_at)
+    causes = pointer(own.causes_at, np.int64)
+    for number in range(own.station_count):
+        cause = _guard_station(own, panel, number, causes[number], settings)
+        if cause != FOLLOWED:
+            tally = row(own.tallies_at, cause, TALLY)
+            tally.steps += 1
+            tally.overrides += cause != causes[number]
+        causes[number] = cause
+    return 0
+
+
+@dataclass(frozen=True)
+class Guard(StationLogic):
+    controller: AnyController
+
+    def routine(self, plant: Plant, seed: int = 0) -> "GuardRoutine":
+        return GuardRoutine(plant, attach(self.controller, plant, seed))
+
+
+class GuardRoutine(Routine):
+    def __init__(self, plant: Plant, inner: Routine) -> None:
+        self.inner, self._stations = inner, stations(plant)
+        self._causes, self._tallies = np.zeros(len(self._stations), np.int64), np.zeros(len(CAUSES) + 1, TALLY)
+        self._outside = [part for part in inner.family() if isinstance(part, PythonRoutine)]
+        for part in self._outside:
+            part.guarded = True
+        sensors = np.zeros(len(self._stations), SENSOR_STATE)
+        sensors["volume_m3"] = np.nan
+        super().__init__(
+            plant,
+            _decide,
+            GUARD,
+            every_step=True,
+            inner=inner,
+            switches=LevelSwitches().routine(plant),
+            station_count=len(self._stations),
+            limits=station_limits(plant, self._stations),
+            causes=self._causes,
+            ranges=np.zeros(len(self._stations), RANGE_STATE),
+            sensors=sensors,
+            allowances=allowances(plant),
+            day=-NEVER,
+            drives=np.array([drive for station in self._stations for drive in station.drives], np.int64),
+            tallies=self._tallies,
+        )
+
+    def reason(self, observation: Observation) -> str:
+        overrides = [
+            f"The guard {CAUSES[cause][1].format(tank=station.tank)}."
+            for station, cause in zip(self._stations, self._causes.tolist(), strict=True)
+            if cause != FOLLOWED
+        ]
+        return " ".join([*overrides, self.inner.reason(observation)]).strip()
+
+    def notes(self) -> dict[str, Any]:
+        causes = {
+            CAUSES[cause][0]: {
+                "overrides": overrides,
+                "steps": steps,
+                "why": f"The guard {CAUSES[cause][1].format(tank='the tank')}.",
+            }
+            for cause, (overrides, steps) in enumerate(self._tallies.tolist())
+            if steps
+        }
+        guard = {"overrides": int(self._tallies["overrides"].sum()), "causes": causes}
+        errors = [part.last_error for part in self._outside if part.last_error]
+        return super().notes() | {"guard": guard | ({"last_error": errors[-1]} if errors else {})}
