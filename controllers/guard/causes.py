@@ -7,7 +7,10 @@ CAUSES = {
     START_LIMIT: ("start_limit", "holds a pump of {tank} as it is, since it has had its starts for the day"),
     ABOVE_RANGE: ("above_range", "brings {tank} down, since the level rose past its operating range"),
     BELOW_RANGE: ("below_range", "lets {tank} rise, since the level fell past its operating range"),
-    STILL_LEVEL: ("still_level", "switches a pump to test the sensor of {tank}, since its level stands still"),
+    STILL_LEVEL: (
+        "still_level",
+        "switches a pump to test the sensor of {tank}, since its level stands still",
+    ),
     NEAR_LIMIT: ("near_limit", "pumps harder, since waiting could let the level in {tank} pass its limit"),
     STORM: ("storm", "draws {tank} down, since at this inflow a storm could outrun the pumps"),
     OVERRUN: ("overrun", "holds back, since pumping on could carry the level in {tank} past its limit"),

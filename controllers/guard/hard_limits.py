@@ -104,17 +104,24 @@ def keep_within_limits(
     upper_m3 = limits.sign * volume_at(gauge, gauge.level_m + limits.sign * limits.margin_m)
     lower_m3 = limits.sign * volume_at(gauge, gauge.level_m - limits.sign * limits.margin_m)
     near_m3 = (
-        upper_m3 + unmoved_m3 + (needed_m3s + limits.surge_m3s - limits.capacity_m3s) * step_s - limits.most_m3
+        upper_m3
+        + unmoved_m3
+        + (needed_m3s + limits.surge_m3s - limits.capacity_m3s) * step_s
+        - limits.most_m3
     )
     storm_m3 = limits.sign * gauge.smooth_m3 + unmoved_m3 - storm_ceiling_m3(limits, needed_m3s)
     overrun_m3 = limits.least_m3 - (lower_m3 - committed_m3 + min(needed_m3s, 0.0) * step_s)
     excess_m3 = max(near_m3, storm_m3)
     # An override outlasts its cause by a band, or else it would start and stop a pump on every step.
-    more_m3 = limits.band_m3 if previous_cause == NEAR_LIMIT or previous_cause == STORM else 0.0
+    more_m3 = limits.band_m3 if previous_cause in (NEAR_LIMIT, STORM) else 0.0
     less_m3 = limits.band_m3 if previous_cause == OVERRUN else 0.0
     # Where both limits are in reach, as in a very small tank, the nearer one counts.
-    if overrun_m3 + less_m3 > 0 and (excess_m3 <= 0 or lower_m3 - limits.least_m3 < limits.most_m3 - upper_m3):
+    if overrun_m3 + less_m3 > 0 and (
+        excess_m3 <= 0 or lower_m3 - limits.least_m3 < limits.most_m3 - upper_m3
+    ):
         return OVERRUN if _pump_less(panel, drives, count, settings, overrun_m3, less_m3) else FOLLOWED
-    if excess_m3 + more_m3 > 0 and _pump_more(panel, drives, count, allowances_at, settings, excess_m3, more_m3):
+    if excess_m3 + more_m3 > 0 and _pump_more(
+        panel, drives, count, allowances_at, settings, excess_m3, more_m3
+    ):
         return NEAR_LIMIT if near_m3 >= storm_m3 else STORM
     return FOLLOWED

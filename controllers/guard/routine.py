@@ -6,13 +6,30 @@ from typing import Any
 import numpy as np
 
 from controllers.guard.causes import (
-    ABOVE_RANGE, BELOW_RANGE, CAUSES, DEAD_SENSOR, FAILED, FOLLOWED, NEAR_LIMIT, START_LIMIT, STILL_LEVEL, STORM,
-    UNAVAILABLE, UNKNOWN_STATE,
+    ABOVE_RANGE,
+    BELOW_RANGE,
+    CAUSES,
+    DEAD_SENSOR,
+    FAILED,
+    FOLLOWED,
+    NEAR_LIMIT,
+    START_LIMIT,
+    STILL_LEVEL,
+    STORM,
+    UNAVAILABLE,
+    UNKNOWN_STATE,
 )
 from controllers.guard.hard_limits import keep_within_limits
 from controllers.guard.limits import STATION_LIMITS, needed_flow_m3s, station_limits
 from controllers.guard.operating_range import RANGE_STATE, keep_to_range
-from controllers.guard.sensor import SENSOR_STATE, STUCK, UNDER_TEST, check_sensor, fall_back, switch_test_drive
+from controllers.guard.sensor import (
+    SENSOR_STATE,
+    STUCK,
+    UNDER_TEST,
+    check_sensor,
+    fall_back,
+    switch_test_drive,
+)
 from controllers.guard.starts import allowances, keep_to_starts, renew_allowances
 from controllers.stations import stations
 from controllers.switches import LevelSwitches
@@ -62,7 +79,10 @@ def _take_request(own: Record, panel: Record, limits: Record, drives: Record, se
 @inlined
 def _guard_station(own: Record, panel: Record, number: int, previous_cause: int, settings: Record) -> int:
     limits, sensor = row(own.limits_at, number, STATION_LIMITS), row(own.sensors_at, number, SENSOR_STATE)
-    drives, returning = pointer(own.drives_at + 8 * limits.first, np.int64), row(own.ranges_at, number, RANGE_STATE)
+    drives, returning = (
+        pointer(own.drives_at + 8 * limits.first, np.int64),
+        row(own.ranges_at, number, RANGE_STATE),
+    )
     check_sensor(panel, limits, sensor)
     cause = _take_request(own, panel, limits, drives, settings)
     if sensor.verdict == STUCK or not gauge_of(panel, limits.tank).good:
@@ -119,7 +139,10 @@ class Guard(StationLogic):
 class GuardRoutine(Routine):
     def __init__(self, plant: Plant, inner: Routine) -> None:
         self.inner, self._stations = inner, stations(plant)
-        self._causes, self._tallies = np.zeros(len(self._stations), np.int64), np.zeros(len(CAUSES) + 1, TALLY)
+        self._causes, self._tallies = (
+            np.zeros(len(self._stations), np.int64),
+            np.zeros(len(CAUSES) + 1, TALLY),
+        )
         self._outside = [part for part in inner.family() if isinstance(part, PythonRoutine)]
         for part in self._outside:
             part.guarded = True

@@ -13,6 +13,7 @@ from twin.simulation import Twin, simulate
 
 STORM = pumptwin.load_plant("storm-station")
 SUPPLY = pumptwin.load_plant("supply-reservoir")
+ROOMY = STORM.changed(tanks={"well": {"operating_range_m": [0, 8]}})
 
 
 class Fixed:
@@ -91,7 +92,7 @@ def test_the_well_is_drawn_down_before_a_doubling_storm_reaches_the_pumps_capaci
     minutes = np.arange(24 * 60)
     flows = np.minimum(0.3 * 2 ** (np.maximum(minutes - 1200, 0) / 60), 2.1)
     twin = Twin(
-        STORM, logged(STORM, {"sewer": Series(np.arange(len(flows) + 1) * 60_000, flows)}), Guard(Fixed(0))
+        ROOMY, logged(ROOMY, {"sewer": Series(np.arange(len(flows) + 1) * 60_000, flows)}), Guard(Fixed(0))
     )
     twin.run(until_ms=1200 * 60_000)
     assert twin.observation.levels_m[0] > 7
@@ -150,8 +151,8 @@ def test_an_override_is_explained():
     twin = Twin(SUPPLY, generated(SUPPLY, "1d"), Guard(Fixed(0)))
     while not twin.observation.running[0]:
         twin.run(until_ms=twin.time_ms + 1)
-    assert "could let the level in reservoir pass its limit" in twin.routine.reason(twin.observation)
-    assert 2 < twin.observation.levels_m[0] < 2.1
+    assert "lets reservoir rise" in twin.routine.reason(twin.observation)
+    assert 2.99 < twin.observation.levels_m[0] < 3
 
 
 @pytest.mark.parametrize("settings", [[1, 0, 0], [1, 1, 1], [0.75, 0.75, 0]])

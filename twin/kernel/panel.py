@@ -10,6 +10,9 @@ from twin.kernel.compiled import Entry, Record, call, inlined, pointer, record, 
 from twin.kernel.geometry import volume_at
 from twin.kernel.records import AUTO, DRIVE, GAUGE, HAND, OUTSIDE, PANEL, ROUTINE
 
+NOISE_STEPS = 64.0  # over which a sensor's noise is measured
+LONGEST_SMOOTHING_S = 900.0
+
 
 @inlined
 def gauge_of(panel: Record, tank: int) -> Record:
@@ -56,11 +59,22 @@ def tick(panel: Record) -> None:
 
 @inlined
 def estimate_inflow(gauge: Record, elapsed_s: float) -> None:
+    """Two first-order filters in series. The second has no lag until the readings show noise."""
     volume_m3 = volume_at(gauge, gauge.level_m)
-    unexplained_m3 = volume_m3 - gauge.volume_m3 - gauge.moved_m3s * elapsed_s
+    error_m3 = volume_m3 - gauge.volume_m3 - gauge.moved_m3s * elapsed_s - gauge.inflow_m3s * elapsed_s
     # NaN unless this reading and the previous one are both good.
-    if unexplained_m3 == unexplained_m3:
-        gauge.inflow_m3s += (unexplained_m3 - gauge.inflow_m3s * elapsed_s) / (gauge.filter_s + elapsed_s)
+    if error_m3 == error_m3:
+        # The next reading takes back an error of the sensor, but not a change of the inflow.
+        gauge.noise_m6 = max(gauge.noise_m6 - (error_m3 * gauge.error_m3 + gauge.noise_m6) / NOISE_STEPS, 0.0)
+        gauge.error_m3 = error_m3
+        smoothing_s = min(np.sqrt(gauge.noise_m6) * gauge.smoothing_s_per_m3, LONGEST_SMOOTHING_S)
+        smoothing_s -= gauge.filter_s / 4.0  # which leaves none for the rounding to 1 mm
+        kept = smoothing_s / (smoothing_s + elapsed_s) if smoothing_s > 0 else 0.0
+        change_m3s = (error_m3 + (gauge.volume_m3 - gauge.smooth_m3)) / (gauge.filter_s + elapsed_s)
+        gauge.inflow_m3s += change_m3s * (1.0 - kept)
+        gauge.smooth_m3 = volume_m3 - change_m3s * kept * gauge.filter_s
+    else:
+        gauge.smooth_m3 = volume_m3
     gauge.volume_m3 = volume_m3
 
 

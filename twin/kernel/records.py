@@ -63,6 +63,10 @@ GAUGE = layout(
     moved_m3s=float,  # into the tank by its own pumps and valves, as their nameplates give it
     on_main=int,  # how many of those are running on a shared main
     filter_s=float,
+    smooth_m3=float,  # volume_m3 without the sensor's noise
+    error_m3=float,  # the part of the last change that the estimate did not foresee
+    noise_m6=float,  # the variance of the sensor's noise
+    smoothing_s_per_m3=float,  # of its standard deviation
     **_SHAPE,
 )
 

@@ -8,6 +8,7 @@ from twin.model.scenario import Fault, Scenario, Storms
 STORM = pumptwin.load_plant("storm-station")
 PLANTS = {
     "fixed speed": STORM,
+    "few starts": STORM.changed(pumps={name: {"max_starts_per_day": 1} for name in STORM.pumps}),
     "filling": pumptwin.load_plant("supply-reservoir"),
     "frustum, floats and staggered duty": STORM.changed(
         tanks={"well": {"top_area_m2": 2500, "high_float_m": 7.5, "low_float_m": 0.3}},
@@ -30,12 +31,15 @@ def trained(plant):
 
 @pytest.mark.parametrize("plant", PLANTS.values(), ids=PLANTS)
 def test_the_exported_program_makes_every_decision_of_the_guarded_policy(plant, tmp_path):
-    policy, tank = trained(plant), next(iter(plant.tanks))
-    pumptwin.export(policy, out=tmp_path)
+    # A policy that was trained with the whole tank leans on the guard at both edges of the range.
+    ((tank, shape),) = plant.tanks.items()
+    policy = trained(plant.changed(tanks={tank: {"operating_range_m": [0, shape.height_m]}}))
+    pumptwin.export(plant, policy, out=tmp_path)
     faults = [
         Fault(kind="trip", pump="p1", at="3d", duration="1d"),
         Fault(kind="dead", tank=tank, at="6d", duration="5h"),
         Fault(kind="noise", tank=tank, at="8d", duration="3d", sigma_m=0.02),
+        Fault(kind="stuck", tank=tank, at="13d", duration="20h"),
     ]
     scenario = Scenario(storms=Storms(per_week=4), faults=faults)
     controllers = {"policy": policy, "program": tmp_path / "program.st"}
@@ -46,7 +50,8 @@ def test_the_exported_program_makes_every_decision_of_the_guarded_policy(plant, 
     # What a program requests of the twin has already passed its own pump protection.
     ours, theirs = (result.trace.frame().drop("^.*requested$") for result in summary.results)
     assert ours.equals(theirs)
-    assert {"pump_unavailable", "dead_sensor"} < summary["policy"].notes["guard"]["causes"].keys()
+    causes = summary["policy"].notes["guard"]["causes"].keys()
+    assert {"pump_unavailable", "dead_sensor", "above_range", "below_range"} <= causes
 
 
 def test_without_a_valid_clock_the_program_runs_the_level_switches(tmp_path):
@@ -58,8 +63,9 @@ def test_without_a_valid_clock_the_program_runs_the_level_switches(tmp_path):
 
 
 def test_the_field_build_follows_the_table_until_its_clock_stands_still():
+    roomy = STORM.changed(tanks={"well": {"operating_range_m": [0, 8]}})
     machine = pumptwin.Machine(
-        pumptwin.compile_program(pumptwin.export(trained(STORM), field=True)["program.st"])
+        pumptwin.compile_program(pumptwin.export(trained(roomy), field=True)["program.st"])
     )
     machine.write("tank1_raw", 13_107 + round(52_428 * 4.5 / 8))  # 4.5 m: the switches would run all three
     machine.write("clock", 17 * 60)
