@@ -36,9 +36,8 @@ GRADES: tuple[Grade, ...] = ("pass", "worse", "fail")
 Maker = Callable[[], AnyController]
 
 # One tank, over one event or one day.
-SPELL = np.dtype(
-    [(name, float) for name in ("first_m", "lowest_m", "highest_m", "overflow_m3", "shortfall_m3", "flow_m3")]
-)
+_LEVELS, _VOLUMES = ("first_m", "lowest_m", "highest_m"), ("overflow_m3", "shortfall_m3", "flow_m3")
+SPELL = np.dtype([("start_ms", np.int64), *((name, float) for name in (*_LEVELS, *_VOLUMES))])
 
 _setting_up = threading.Lock()  # only the kernel runs in parallel: loading compiled code does not bear it
 
@@ -55,6 +54,7 @@ class Outcome:
 
     test: StressTest
     results: list[Result]  # one for each of the test's cases
+    spells: Rows  # by event, or else by day, and by tank
     grades: dict[str, Grade]  # by tank
     reasons: dict[str, str]  # for each tank that did not pass
     events: int  # how many struck; 0 if the fault lasts throughout
@@ -102,6 +102,7 @@ def _spells(twin: Twin, case: Case) -> Iterator[Rows]:
         if twin.time_ms >= end_ms:  # it lies in a gap of the log
             continue
         spell, before = np.zeros(len(tanks), SPELL), totals()
+        spell["start_ms"] = twin.time_ms
         lowest_m, highest_m = tanks["min_level_m"].copy(), tanks["max_level_m"].copy()
         spell["first_m"] = tanks["min_level_m"] = tanks["max_level_m"] = tanks["level_m"]
         twin.run(until_ms=end_ms)
@@ -112,9 +113,9 @@ def _spells(twin: Twin, case: Case) -> Iterator[Rows]:
         yield spell
 
 
-def _run(plant: Plant, case: Case, make: Maker) -> Run:
+def _run(plant: Plant, case: Case, make: Maker, trace: bool | float) -> Run:
     with _setting_up:
-        twin = Twin(plant, case.conditions, make())
+        twin = Twin(plant, case.conditions, make(), trace=trace)
     try:
         spells = np.array(list(_spells(twin, case)), SPELL).reshape(-1, len(plant.tanks))
         return Run(twin.result(), spells)
@@ -125,11 +126,13 @@ def _run(plant: Plant, case: Case, make: Maker) -> Run:
 class Battery:
     """The tests for one plant and one run, with the level switches already put through them.
 
-    `threads` is how many cases run at once. By default there is one for each core.
+    `threads` is how many cases run at once. By default there is one for each core. `trace` is as for a
+    Twin, and applies to the run as given.
     """
 
-    def __init__(self, plant: Plant, conditions: Conditions, threads: int | None = None) -> None:
+    def __init__(self, plant: Plant, conditions: Conditions, threads: int | None = None, *, trace: bool | float = False) -> None:
         self.plant, self.threads = plant, threads or os.cpu_count() or 1
+        self._trace = trace
         self.tests = stress_tests(plant, conditions)
         self._rows = {name: number for number, name in enumerate(plant.tanks)}
         self._range_m3 = self._volumes_m3(np.transpose(list(operating_ranges_m(plant).values())))
@@ -145,10 +148,10 @@ class Battery:
 
     def _runs(self, make: Maker, threads: int, progress: Progress | None) -> dict[StressTest, list[Run]]:
         tests = [*self.tests, *(test.starts_against for test in self.tests if test.starts_against)]
-        jobs = [(test, case) for test in tests for case in test.cases]
+        jobs = [(test, case, test is tests[0] and self._trace) for test in tests for case in test.cases]
         runs: dict[StressTest, list[Run]] = {test: [] for test in tests}
         with ThreadPoolExecutor(threads) as pool:
-            done = (pool.map if threads > 1 else map)(lambda job: _run(self.plant, job[1], make), jobs)
+            done = (pool.map if threads > 1 else map)(lambda job: _run(self.plant, job[1], make, job[2]), jobs)
             for number, run in enumerate(done):
                 runs[jobs[number][0]].append(run)
                 if progress:
@@ -170,7 +173,7 @@ class Battery:
     def _harms_from_the_edge_m3(self, spells: Rows, events: bool) -> Floats:
         """The same, had each rise begun at the top of the operating range and each fall at its bottom."""
         first, lowest, highest = (
-            self._volumes_m3(spells[key]) for key in ("first_m", "lowest_m", "highest_m")
+            self._volumes_m3(spells[key]) for key in _LEVELS
         )
         (low, high), (reserve, brim) = self._range_m3, self._limits_m3
         higher = np.maximum(high - (first if events else lowest), 0)
@@ -228,7 +231,7 @@ class Battery:
                 )
         harmful = int((by_spell > 0).any(axis=(0, 2)).sum())
         return Outcome(
-            test, [run.result for run in sides[0]], grades, reasons, events * len(spells), events * harmful
+            test, [run.result for run in sides[0]], spells, grades, reasons, events * len(spells), events * harmful
         )
 
 

@@ -14,6 +14,7 @@ MODULES = (
     "demo",
     "run",
     "train",
+    "stress",
     "hil",
     "drive",
     "shadow",

@@ -125,12 +125,24 @@ def print_summary(summary: dict[str, Any]) -> None:
             print(f"{result['controller']}: {line}")
 
 
+def print_stress(summary: dict[str, Any]) -> None:
+    from pumptwin.report import stress
+
+    headers, rows = stress.grades_table(summary)
+    print_table("", headers, [[cell.text for cell in row] for row in rows], len(headers))
+    findings = [stress.verdict(summary, place)[0] for place in range(1, len(summary["results"]))]
+    print("", *stress.reasons(summary), stress.own_limits(summary), *findings, sep="\n")
+
+
 def finish(summary: "Summary", out: Path | None, as_json: bool, force: bool) -> None:
     """Print a summary and save it. It is printed first, so that a full disk does not lose it."""
+    described = summary.to_dict()
     if as_json:
-        print(json.dumps(summary.to_dict(), indent=1))
+        print(json.dumps(described, indent=1))
     else:
-        print_summary(summary.to_dict())
+        print_summary(described)
+        if "stress" in described:
+            print_stress(described)
     if out:
         summary.save(out, force)
         print(f"Report: {out / 'report.html'}", file=sys.stderr)

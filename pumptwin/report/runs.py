@@ -27,7 +27,7 @@ def _title(summary: Fields) -> str:
     return summary.get("title") or summary["plant"]
 
 
-def _when(summary: Fields) -> str:
+def flows_in_words(summary: Fields) -> str:
     start = datetime.fromisoformat(summary["start"])
     last = start + timedelta(seconds=max(summary["duration_s"] + summary["gap_s"] - 3601, 0))
     dates = " to ".join(dict.fromkeys(f"{day.day} {day:%B %Y}" for day in (start, last)))
@@ -115,11 +115,11 @@ def write_report(
     colours = colours_of([result["controller"] for summary in summaries for result in summary["results"]])
     each = [_sections(summary, trace, colours, PAGE_VALUES // len(runs)) for summary, trace in runs]
     if len(runs) == 1:
-        write_page(path, title or _title(summaries[0]), each[0], _when(summaries[0]), overwrite)
+        write_page(path, title or _title(summaries[0]), each[0], flows_in_words(summaries[0]), overwrite)
         return
     sections = [_overview(summaries, colours)]
     for summary, (found, totals, charts, *detail) in zip(summaries, each, strict=True):
         folded = [Folded(part.title, part.blocks) for part in (totals, *detail) if part.blocks]
-        blocks = [f"{summary['plant']}. {_when(summary)}.", *found.blocks, *charts.blocks, *folded]
+        blocks = [f"{summary['plant']}. {flows_in_words(summary)}.", *found.blocks, *charts.blocks, *folded]
         sections.append(Section(_title(summary), blocks))
     write_page(path, title or "Controllers compared", sections, overwrite=overwrite)

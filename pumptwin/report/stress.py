@@ -1,0 +1,186 @@
+"""The table and the page of a stress test."""
+
+import os
+from collections.abc import Iterator
+from datetime import datetime
+
+from pumptwin.report import tables
+from pumptwin.report.findings import Fields, least_time_to_spill_s, margin_heading
+from pumptwin.report.page import Block, Bullets, Callout, Cell, Chart, Folded, Section, Stat, Stats, Table, Tone
+from pumptwin.report.page import write_page
+from pumptwin.report.runs import colours_of, flows_in_words
+from pumptwin.report.wording import amount, counted, period
+from twin.model.limits import operating_ranges_m
+from twin.model.plant import Plant
+from twin.model.storage import storages
+
+TONES: dict[str, Tone] = {"pass": "good", "worse": "warning", "fail": "bad"}
+MARKS = {"pass": "pass", "worse": "worse", "fail": "FAIL"}
+MOST_REASONS = 3  # for one controller in one test; summary.json has them all
+RULE = (
+    "pass: no tank spilled more, or went further or longer under its reserve, than under plc. "
+    "worse: one did, by no more than the water that its operating range lets a controller hold. "
+    "FAIL: one did by more than that, or noise made the pumps start over a fifth more often."
+)
+
+
+def _harm(test: Fields, result: Fields) -> str:
+    harms = [
+        text
+        for key, text in (
+            ("overflow_m3", f"{amount(result['overflow_m3'])} m3 spilled"),
+            ("below_reserve_s", f"{period(result['below_reserve_s'])} under reserve"),
+            ("shortfall_m3", f"{amount(result['shortfall_m3'])} m3 short"),
+        )
+        if result[key]
+    ]
+    words = ", ".join(harms) or "no harm"
+    if result["harmful_events"]:
+        words += f" in {result['harmful_events']} of {len(test['events'])}"
+    return f"{words}, {counted(result['starts'], 'start')}" if test["name"] == "noisy_sensor" else words
+
+
+def grades_table(summary: Fields) -> tuple[list[str], list[list[Cell]]]:
+    """A row for each test, and a column for each controller. The first is the baseline, and has no grade."""
+    rows = [
+        [
+            Cell(test["title"], "plain"),
+            Cell(_harm(test, test["results"][0]), "plain"),
+            *(
+                Cell(f"{MARKS[result['grade']]}: {_harm(test, result)}", TONES[result["grade"]])
+                for result in test["results"][1:]
+            ),
+        ]
+        for test in summary["stress"]["tests"]
+    ]
+    return ["Test", *(result["controller"] for result in summary["results"])], rows
+
+
+def _titles(tests: list[Fields]) -> str:
+    return ", ".join(test["title"].lower() for test in tests)
+
+
+def verdict(summary: Fields, place: int) -> tuple[str, Tone]:
+    """One controller's finding, in a sentence or two."""
+    tests, name = summary["stress"]["tests"], summary["results"][place]["controller"]
+    failed, worse = ([t for t in tests if t["results"][place]["grade"] == grade] for grade in ("fail", "worse"))
+    priced = f" It does worse than plc, within what the operating range allows, in: {_titles(worse)}." * bool(worse)
+    if failed:
+        return f"{name} fails {len(failed)} of {len(tests)} tests: {_titles(failed)}.{priced}", "bad"
+    if worse:
+        return f"{name} fails none of {len(tests)} tests.{priced}", "warning"
+    return f"{name} passes all {len(tests)} tests: it does no more harm than plc in any.", "good"
+
+
+def own_limits(summary: Fields) -> str:
+    """Where the station comes to harm today. A pass in those tests does not mean that nothing spills."""
+    harmed = [
+        test
+        for test in summary["stress"]["tests"]
+        if any(test["results"][0][key] for key in ("overflow_m3", "below_reserve_s", "shortfall_m3"))
+    ]
+    return f"plc itself comes to harm in: {_titles(harmed)}." if harmed else "plc comes to no harm in any test."
+
+
+def reasons(summary: Fields) -> Iterator[str]:
+    """What happened at each tank that did not pass, failures first."""
+    for test in summary["stress"]["tests"]:
+        for result in test["results"]:
+            tanks = sorted(result["tanks"].items(), key=lambda each: each[1]["grade"] != "fail")
+            told = [f"at {tank} {own['reason']}" for tank, own in tanks[:MOST_REASONS]]
+            told += [f"and likewise at {counted(more, 'more tank')}"] if (more := len(tanks[MOST_REASONS:])) else []
+            told += [f"the guard took over after {result['last_error']}"] if result["last_error"] else []
+            if told:
+                yield f"{result['controller']}, {test['title'].lower()}: {'; '.join(told)}."
+
+
+def _finding(summary: Fields, plant: Plant, place: int) -> list[Block]:
+    result, base = summary["results"][place], summary["results"][0]
+    stats = [Stat(f"{result['saving']:.1%}", "saving on the flows as given")] if "saving" in result else []
+    ours_s, theirs_s = least_time_to_spill_s(result), least_time_to_spill_s(base)
+    if ours_s is not None and theirs_s is not None:
+        stats.append(Stat(period(ours_s), f"least {margin_heading(plant).lower()}, against {period(theirs_s)}"))
+    stats.append(Stat(f"{result['starts']:,}", f"pump starts, against {base['starts']:,}"))
+    return [Callout(*verdict(summary, place)), Stats(stats)]
+
+
+def _event_chart(plant: Plant, test: Fields, colours: dict[str, str]) -> Chart:
+    tank = test["closest_tank"]
+    storage, range_m = storages(plant)[tank], operating_ranges_m(plant)[tank]
+    hours = [time.hour + time.minute / 60 for time in map(datetime.fromisoformat, test["events"])]
+    points = [
+        {
+            "type": "scatter",
+            "mode": "markers",
+            "name": result["controller"],
+            "marker": {"color": colours[result["controller"]], "size": 9, "opacity": 0.85},
+            "x": hours,
+            "y": result["event_levels_m"],
+        }
+        for result in test["results"]
+    ]
+    limit = {
+        "type": "scatter",
+        "mode": "lines",
+        "name": "Reserve" if storage.filled else "Spills",
+        "line": {"color": "#c0392b", "dash": "dash", "width": 1.5},
+        "x": [-0.5, 24],
+        "y": [storage.limit_m] * 2,
+    }
+    band = {"type": "rect", "xref": "paper", "x0": 0, "x1": 1, "y0": range_m[0], "y1": range_m[1], "layer": "below"}
+    layout = {
+        "title": {"text": test["title"]},
+        "height": 320,
+        "showlegend": True,
+        "hovermode": "closest",
+        "shapes": [band | {"fillcolor": "rgba(0,114,178,0.07)", "line": {"width": 0}}],
+        "xaxis": {"title": {"text": "Hour at which it strikes"}, "range": [-0.5, 24], "dtick": 3},
+        "yaxis": {"ticksuffix": " m", "range": [0, 1.04 * plant.tanks[tank].height_m], "hoverformat": ".2f"},
+    }
+    extreme = "lowest" if storage.filled else "highest"
+    caption = f"The {extreme} level of {tank} after each. The band is its operating range."
+    return Chart({"data": [*points, limit], "layout": layout}, caption)
+
+
+def _method(summary: Fields) -> list[Block]:
+    def dates(test: Fields) -> str:
+        return " to ".join(f"{datetime.fromisoformat(test[edge]):%d %b %Y}" for edge in ("from", "to"))
+
+    return [
+        "Each test strikes every station at once, and each tank is judged alone. Every controller meets the same "
+        "water and the same faults. Where the run is shorter than a week, the tests use all of it.",
+        Bullets([f"{test['title']}, {dates(test)}. {test['description']}" for test in summary["stress"]["tests"]]),
+    ]
+
+
+def _levels(summary: Fields) -> Table:
+    rows = [
+        [test["title"], test["closest_tank"], *(f"{result['closest_level_m']:.2f}" for result in test["results"])]
+        for test in summary["stress"]["tests"]
+    ]
+    names = [result["controller"] for result in summary["results"]]
+    caption = "In metres, at the tank that came closest to its limit: the highest level, or a filled tank's lowest."
+    return Table(["Test", "Tank", *names], rows, 2, caption)
+
+
+def write_stress_report(summary: Fields, path: str | os.PathLike[str], overwrite: bool = False) -> None:
+    """`summary` is what the summary.json of `stress` holds."""
+    plant, results = Plant.model_validate(summary["plant_file"]), summary["results"]
+    colours = colours_of([result["controller"] for result in results])
+    headers, rows = grades_table(summary)
+    findings = [block for place in range(1, len(results)) for block in _finding(summary, plant, place)]
+    told: list[Block] = [Bullets(lines)] if (lines := list(reasons(summary))) else []
+    charts = [_event_chart(plant, test, colours) for test in summary["stress"]["tests"] if test["events"]]
+    given = {key: value for key, value in summary.items() if key != "stress"}
+    sections = [
+        Section("", [*findings, own_limits(summary), *tables.warnings(results)]),
+        Section("Results", [Table(headers, rows, len(headers), RULE if results[1:] else ""), *told]),
+        Section("How close it came", [_levels(summary), *charts]),
+        Section("The tests", _method(summary)),
+        Section(
+            "The flows as given",
+            [tables.side_by_side(results), Folded("Pumps and tanks", tables.equipment(results))],
+        ),
+        Section("The data", tables.provenance(given)),
+    ]
+    write_page(path, f"Stress test: {summary['plant']}", sections, flows_in_words(summary), overwrite)
