@@ -38,6 +38,7 @@ _HOMES = {
     "pumptwin.api.report": ["rebuild_report"],
     "pumptwin.api.run": ["compare", "replay", "run"],
     "pumptwin.api.plc": ["run_plc"],
+    "pumptwin.api.stress": ["StressResult", "stress"],
     "pumptwin.api.summary": ["Summary"],
     "pumptwin.api.train": ["train"],
     "twin.errors": ["InputError", "RunError"],

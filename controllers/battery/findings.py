@@ -22,7 +22,11 @@ def _closest_tank(plant: Plant, outcomes: list[Outcome]) -> int:
     spells = np.concatenate([outcome.spells for outcome in outcomes])
     left = [
         (
-            (own["lowest_m"].min() - storage.limit_m if storage.filled else storage.limit_m - own["highest_m"].max())
+            (
+                own["lowest_m"].min() - storage.limit_m
+                if storage.filled
+                else storage.limit_m - own["highest_m"].max()
+            )
             / tank.height_m,
             -own["overflow_m3"].sum() - own["shortfall_m3"].sum(),
         )
@@ -49,7 +53,8 @@ def _test(plant: Plant, outcomes: Mapping[str, Outcome]) -> dict[str, Any]:
                 "closest_level_m": float(levels_m.min() if storage.filled else levels_m.max()),
                 "event_levels_m": levels_m.tolist() if outcome.events else [],
                 "tanks": {
-                    tank: {"grade": outcome.grades[tank], "reason": reason} for tank, reason in outcome.reasons.items()
+                    tank: {"grade": outcome.grades[tank], "reason": reason}
+                    for tank, reason in outcome.reasons.items()
                 },
                 "last_error": next(filter(None, errors), None),
             }

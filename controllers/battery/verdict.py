@@ -130,7 +130,9 @@ class Battery:
     Twin, and applies to the run as given.
     """
 
-    def __init__(self, plant: Plant, conditions: Conditions, threads: int | None = None, *, trace: bool | float = False) -> None:
+    def __init__(
+        self, plant: Plant, conditions: Conditions, threads: int | None = None, *, trace: bool | float = False
+    ) -> None:
         self.plant, self.threads = plant, threads or os.cpu_count() or 1
         self._trace = trace
         self.tests = stress_tests(plant, conditions)
@@ -151,7 +153,9 @@ class Battery:
         jobs = [(test, case, test is tests[0] and self._trace) for test in tests for case in test.cases]
         runs: dict[StressTest, list[Run]] = {test: [] for test in tests}
         with ThreadPoolExecutor(threads) as pool:
-            done = (pool.map if threads > 1 else map)(lambda job: _run(self.plant, job[1], make, job[2]), jobs)
+            done = (pool.map if threads > 1 else map)(
+                lambda job: _run(self.plant, job[1], make, job[2]), jobs
+            )
             for number, run in enumerate(done):
                 runs[jobs[number][0]].append(run)
                 if progress:
@@ -172,9 +176,7 @@ class Battery:
 
     def _harms_from_the_edge_m3(self, spells: Rows, events: bool) -> Floats:
         """The same, had each rise begun at the top of the operating range and each fall at its bottom."""
-        first, lowest, highest = (
-            self._volumes_m3(spells[key]) for key in _LEVELS
-        )
+        first, lowest, highest = (self._volumes_m3(spells[key]) for key in _LEVELS)
         (low, high), (reserve, brim) = self._range_m3, self._limits_m3
         higher = np.maximum(high - (first if events else lowest), 0)
         lower = np.maximum((first if events else highest) - low, 0)
@@ -231,7 +233,13 @@ class Battery:
                 )
         harmful = int((by_spell > 0).any(axis=(0, 2)).sum())
         return Outcome(
-            test, [run.result for run in sides[0]], spells, grades, reasons, events * len(spells), events * harmful
+            test,
+            [run.result for run in sides[0]],
+            spells,
+            grades,
+            reasons,
+            events * len(spells),
+            events * harmful,
         )
 
 

@@ -7,6 +7,7 @@ import polars as pl
 
 from pumptwin.api.choices import PathLike
 from pumptwin.report.runs import write_report
+from pumptwin.report.stress import write_stress_report
 from twin.errors import InputError
 
 
@@ -18,6 +19,9 @@ def _from_folder(folder: Path, out: Path, overwrite: bool) -> None:
         from pumptwin.report.study import write_study_report
 
         write_study_report(summary, pl.read_parquet(folder / "results.parquet", glob=False), out, overwrite)
+        return
+    if "stress" in summary:
+        write_stress_report(summary, out, overwrite)
         return
     if not (folder / "trace.parquet").is_file():
         raise InputError(

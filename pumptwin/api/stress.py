@@ -53,7 +53,9 @@ class StressResult(Summary):
 def _maker(choose: Chooser, choice: Choice) -> tuple[Callable[[], AnyController], bool]:
     """What gives the controller afresh for each run, and whether that is safe on several threads."""
     if choice == "optimum":
-        raise InputError("optimum follows a plan made for known flows, so it cannot meet a fault. Leave it out.")
+        raise InputError(
+            "optimum follows a plan made for known flows, so it cannot meet a fault. Leave it out."
+        )
     controller = choose(choice)
     if choice == "retuned":  # tuned once, on the flows as given
         levels_m = attach(controller, choose.plant).notes()["switch_levels_m"]

@@ -23,5 +23,7 @@ def stress(
 ) -> None:
     """Put controllers beside plc through power cuts, pump and sensor faults, and storms."""
 
-    work = partial(pumptwin.stress, plant, log=log, column=column, duration=duration, regime=regime, storms=storms)
+    work = partial(
+        pumptwin.stress, plant, log=log, column=column, duration=duration, regime=regime, storms=storms
+    )
     compare_and_finish(work, "Testing", tags=tags, **options)

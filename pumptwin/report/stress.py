@@ -6,8 +6,20 @@ from datetime import datetime
 
 from pumptwin.report import tables
 from pumptwin.report.findings import Fields, least_time_to_spill_s, margin_heading
-from pumptwin.report.page import Block, Bullets, Callout, Cell, Chart, Folded, Section, Stat, Stats, Table, Tone
-from pumptwin.report.page import write_page
+from pumptwin.report.page import (
+    Block,
+    Bullets,
+    Callout,
+    Cell,
+    Chart,
+    Folded,
+    Section,
+    Stat,
+    Stats,
+    Table,
+    Tone,
+    write_page,
+)
 from pumptwin.report.runs import colours_of, flows_in_words
 from pumptwin.report.wording import amount, counted, period
 from twin.model.limits import operating_ranges_m
@@ -63,8 +75,12 @@ def _titles(tests: list[Fields]) -> str:
 def verdict(summary: Fields, place: int) -> tuple[str, Tone]:
     """One controller's finding, in a sentence or two."""
     tests, name = summary["stress"]["tests"], summary["results"][place]["controller"]
-    failed, worse = ([t for t in tests if t["results"][place]["grade"] == grade] for grade in ("fail", "worse"))
-    priced = f" It does worse than plc, within what the operating range allows, in: {_titles(worse)}." * bool(worse)
+    failed, worse = (
+        [t for t in tests if t["results"][place]["grade"] == grade] for grade in ("fail", "worse")
+    )
+    priced = f" It does worse than plc, within what the operating range allows, in: {_titles(worse)}." * bool(
+        worse
+    )
     if failed:
         return f"{name} fails {len(failed)} of {len(tests)} tests: {_titles(failed)}.{priced}", "bad"
     if worse:
@@ -79,7 +95,9 @@ def own_limits(summary: Fields) -> str:
         for test in summary["stress"]["tests"]
         if any(test["results"][0][key] for key in ("overflow_m3", "below_reserve_s", "shortfall_m3"))
     ]
-    return f"plc itself comes to harm in: {_titles(harmed)}." if harmed else "plc comes to no harm in any test."
+    return (
+        f"plc itself comes to harm in: {_titles(harmed)}." if harmed else "plc comes to no harm in any test."
+    )
 
 
 def reasons(summary: Fields) -> Iterator[str]:
@@ -88,7 +106,11 @@ def reasons(summary: Fields) -> Iterator[str]:
         for result in test["results"]:
             tanks = sorted(result["tanks"].items(), key=lambda each: each[1]["grade"] != "fail")
             told = [f"at {tank} {own['reason']}" for tank, own in tanks[:MOST_REASONS]]
-            told += [f"and likewise at {counted(more, 'more tank')}"] if (more := len(tanks[MOST_REASONS:])) else []
+            told += (
+                [f"and likewise at {counted(more, 'more tank')}"]
+                if (more := len(tanks[MOST_REASONS:]))
+                else []
+            )
             told += [f"the guard took over after {result['last_error']}"] if result["last_error"] else []
             if told:
                 yield f"{result['controller']}, {test['title'].lower()}: {'; '.join(told)}."
@@ -99,7 +121,9 @@ def _finding(summary: Fields, plant: Plant, place: int) -> list[Block]:
     stats = [Stat(f"{result['saving']:.1%}", "saving on the flows as given")] if "saving" in result else []
     ours_s, theirs_s = least_time_to_spill_s(result), least_time_to_spill_s(base)
     if ours_s is not None and theirs_s is not None:
-        stats.append(Stat(period(ours_s), f"least {margin_heading(plant).lower()}, against {period(theirs_s)}"))
+        stats.append(
+            Stat(period(ours_s), f"least {margin_heading(plant).lower()}, against {period(theirs_s)}")
+        )
     stats.append(Stat(f"{result['starts']:,}", f"pump starts, against {base['starts']:,}"))
     return [Callout(*verdict(summary, place)), Stats(stats)]
 
@@ -127,7 +151,15 @@ def _event_chart(plant: Plant, test: Fields, colours: dict[str, str]) -> Chart:
         "x": [-0.5, 24],
         "y": [storage.limit_m] * 2,
     }
-    band = {"type": "rect", "xref": "paper", "x0": 0, "x1": 1, "y0": range_m[0], "y1": range_m[1], "layer": "below"}
+    band = {
+        "type": "rect",
+        "xref": "paper",
+        "x0": 0,
+        "x1": 1,
+        "y0": range_m[0],
+        "y1": range_m[1],
+        "layer": "below",
+    }
     layout = {
         "title": {"text": test["title"]},
         "height": 320,
@@ -149,17 +181,25 @@ def _method(summary: Fields) -> list[Block]:
     return [
         "Each test strikes every station at once, and each tank is judged alone. Every controller meets the same "
         "water and the same faults. Where the run is shorter than a week, the tests use all of it.",
-        Bullets([f"{test['title']}, {dates(test)}. {test['description']}" for test in summary["stress"]["tests"]]),
+        Bullets(
+            [f"{test['title']}, {dates(test)}. {test['description']}" for test in summary["stress"]["tests"]]
+        ),
     ]
 
 
 def _levels(summary: Fields) -> Table:
     rows = [
-        [test["title"], test["closest_tank"], *(f"{result['closest_level_m']:.2f}" for result in test["results"])]
+        [
+            test["title"],
+            test["closest_tank"],
+            *(f"{result['closest_level_m']:.2f}" for result in test["results"]),
+        ]
         for test in summary["stress"]["tests"]
     ]
     names = [result["controller"] for result in summary["results"]]
-    caption = "In metres, at the tank that came closest to its limit: the highest level, or a filled tank's lowest."
+    caption = (
+        "In metres, at the tank that came closest to its limit: the highest level, or a filled tank's lowest."
+    )
     return Table(["Test", "Tank", *names], rows, 2, caption)
 
 
