@@ -1,6 +1,7 @@
 """A plant as the kernel's tables."""
 
 import math
+from typing import NoReturn
 
 import numpy as np
 
@@ -75,6 +76,9 @@ class Network:
         fixed = (kinds == records.FIXED_PUMP) | ((kinds == records.VALVE) & (self.links["coefficient"] == 0))
         unsteady = self.in_transit or self.flows["gravity_coefficient"].any() or self.links["returns"].any()
         self.state["steady"] = fixed.all() and not unsteady
+
+    def __reduce__(self) -> NoReturn:
+        raise TypeError("a run's tables hold addresses, so copy its twin or its result instead")
 
     def changing(self) -> list[Rows]:
         """Every table that a step changes, but for the feeds."""

@@ -17,7 +17,7 @@ from twin.kernel.records import ROUTINE
 from twin.model.plant import Plant
 from twin.model.schema import suggest
 from twin.observation import Observation
-from twin.routine import Routine, check_same_parts
+from twin.routine import Routine
 from twin.seams import AnyController, CompiledController, Controller, Settings
 
 _OUR_NOTES = ("guard", "saving", "share_of_possible")
@@ -150,7 +150,7 @@ def attach(controller: AnyController, plant: Plant, seed: int = 0) -> Routine:
     fit the plant.
     """
     if isinstance(controller, Routine):
-        check_same_parts(controller.plant, plant)
+        controller.check_fits(plant)
         controller.borrowed = True
         return controller
     if isinstance(controller, CompiledController):

@@ -55,7 +55,11 @@ class Recorder:
 
     def __init__(self, network: Network, notes: Callable[[], dict[str, Any]] = dict) -> None:
         self.network, self._notes = network, notes
-        self.trace: Trace | None = None
+        self._trace: Trace | None = None  # The kernel writes to it for as long as it is held here.
+
+    @property
+    def trace(self) -> Trace | None:
+        return self._trace
 
     @property
     def cost(self) -> float:
@@ -73,11 +77,11 @@ class Recorder:
 
     def start_trace(self, conditions: Conditions | None, row_s: float | None = None) -> Trace:
         """In place of any earlier trace."""
-        self.trace = Trace(self.network, conditions, row_s)
-        return self.trace
+        self._trace = Trace(self.network, conditions, row_s)
+        return self._trace
 
     def end_trace(self) -> None:
-        self.trace, self.network.state["trace_stride"] = None, 0
+        self._trace, self.network.state["trace_stride"] = None, 0
 
     def set_levels(self, levels_m: Floats, volumes_m3: Floats) -> None:
         """Carry on from there. The jump is no flow, and before the first step it is no level either."""

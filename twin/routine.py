@@ -24,13 +24,7 @@ def _consult(routine_at: int, panel_at: int) -> int:
     return consult(routine_at, panel_at)
 
 
-def check_same_parts(own: Plant, given: Plant) -> None:
-    """A compiled controller finds each tank, pump and meter by its place."""
-    if own is not given and _parts(own) != _parts(given):
-        raise InputError(f"That controller was attached to {own.name}, but {given.name} has other parts.")
-
-
-def _parts(plant: Plant) -> list[list[str]]:
+def _part_names(plant: Plant) -> list[list[str]]:
     return [list(plant.tanks), list(plant.actuators), list(plant.meters)]
 
 
@@ -67,6 +61,7 @@ class Routine:
         self.settings = np.zeros(len(plant.pumps) + len(plant.valves))
         self.record = np.zeros(1, dtype)
         self.at = address(self.record)
+        self._part_names = _part_names(plant)
         self.parts: list[Routine] = []
         self.tables: list[Rows] = [self.record]
         own = {"entry_at": entry.at if entry else 0, "every_step": every_step, "settings": self.settings}
@@ -80,6 +75,17 @@ class Routine:
                 self.record[f"{name}_at"] = address(value)
             else:
                 self.record[name] = value
+
+    def check_fits(self, plant: Plant, observation: Observation | None = None) -> None:
+        """Compiled code finds each tank, pump and meter by its place, and trusts their numbers."""
+        tables = (observation.gauges, observation.drives, observation.meters) if observation else ()
+        counts_differ = any(
+            len(rows) != len(names) for rows, names in zip(tables, self._part_names, strict=False)
+        )
+        if counts_differ or _part_names(plant) != self._part_names:
+            raise InputError(
+                f"That controller was attached to {self.plant.name}, but {plant.name} has other parts."
+            )
 
     def family(self) -> Iterator["Routine"]:
         """Its parts, their parts, and last itself."""
@@ -100,7 +106,7 @@ class Routine:
         if observation is not self._fitting:
             if not isinstance(observation, Observation):
                 raise InputError(f"decide takes an Observation, not {observation!r:.60}.")
-            check_same_parts(self.plant, observation.plant)
+            self.check_fits(observation.plant, observation)
             self._fitting, self._panel_at = observation, observation.at
         self.poll(observation)
         if _consult(self.at, self._panel_at):

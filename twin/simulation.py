@@ -26,7 +26,7 @@ from twin.observation import Observation
 from twin.outside import Inbox, PythonRoutine, attach
 from twin.recorder import Recorder, Step
 from twin.results import Result
-from twin.routine import Routine, check_same_parts, remade
+from twin.routine import Routine, remade
 from twin.seams import AnyController, Engine, Progress, Settings
 from twin.series import Rows
 from twin.tables import restore_rows, save_rows
@@ -111,7 +111,7 @@ class Twin:
 
     def connect(self, routine: Routine) -> None:
         """Let the kernel consult this controller, from `attach`, in place of the present one."""
-        check_same_parts(routine.plant, self.plant)
+        routine.check_fits(self.plant, self.observation)
         self.routine = routine
         self._outside = [part for part in routine.family() if isinstance(part, Inbox)]
         self._inboxes = [part for part in self._outside if not isinstance(part, PythonRoutine)]

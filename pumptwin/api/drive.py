@@ -112,4 +112,5 @@ def drive(
         cause = " ".join(standing) or "Give a longer --duration."
         raise RunError(f"The PLC at {link.url} never gave every level twice in a row. {cause}")
     assert isinstance(recorder, ReadingsRecorder)
-    return Observed(recorder, loop.result(name), agent.followed, seed, link.url, link.interruptions)
+    period = recorder.start_ms, recorder.duration_s, recorder.gap_s
+    return Observed(plant, *period, loop.result(name), agent.followed, seed, link.url, link.interruptions)

@@ -8,7 +8,7 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from itertools import repeat
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Unpack
 
 from gateway.linked_plc import LinkedPlc, PlcVoter, check_fit, check_program
 from gateway.links.addresses import MODBUS, OPC_UA, parse_url, server_url
@@ -21,7 +21,7 @@ from gateway.soft_plc_process import soft_plc_process
 from plc_programs.tags import TagMap
 from pumptwin.api.choices import Choice, Choices, Chooser, PathLike, named
 from pumptwin.api.export import DEFAULT_SERVE, default_tags, program_tags, program_text, tags_for
-from pumptwin.api.inputs import Columns, conditions_for
+from pumptwin.api.inputs import Columns, FlowKeywords, LogKeywords, conditions_for
 from pumptwin.api.run import trace_row_s
 from pumptwin.api.summary import Summary
 from twin.conditions import Conditions
@@ -43,6 +43,16 @@ DEFAULT_STEPS = 2880  # a day of 30 s steps
 DEFAULT_PACED_S = 60.0  # of the wall clock
 PROTOCOLS = {"modbus": MODBUS, "opcua": OPC_UA}
 _FIRST_WRITE_S, _LOOK_AGAIN_S = 0.5, 0.02
+
+
+class HilKeywords(FlowKeywords, total=False):
+    conditions: Conditions | None
+    seed: int
+    guard: bool
+    speed: float | None
+    trace: bool | str
+    progress: Progress | None
+    page: "LivePage | None"
 
 
 def dead_sensors(observation: Observation) -> list[str]:
@@ -132,7 +142,7 @@ def _prepare(
     trace: bool | str = False,
     progress: Progress | None = None,
     page: "LivePage | None" = None,
-    **log_options: str | None,
+    **log_options: Unpack[LogKeywords],
 ) -> _Setup:
     if speed is not None and not 0 < speed < math.inf:
         raise InputError(f"--speed is a multiple of real time and must be above 0, not {speed:g}.")
@@ -218,7 +228,7 @@ def hil(
     protocol: str | None = None,
     tags: PathLike | TagMap | None = None,
     allow_writes: bool = False,
-    **options: Any,
+    **options: Unpack[HilKeywords],
 ) -> Summary:
     """Run the twin against the PLC at the URL `plc`, or against a soft-PLC that scans `program`.
 
@@ -275,7 +285,7 @@ def serve(
     opcua: str | None = None,
     tags: PathLike | TagMap | None = None,
     on_ready: Callable[[list[str]], None] | None = None,
-    **options: Any,
+    **options: Unpack[HilKeywords],
 ) -> Summary:
     """Offer the twin at each HOST:PORT given, by default over Modbus, and run it once a PLC polls it.
 

@@ -1,6 +1,7 @@
 """From the options that several commands share to the Conditions of a run."""
 
 from collections.abc import Mapping, Sequence
+from typing import TypedDict
 
 from pumptwin.api.choices import PathLike
 from twin import logs
@@ -11,6 +12,32 @@ from twin.model.plant import Plant
 from twin.model.scenario import ScenarioLike, Storms, load_scenario
 
 Columns = str | Sequence[str] | Mapping[str, str] | None
+
+
+class LogKeywords(TypedDict, total=False):
+    """The fields of LogOptions, as the keywords of a function that reads a log."""
+
+    unit: str | None
+    timezone: str | None
+    start: str | None
+    end: str | None
+    date_order: str | None
+    max_gap: str | float | None
+    decimal: str | None
+    where: Mapping[str, str] | Sequence[str] | None
+    stamps: str | None
+    true_unit: str | None
+
+
+class FlowKeywords(LogKeywords, total=False):
+    """Where a run's water comes from: a log, or else generated flows."""
+
+    log: PathLike | None
+    column: Columns
+    duration: str | float | None
+    regime: str | None
+    storms: bool
+    scenario: ScenarioLike
 
 
 def flow_columns(plant: Plant, column: Columns) -> dict[str, Column]:

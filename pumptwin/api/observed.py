@@ -10,7 +10,6 @@ from pumptwin.report.wording import amount, period
 from twin.clock import local_time
 from twin.files import atomic_folder, write_summary
 from twin.model.plant import Plant
-from twin.recorder import ReadingsRecorder
 from twin.results import Result
 
 if TYPE_CHECKING:
@@ -32,7 +31,10 @@ def _known(value: float) -> float | None:
 class Observed:
     """The outcome of `drive`, with the methods of a Summary."""
 
-    recorder: ReadingsRecorder
+    plant: Plant
+    start_ms: int
+    duration_s: float
+    gap_s: float
     result: Result
     followed: float
     seed: int
@@ -41,7 +43,7 @@ class Observed:
 
     def to_dict(self) -> dict[str, Any]:
         """What summary.json holds. What levels and settings cannot show, such as a spill's volume, is None."""
-        recorder, result, plant = self.recorder, self.result, self.recorder.network.plant
+        result, plant = self.result, self.plant
         figures = {
             "controller": result.controller,
             **{key: _known(getattr(result, key)) for key in _TOTALS},
@@ -56,9 +58,9 @@ class Observed:
             "format": 1,
             "plant": plant.name,
             "seed": self.seed,
-            "duration_s": recorder.duration_s,
-            "gap_s": recorder.gap_s,
-            "start": local_time(recorder.start_ms, plant.timezone).isoformat(),
+            "duration_s": self.duration_s,
+            "gap_s": self.gap_s,
+            "start": local_time(self.start_ms, plant.timezone).isoformat(),
             "results": [result.notes | figures],
             "plc_url": self.plc_url,
             "interruptions": self.interruptions,
