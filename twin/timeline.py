@@ -12,6 +12,7 @@ import simpy
 
 from twin.clock import HOUR_MS, utc_offsets
 from twin.conditions import Conditions
+from twin.faults import ActiveFaults
 from twin.kernel.compiled import Record, address
 from twin.kernel.records import AUTO, HAND, NEVER, OFF
 from twin.model.scenario import Fault
@@ -42,10 +43,13 @@ class Timeline:
         faults = defaultdict(list)
         for fault in conditions.scenario.faults:
             faults[fault.pump, fault.tank].append(fault)
-        for (_, tank), own in faults.items():
-            environment.process(self._faults(own))
+        tanks, drives = (
+            {name: row for row, name in enumerate(parts)} for parts in (plant.tanks, plant.actuators)
+        )
+        for (pump, tank), own in faults.items():
+            environment.process(self._faults(own, tanks[tank] if tank else drives[pump or ""]))
             if tank and any(fault.kind == "noise" for fault in own):
-                self._start_noise(tank)
+                self._start_noise(tank, tanks[tank])
         environment.process(self._heartbeat())
         self._run = environment.process(self._spans())
         self.state["span_end_ms"] = self.state["until_ms"] = -NEVER
@@ -98,47 +102,41 @@ class Timeline:
             feed["cursor"], feed["until_ms"] = 0, -NEVER
             yield self._wait_until(int(edges[-1]) - self.network.plant.step_ms)
 
-    def _start_noise(self, tank: str) -> None:
+    def _start_noise(self, tank: str, index: int) -> None:
         plant, draws = self.network.plant, stream(self.conditions.seed, tank, "sensor")
         blocks = in_blocks(plant, self.conditions, plant.step_ms, lambda at: draws.standard_normal(len(at)))
-        self._start_feed(self.network.noise_feeds[list(plant.tanks).index(tank)], blocks)
+        self._start_feed(self.network.noise_feeds[index], blocks)
 
-    def _faults(self, faults: list[Fault]) -> Events:
-        """All the faults of one pump or one sensor, which may overlap."""
+    def _faults(self, faults: list[Fault], index: int) -> Events:
+        """All the faults of the pump or the sensor in row `index`, which may overlap."""
         periods = [fault.period_ms(self.conditions.start_ms, self.network.plant.timezone) for fault in faults]
         changes = defaultdict(list)
         for number, period in enumerate(periods):
             for time_ms in period:
                 changes[max(time_ms, self.environment.now)].append(number)
-        active: set[int] = set()
+        active = ActiveFaults(faults)
         for time_ms in sorted(changes.keys() - {float("inf")}):
             yield self._wait_until(time_ms)
             for number in changes[time_ms]:
-                active ^= {number}
-            now = [(faults[number], periods[number][0]) for number in sorted(active)]
+                active.toggle(number)
             if faults[0].tank:
-                self._set_sensor(faults[0].tank, now)
+                self._set_sensor(index, active, periods)
             else:
-                self._set_pump(faults[0].pump or "", [fault for fault, _ in now])
+                self._set_pump(index, active)
 
-    def _set_pump(self, name: str, faults: list[Fault]) -> None:
-        index, kinds = list(self.network.plant.actuators).index(name), {fault.kind for fault in faults}
-        drive = self.network.panel.drives[index]
+    def _set_pump(self, index: int, active: ActiveFaults) -> None:
+        drive, kinds = self.network.panel.drives[index], active.kinds
         drive["tripped"] = "trip" in kinds
         drive["mode"] = OFF if "off" in kinds else HAND if "hand" in kinds else AUTO
         drive["available"] = not (kinds - {"capacity"} or drive["dry"])
-        self.network.links[index]["capacity"] = np.prod(
-            [f.capacity for f in faults if f.capacity is not None]
-        )
+        self.network.links[index]["capacity"] = active.capacity
 
-    def _set_sensor(self, name: str, faults: list[tuple[Fault, int]]) -> None:
-        index, kinds = list(self.network.plant.tanks).index(name), {fault.kind for fault, _ in faults}
-        tank, gauge = self.network.tanks[index], self.network.panel.gauges[index]
-        tank["faulty"], tank["dead"], tank["stuck"] = bool(faults), "dead" in kinds, "stuck" in kinds
-        tank["sigma_m"] = np.linalg.norm([fault.sigma_m or 0 for fault, _ in faults])
-        drifts = [
-            (fault.drift_m_per_h / HOUR_MS, since_ms) for fault, since_ms in faults if fault.drift_m_per_h
-        ]
-        tank["drift_m_per_ms"], tank["drift_since_ms"] = drifts[-1] if drifts else (0, 0)
-        if not faults:
+    def _set_sensor(self, index: int, active: ActiveFaults, periods: list[tuple[int, float]]) -> None:
+        tank, gauge, kinds = self.network.tanks[index], self.network.panel.gauges[index], active.kinds
+        tank["faulty"], tank["dead"], tank["stuck"] = bool(kinds), "dead" in kinds, "stuck" in kinds
+        tank["sigma_m"], tank["drift_m_per_ms"], tank["drift_since_ms"] = active.sigma_m, 0, 0
+        if (number := active.last_drift) is not None:
+            tank["drift_m_per_ms"] = (active.faults[number].drift_m_per_h or 0) / HOUR_MS
+            tank["drift_since_ms"] = periods[number][0]
+        if not kinds:
             gauge["good"], gauge["age_s"] = True, 0

@@ -5,6 +5,7 @@ assets/history.js unpacks it, and thins it again for each view.
 
 import base64
 import zlib
+from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
@@ -13,6 +14,7 @@ import numpy as np
 
 from pumptwin.report.page import History, as_plotly
 from pumptwin.report.wording import period
+from twin.model.parts import Tank
 from twin.model.plant import Plant
 from twin.series import Floats, Times
 
@@ -44,27 +46,27 @@ def pack(values: Floats | Times, quantum: float) -> dict[str, Any]:
 class _Thinned:
     """One controller's trace, with the rows from each of `firsts` to the next joined into one."""
 
-    frame: "pl.DataFrame"
+    columns: Mapping[str, "pl.Series"]  # a frame takes longer to find a column the more it has
     firsts: Times
 
-    def _column(self, name: str) -> Floats:
-        return self.frame[name].to_numpy().astype(np.float64, copy=False)
+    def column(self, name: str) -> Floats:
+        return self.columns[name].to_numpy().astype(np.float64, copy=False)
 
     def _sum(self, values: Floats) -> Floats:
         return np.add.reduceat(values, self.firsts)
 
     def mean(self, name: str) -> Floats:
-        duration_s = self._column("duration_s")
-        return self._sum(self._column(name) * duration_s) / self._sum(duration_s)
+        duration_s = self.column("duration_s")
+        return self._sum(self.column(name) * duration_s) / self._sum(duration_s)
 
     def extremes(self, low: str, high: str, quantum: float | None = None) -> dict[str, Any]:
-        lows = np.fmin.reduceat(self._column(low), self.firsts)
-        highs = np.fmax.reduceat(self._column(high), self.firsts)
+        lows = np.fmin.reduceat(self.column(low), self.firsts)
+        highs = np.fmax.reduceat(self.column(high), self.firsts)
         quantum = quantum or float(np.fmax.reduce(np.abs(highs), initial=0)) / SHADES
         return {"low": pack(lows, quantum), "high": pack(highs, quantum)}
 
     def running_total(self, *names: str) -> dict[str, Any]:
-        amounts = self._sum(np.nan_to_num(sum(map(self._column, names), np.zeros(len(self.frame)))))
+        amounts = self._sum(np.nan_to_num(sum(map(self.column, names), np.zeros(len(self.columns["time"])))))
         return pack(np.cumsum(amounts), float(np.abs(amounts).max()) / 50)
 
 
@@ -87,14 +89,12 @@ def _thin(frame: "pl.DataFrame", most_rows: int) -> tuple[_Thinned, dict[str, An
         "lengths": pack(starts_ms[lasts] + lengths_ms[lasts] - starts_ms[firsts], quantum_ms),
         "afterGap": pack(np.isin(firsts, after_gaps).astype(np.int64), 1),
     }
-    return _Thinned(frame, firsts), times
+    return _Thinned(frame.to_dict(), firsts), times
 
 
-def _limits(plant: Plant, name: str) -> list[dict[str, Any]]:
-    tank = plant.tanks[name]
-    crests = [weir.crest_m for weir in plant.weirs.values() if weir.source == name and not weir.to]
+def _limits(tank: Tank, crests_m: list[float]) -> list[dict[str, Any]]:
     levels_m = {
-        "Overflow": min([tank.height_m, *crests]),
+        "Overflow": min([tank.height_m, *crests_m]),
         "Reserve": tank.reserve_m or None,
         "Target": tank.target_level_m,
         "High float": tank.high_float_m,
@@ -109,7 +109,7 @@ def _limits(plant: Plant, name: str) -> list[dict[str, Any]]:
 
 def _pack_controller(plant: Plant, rows: _Thinned) -> dict[str, Any]:
     """Columns that a trace lacks, as when a real plant made it, are left out."""
-    columns = set(rows.frame.columns)
+    columns = set(rows.columns)
     levels = []
     for name, tank in plant.tanks.items():
         pairs = [(f"{name}.min_level_m", f"{name}.max_level_m"), (f"{name}.level_m",) * 2]
@@ -130,12 +130,16 @@ def _pack_conditions(plant: Plant, rows: _Thinned) -> dict[str, Any]:
     """What every controller met."""
 
     def series(column: str) -> dict[str, Any] | None:
-        shown = column in rows.frame.columns and (rows.frame[column].fill_nan(0) != 0).any()
+        shown = column in rows.columns and np.nan_to_num(rows.column(column)).any()
         return rows.extremes(column, column) if shown else None
 
     drives: dict[str, list[int]] = {name: [] for name in plant.tanks}
     for number, part in enumerate(plant.actuators.values()):
         drives[part.tank].append(number)
+    crests_m = defaultdict(list)
+    for weir in plant.weirs.values():
+        if not weir.to:
+            crests_m[weir.source].append(weir.crest_m)
     return {
         "price": series("price_per_kwh"),
         "drives": as_plotly(list(plant.actuators)),
@@ -143,7 +147,7 @@ def _pack_conditions(plant: Plant, rows: _Thinned) -> dict[str, Any]:
             {
                 "name": name,
                 "height": tank.height_m,
-                "limits": _limits(plant, name),
+                "limits": _limits(tank, crests_m[name]),
                 "drives": drives[name],
                 "inflow": series(f"{name}.inflow_m3s"),
                 "demand": series(f"{name}.demand_m3s"),

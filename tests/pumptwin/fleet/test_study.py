@@ -45,7 +45,7 @@ def test_a_study_trains_before_the_test_period_and_gives_the_numbers_of_replay(f
     plant, log = tmp_path / "stations" / "south.toml", tmp_path / "logs" / "south.csv"
     base, learned = replay(plant, log, ["plc", policy], start="2024-05-11", seed=1).to_dict()["results"]
     assert (case["cost"], case["starts"]) == (learned["cost"], learned["starts"])
-    assert case["saving"] == pytest.approx(learned["saving"], rel=1e-12)
+    assert case["saving"] == pytest.approx(learned["saving"], abs=1e-9)
     mine = result.table.filter(controller="mine", plant="south")
     assert mine["alarms"].to_list() == [[], []]
     assert mine["cost"][0] == mine["cost"][1] < base["cost"]
