@@ -1,17 +1,21 @@
 """The twin against SWMM on the same models: speed in CPU time, and agreement."""
 
+import os
+import re
+import subprocess
+import sys
 import tempfile
 import time
 import timeit
 from collections.abc import Callable
 from pathlib import Path
 
+import polars as pl
 from pyswmm import Links, Nodes, Simulation
 
 import pumptwin
 from benchmarks.figures import Figure
 from benchmarks.swmm_models import CHECKED, START_M, STOP_M, imported, swmm_totals, tree, twin_totals
-from pumptwin.api.inputs import conditions_for
 from twin.model.plant import Plant
 from twin.observation import Observation
 
@@ -59,30 +63,56 @@ def ratio(work: str, days: int, ours_s: float, peer_s: float, at_least: float | 
     return Figure(work, peer_s / ours_s, "x", detail, at_least=at_least)
 
 
-def built_in(folder: Path, size: str, tanks: int, days: int) -> list[Figure]:
-    model, plant_file, log = imported(folder, tree(tanks, days, STEP_S))
-    plant = pumptwin.load_plant(plant_file)
-    conditions = conditions_for(plant, log=log)
-    ours_s = cpu_seconds(lambda: pumptwin.compare(plant, conditions), 5)
-    from_files_s = cpu_seconds(lambda: pumptwin.replay(plant_file, log))
-    depths_s = cpu_seconds(lambda: swmm_totals(model), 2)
-    model.write_text(tree(tanks, days, STEP_S, "rules"))
-    rules_s = cpu_seconds(lambda: swmm_totals(model), 1)
-    return [
-        ratio(f"Level switches, {size}, against SWMM's control rules", days, ours_s, rules_s, 10),
-        ratio(f"Level switches, {size}, against SWMM's pump depths", days, ours_s, depths_s, 10),
-        ratio(
-            f"The same with {size}, reading the plant file and log too", days, from_files_s, depths_s, None
-        ),
-    ]
+def command_seconds(*arguments: object) -> float:
+    """The CPU time of a whole Python process, start and imports included."""
+
+    def once() -> float:
+        before = os.times()
+        subprocess.run([sys.executable, *map(str, arguments)], check=True, capture_output=True)
+        return sum(os.times()[2:4]) - sum(before[2:4])
+
+    return min(once(), once())
+
+
+def fed_by(log: Path, model: str) -> str:
+    """The model with a time series for each column of the twin's log, so that both read the same rows."""
+    flows = pl.read_csv(log).drop("time")
+    lines = ["[INFLOWS]", *(f"well{index} FLOW into{index}" for index in range(flows.width)), "[TIMESERIES]"]
+    for index, column in enumerate(flows):
+        lines += (f"into{index} {row // 12}:{row % 12 * 5:02} {flow}" for row, flow in enumerate(column))
+    return re.sub(r"\[(INFLOWS|TIMESERIES)\][^\[]*", "", model) + "\n".join(lines) + "\n"
+
+
+def built_in(folder: Path, size: str, tanks: int, days: int, at_least: float) -> list[Figure]:
+    """Each side reads its own files in every timing."""
+    model, plant, log = imported(folder, text := tree(tanks, days, STEP_S))
+    ours_s = cpu_seconds(lambda: pumptwin.replay(plant, log), 5)
+    swmm = "import sys; from swmm.toolkit import solver; solver.swmm_run(*sys.argv[1:])"
+    command = ratio(
+        f"The whole replay command, {size}, against a process that runs SWMM",
+        days,
+        command_seconds("-m", "pumptwin", "replay", plant, log),
+        command_seconds("-c", swmm, model, folder / "model.rpt", folder / "model.out"),
+        None,
+    )
+    figures = []
+    for peer, variant in {
+        "SWMM's pump depths": text,
+        "SWMM's control rules": tree(tanks, days, STEP_S, "rules"),
+        "SWMM reading the same log": fed_by(log, text),
+    }.items():
+        model.write_text(variant)
+        peer_s = cpu_seconds(lambda: swmm_totals(model), 2)
+        figures.append(ratio(f"Replay, {size}, against {peer}", days, ours_s, peer_s, at_least))
+    return [*figures, command]
 
 
 def from_python(folder: Path, size: str, tanks: int, days: int, at_least: float) -> list[Figure]:
-    model, plant, _ = imported(folder, tree(tanks, days, STEP_S, "none"))
+    model, plant, log = imported(folder, tree(tanks, days, STEP_S, "none"))
     peer_s = cpu_seconds(lambda: switch_in_pyswmm(model, tanks), 2)
 
     def ours_s(guard: bool) -> float:
-        return cpu_seconds(lambda: pumptwin.run(plant, Switches(), duration=f"{days}d", guard=guard))
+        return cpu_seconds(lambda: pumptwin.replay(plant, log, Switches(), guard=guard))
 
     return [
         ratio(f"Python controller on every step, {size}, {words}", days, ours_s(guard), peer_s, at_least)
@@ -102,8 +132,8 @@ def measure() -> list[Figure]:
     with tempfile.TemporaryDirectory() as scratch:
         folder = Path(scratch)
         return [
-            *built_in(folder, "1 tank", 1, 180),
-            *built_in(folder, "50 tanks", 50, 24),
+            *built_in(folder, "1 tank", 1, 180, 15),
+            *built_in(folder, "50 tanks", 50, 24, 10),
             *from_python(folder, "1 tank", 1, 24, 2),
             *from_python(folder, "50 tanks", 50, 3, 10),
             *(agreement(folder, name, text) for name, text in CHECKED.items()),

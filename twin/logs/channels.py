@@ -99,7 +99,8 @@ def load(table: Table, columns: set[int], options: LogOptions) -> pl.DataFrame:
         )
         places = {place: index for place, index in places.items() if index in columns}
         for block in _blocks(part, set(places), {place for place in places if places[place] in floats}):
-            block.columns = [str(places[int(name)]) for name in block.columns]
+            if table.more:
+                block.columns = [str(places[int(name)]) for name in block.columns]
             for index, value in filters.items():
                 cells = block.get_column(str(index), default=pl.Series([None] * len(block))).cast(pl.String)
                 spellings = cells.unique().drop_nulls().to_list()
@@ -236,9 +237,8 @@ def _matching(channels: list[Channel], header: str) -> list[Channel]:
     def letters(text: str) -> str:
         return re.sub(r"[\W_]+", "", plain(text))
 
-    if exact := [channel for channel in channels if channel.name == header]:
-        return exact
     for fits in (
+        lambda channel: channel.name == header,
         lambda channel: plain(channel.name) == plain(header),
         lambda channel: plain(split_header(channel.name)[0]) == plain(header),
         lambda channel: plain(header) in map(plain, labels(channel)),

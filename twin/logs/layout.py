@@ -4,7 +4,7 @@ import re
 from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from itertools import count, pairwise, takewhile
+from itertools import count, filterfalse, pairwise, takewhile
 
 from twin.errors import InputError
 from twin.logs.cells import MISSING
@@ -43,6 +43,7 @@ _REMARK = re.compile(
 )
 _ZONE_HEADER = re.compile(r"zone|tz|offset")
 _MEASURED = re.compile(r"-?\d{1,3}(?:[.,]\d+)?").fullmatch  # most cells, and never a time
+_DECIMALS = re.compile(r"-?\d+[.,]\d{3,}").fullmatch
 _SAMPLE_CELLS = 20_000
 
 
@@ -252,7 +253,7 @@ def _parts(names: list[str], patterns: tuple[str, ...]) -> list[int]:
 def _stamp_columns(names: list[str], cells: list[list[str]], time: int) -> tuple[list[list[int]], set[int]]:
     """The groups of columns that each spell a time, and all columns that hold any part of one."""
 
-    some = [column[:20] for column in cells]
+    some = [list(filterfalse(_DECIMALS, column[:20])) for column in cells]
 
     def holding(pattern: re.Pattern[str]) -> list[int]:
         return [

@@ -107,7 +107,10 @@ def _read_rows(
     channels, frames = offered(find_tables(path), options)
     given = options.true_unit or options.unit
     unit = (parse_unit(given) or Unit(None, 1, given)) if given else None
-    chosen = {name: choose(channels, wanted, unit) for name, wanted in columns.items()}
+    exact = {channel.name: channel for channel in channels}
+    chosen = {
+        name: exact.get(each.header or "") or choose(channels, each, unit) for name, each in columns.items()
+    }
     for table in {channel.table for channel in chosen.values()} - set(frames):
         wanted = [columns_of(table, channel.column) for channel in chosen.values() if channel.table is table]
         frames[table] = load(table, set().union(*wanted), options)
@@ -153,7 +156,7 @@ def _account(
     rows.values[codes], coded = np.nan, len(codes[within(rows.times[codes])])
     duplicates, conflicts = duplicates[within(duplicates)], conflicts[within(conflicts)]
     asked, quantity = rows.only(within(rows.times)), rows.unit.quantity
-    voided = 0 if quantity == "state" else len(np.unique(conflicts))
+    voided = 0 if quantity == "state" else len(set(conflicts.tolist()))
     if voided > TOLERATED * len(asked.times):
         raise InputError(
             f"rows of the same time differ, at {local_text(conflicts[0], zone)} and {voided - 1:,} other "
@@ -191,7 +194,8 @@ def _account(
         first=local_text(spans[0, 0], zone),
         last=local_text(times[-1] if len(times) else spans[0, 0], zone),
     )
-    return series.between(spans[0, 0], spans[-1, 1]), (times, values), notes
+    whole = (spans[0, 0], spans[-1, 1]) == (series.edges_ms[0], series.edges_ms[-1])
+    return series if whole else series.between(spans[0, 0], spans[-1, 1]), (times, values), notes
 
 
 def _how_to_part(channel: Channel) -> str:
@@ -220,7 +224,7 @@ def _hold(
     longest_ms = longest_hold_ms(usual_ms, max_gap_s)
     values, wrong = rows.values * unit.factor, 0
     if unit.quantity == "flow" and max_gap_s is None:
-        refuse_doubtful_gaps(rows.times[~rows.blank], longest_ms)
+        refuse_doubtful_gaps(rows.times[~rows.blank] if rows.blank.any() else rows.times, longest_ms)
     if unit.volume == "bare":
         refuse_running_total(rows.values, column.channel.name, unit.text)
     if unit.volume == "total":
@@ -228,7 +232,7 @@ def _hold(
     elif unit.volume:
         values *= 1000 / intervals_ms(rows.times, usual_ms, longest_ms)
     if unit.quantity in ("flow", "state") and not column.raw:
-        np.clip(values, 0, 1 if unit.quantity == "state" else None, out=values)
+        values.clip(0, 1 if unit.quantity == "state" else None, out=values)
     valid = ~np.isnan(values)
     times, samples = (rows.times, values) if valid.all() else (rows.times[valid], values[valid])
     if unit.quantity == "state" and logged_on_change(times, samples):

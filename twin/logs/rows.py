@@ -115,7 +115,7 @@ def _agreed_unit(
         return Unit(quantity, 1, stated[0].text if stated else "")
     optional = quantity in ("flow", "price")
     flag = (options.true_unit or options.unit) if optional else None
-    labels = [channel.name, *channel.table.headings[channel.column].labels]
+    labels = list(dict.fromkeys([channel.name, *channel.table.headings[channel.column].labels]))
     if flag and options.true_unit:
         stated, labels = [], []
     if flag or any(unit.quantity for unit in stated):  # "Flow (A)" is a name, not a current

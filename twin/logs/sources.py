@@ -1,5 +1,6 @@
 """Files as grids of cells: delimited text, workbooks and Parquet, alone or several together."""
 
+import codecs
 import csv
 import gzip
 import io
@@ -23,7 +24,7 @@ MAX_WORKBOOK_BYTES = 200_000_000
 MAX_COLUMNS = 5000
 HEAD_ROWS = 1200  # the header must lie within these
 _HEAD_BYTES = 1 << 20
-_BLOCK_CHARACTERS = 1 << 22
+_BLOCK_SIZE = 1 << 22
 _ENCODINGS = ["utf_8", "utf_16", "utf_16_le", "cp1252", "latin_1"]
 _HIDDEN = re.compile(r"(^|/)(\.|~\$|__MACOSX)|/$")
 _WORKBOOK_PARTS = {"[Content_Types].xml", "content.xml"}
@@ -126,6 +127,8 @@ def _texts(file: LogFile, head: bytes, cut: bool, count: int) -> Iterator[Grid]:
     if text is None:
         return
     content = str(text).lstrip("\ufeff")
+    # polars reads UTF-8 with its usual line ends as it is.
+    encoding = None if text.encoding == "utf_8" and not re.search("\r[^\n]", content) else text.encoding
     for separator in filter(content.__contains__, "\t;,| "):
         reader = csv.reader(io.StringIO(content, newline=None), delimiter=separator, skipinitialspace=True)
         rows, line_numbers = [], [0]
@@ -135,14 +138,12 @@ def _texts(file: LogFile, head: bytes, cut: bool, count: int) -> Iterator[Grid]:
                 line_numbers.append(reader.line_num)
         except csv.Error:  # a quote that never closes under this separator
             continue
-        yield Grid(
-            rows, partial(_text_blocks, file, text.encoding, separator, line_numbers), separator=separator
-        )
+        yield Grid(rows, partial(_text_blocks, file, encoding, separator, line_numbers), separator=separator)
 
 
 def _text_blocks(
     file: LogFile,
-    encoding: str,
+    encoding: str | None,
     separator: str,
     line_numbers: list[int],
     first: int,
@@ -151,27 +152,36 @@ def _text_blocks(
 ) -> Iterator[pl.DataFrame]:
     """Only a block of the text is in memory at a time, so that unused columns cost none."""
     # polars takes the width of a block from its first line.
-    names = separator.join(map(str, range(max(columns) + 1))) + "\n"
-    with io.TextIOWrapper(file.open(), encoding=encoding, errors="replace") as text:
+    mark = separator.encode()
+    names = mark.join(b"%d" % index for index in range(max(columns) + 1)) + b"\n"
+    with io.TextIOWrapper(file.open(), encoding, "replace") if encoding else file.open() as stream:
+
+        def utf8(text: Any) -> bytes:
+            return text.encode() if encoding else bytes(text)
+
         for _ in range(line_numbers[first]):
-            text.readline()
-        for _ in range(MAX_BYTES // _BLOCK_CHARACTERS):
-            if not (block := text.read(_BLOCK_CHARACTERS) + text.readline(_BLOCK_CHARACTERS)):
+            stream.readline()
+        for _ in range(MAX_BYTES // _BLOCK_SIZE):
+            if not (block := utf8(stream.read(_BLOCK_SIZE)).removeprefix(codecs.BOM_UTF8)):
                 return
-            block = block.lstrip("\ufeff")
+            block = b"".join([names, block, utf8(stream.readline(_BLOCK_SIZE))])
             if separator == " ":
-                block = re.sub(r"(?m)^ +|(?<= ) +", "", block)
-            quoted = '"' in block and re.search(rf'(?m)(^|[{separator}]) *"', block) is not None
+                block = re.sub(rb"(?m)^ +|(?<= ) +", b"", block)
+            quoted = b'"' in block and re.search(rb'(?m)(^|[%b]) *"' % mark, block) is not None
             if quoted:
-                block = block.replace(f'{separator} "', f'{separator}"')
-                if block.count('"') % 2:  # the block ends inside a cell of several lines
-                    block += _rest_of_cell(text)
+                block = block.replace(mark + b' "', mark + b'"')
+                if block.count(b'"') % 2:  # the block ends inside a cell of several lines
+                    for line in map(utf8, islice(stream, HEAD_ROWS)):
+                        block += line
+                        if line.count(b'"') % 2:
+                            break
             parse = partial(
                 pl.read_csv,
-                (names + block).encode(),
+                block,
                 separator=separator,
                 columns=columns,
                 infer_schema=False,
+                encoding="utf8-lossy",
                 quote_char='"' if quoted else None,
                 truncate_ragged_lines=True,
             )
@@ -181,12 +191,3 @@ def _text_blocks(
                 cells = parse()
             yield cells
     raise InputError("more than the limit of 20 GB. Export a shorter period.")
-
-
-def _rest_of_cell(file: io.TextIOBase) -> str:
-    rest = ""
-    for line in islice(file, HEAD_ROWS):
-        rest += line
-        if line.count('"') % 2:
-            break
-    return rest

@@ -266,7 +266,7 @@ def test_several_quantities_come_from_one_reading(tmp_path):
 
 
 def test_a_long_file_reads_across_blocks_with_cells_of_several_lines(read, monkeypatch):
-    monkeypatch.setattr("twin.logs.sources._BLOCK_CHARACTERS", 1000)
+    monkeypatch.setattr("twin.logs.sources._BLOCK_SIZE", 1000)
     stamps = np.datetime64("2024-01-01T00:00") + np.arange(2000)
     text = "time,note,q (m3/s)\n" + "".join(f'{stamp},"one\ntwo",1\n' for stamp in stamps)
     assert read(text).series["q"].integral() == 2000 * 60
