@@ -18,6 +18,8 @@ def topics() -> list[str]:
 
 
 def cells(topic: str, figure: Figure) -> list[str]:
+    if figure.measured is None:
+        return [topic, figure.work, "", "", "NOT MEASURED", figure.detail]
     bounds = {"at least": figure.at_least, "at most": figure.at_most}
     target = " and ".join(f"{words} {bound:g}" for words, bound in bounds.items() if bound is not None)
     verdict = "" if not target else "met" if figure.met else "MISSED"
@@ -38,9 +40,11 @@ def main() -> int:
     for topic in chosen:
         print(f"Measuring {topic}", file=sys.stderr, flush=True)
         figures += [(topic, figure) for figure in importlib.import_module(f"benchmarks.{topic}").measure()]
-    missed = sum(not figure.met for _, figure in figures)
+    absent = sum(figure.measured is None for _, figure in figures)
+    missed = sum(not figure.met for _, figure in figures) - absent
     headers = ["Topic", "Work", "Measured", "Target", "", "Detail"]
-    title = f"{len(figures)} figures, {missed} missed"
+    title = f"{len(figures) - absent} figures, {missed} missed"
+    title += f"; {absent} not measured for want of data" if absent else ""
     print_table(title, headers, [cells(*entry) for entry in figures], left=len(headers))
     return int(missed > 0)
 

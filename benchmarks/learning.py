@@ -48,10 +48,10 @@ def measure() -> list[Figure]:
     middle = time.process_time()
     train("thesis-demand", "q-learning", options=THESIS | {"updates": UPDATES})
     peer, ours = UPDATES / (middle - start), UPDATES / (time.process_time() - middle)
-    (few_mb, table_mb), (many_mb, _) = peak_mb(10**5), peak_mb(10**7)
+    (few_mb, table_mb), (many_mb, _) = peak_mb(10**5), peak_mb(UPDATES)
     rates = f"{ours / 1e6:.1f} M a second, a bare loop {peer / 1e6:.1f} M"
     sizes = f"{few_mb:.1f} and {many_mb:.1f} MB at the peak, of which the table is {table_mb:.1f} MB"
     return [
         Figure("10^8 Q-updates on the demand problem", ours / peer, "x", rates, at_least=0.5),
-        Figure("Memory for 100 times the Q-updates", many_mb / few_mb, "x", sizes, at_most=1.1),
+        Figure("Memory for 10^8 Q-updates over that for 10^5", many_mb / few_mb, "x", sizes, at_most=1.1),
     ]

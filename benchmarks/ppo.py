@@ -4,7 +4,7 @@ import time
 
 import pumptwin
 from benchmarks.control import DATA, LOGS
-from benchmarks.figures import Figure
+from benchmarks.figures import Figure, not_measured
 from examples.ppo import Ppo, train_ppo
 
 LEAST_PPO_S = 120  # ten times the planner's few seconds would not be a fair try
@@ -14,6 +14,7 @@ def measure() -> list[Figure]:
     figures = []
     for name, (file, column, unit, split, *_) in LOGS.items():
         if not (DATA / file).exists():
+            figures.append(not_measured(f"{name}: saving beyond guarded PPO's", DATA / file))
             continue
         plant, log = pumptwin.load_plant(name), {"log": DATA / file, "column": column, "unit": unit}
         started = time.perf_counter()

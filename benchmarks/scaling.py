@@ -1,10 +1,12 @@
-"""Ten times the duration, tanks or rows, against the twin itself."""
+"""Ten times the duration, tanks, faults or rows, against the twin itself."""
 
 import subprocess
 import sys
 import tempfile
 from collections.abc import Callable
 from pathlib import Path
+
+import tomli_w
 
 import pumptwin
 from benchmarks.figures import Figure
@@ -36,6 +38,50 @@ def starved(plant: Plant) -> Plant:
     return plant.changed(pumps={name: {"start_level_m": 0, "stop_level_m": 0} for name in plant.pumps})
 
 
+def overlapping_faults(path: Path, count: int) -> Path:
+    """Spread over 30 days. Each lasts three, so a tenth of them are in force at a time."""
+    kinds = [
+        {"kind": "trip", "pump": "p1"},
+        {"kind": "capacity", "pump": "p2", "capacity": 0.9999},
+        {"kind": "noise", "tank": "well", "sigma_m": 0.001},
+        {"kind": "drift", "tank": "well", "drift_m_per_h": 0.001},
+    ]
+    faults = [kinds[n % 4] | {"at": f"{n * 30 * 86_400 // count}s", "duration": "3d"} for n in range(count)]
+    path.write_text(tomli_w.dumps({"faults": faults}))
+    return path
+
+
+def separate_wells(count: int) -> Plant:
+    pump = {"outlet_m": 9, "flow_m3s": 0.06, "start_level_m": 2.5, "stop_level_m": 1}
+    keys = {
+        "step_s": 60,
+        "tanks": {
+            f"well{n}": {"area_m2": 50 + n % 9, "height_m": 4, "initial_level_m": 1} for n in range(count)
+        },
+        "inflows": {f"sewer{n}": {"to": f"well{n}", "flow_m3s": 0.02} for n in range(count)},
+        "pumps": {f"pump{n}": pump | {"from": f"well{n}"} for n in range(count)},
+    }
+    return Plant.model_validate(keys)
+
+
+def with_files(folder: Path) -> list[Figure]:
+    """Reading and writing are timed too."""
+    faults = {n: overlapping_faults(folder / f"faults-{n}.toml", 2000 * n) for n in (1, 10)}
+    wells, trees = {n: separate_wells(400 * n) for n in (1, 10)}, {}
+    for n in (1, 10):
+        (own := folder / f"tree-{n}").mkdir()
+        trees[n] = imported(own, tree(50 * n, 10, 10))[1:]
+
+    def save(n: int) -> None:
+        pumptwin.run(wells[n], duration="1d", trace=True).save(folder / "out", overwrite=True)
+
+    return [
+        tenfold("faults, to 20,000", lambda n: pumptwin.run("storm-station", scenario=faults[n])),
+        tenfold("tanks with --out, to 4,000", save),
+        tenfold("tanks replayed, to 500", lambda n: pumptwin.replay(*trees[n])),
+    ]
+
+
 def measure() -> list[Figure]:
     with tempfile.TemporaryDirectory() as scratch:
         folder = Path(scratch)
@@ -48,6 +94,7 @@ def measure() -> list[Figure]:
             tenfold("tanks, from 50", lambda n: pumptwin.run(trees[50 * n], duration="10d")),
             tenfold("tanks, from 50, all empty", lambda n: pumptwin.run(empty[50 * n], duration="4d")),
             tenfold("rows replayed, from a million", lambda n: pumptwin.replay("storm-station", logs[n])),
+            *with_files(folder),
         ]
         if sys.platform == "linux":
             short_gb, long_gb = (

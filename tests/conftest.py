@@ -1,4 +1,5 @@
 import os
+import shutil
 import socket
 import subprocess
 import sys
@@ -18,6 +19,24 @@ def shared_data():
     if not folder.is_dir():
         pytest.skip("the real data files are absent; set PUMPTWIN_DATA to their folder")
     return folder
+
+
+@pytest.fixture(scope="session")
+def installed():
+    """The path of a program. Without it the test skips, or fails where PUMPTWIN_REQUIRE_PROGRAMS is set."""
+
+    def find(*names):
+        for path in filter(None, map(shutil.which, names)):
+            return path
+        give_up = pytest.fail if os.environ.get("PUMPTWIN_REQUIRE_PROGRAMS") else pytest.skip
+        return give_up(f"{names[0]} is not installed")
+
+    return find
+
+
+@pytest.fixture(scope="session")
+def chromium(installed):
+    return installed("chromium", "chromium-browser")
 
 
 @pytest.fixture

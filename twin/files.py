@@ -1,5 +1,7 @@
 """Reading users' files, and writing results whole or not at all."""
 
+import errno
+import io
 import json
 import os
 import shutil
@@ -8,13 +10,17 @@ import tomllib
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import TypeVar
+from typing import TYPE_CHECKING, TypeVar
 
 from pydantic import BaseModel, ValidationError
 
 from twin.errors import InputError
 
+if TYPE_CHECKING:
+    import polars as pl
+
 MAX_TOML_BYTES = 10_000_000
+_NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
 PathLike = str | os.PathLike[str]
 Model = TypeVar("Model", bound=BaseModel)
@@ -28,11 +34,15 @@ def refuse_existing(path: Path, overwrite: bool) -> None:
 
 
 @contextmanager
-def _staging(path: Path) -> Iterator[Path]:
+def _staging(path: Path, shown: Path | None = None) -> Iterator[Path]:
     path.parent.mkdir(parents=True, exist_ok=True)
     folder = Path(tempfile.mkdtemp(prefix=".pumptwin-", dir=path.parent))
     try:
         yield folder / path.name
+    except OSError as error:
+        if error.errno not in _NO_ROOM:
+            raise
+        raise OSError(error.errno, error.strerror, str(shown or path)) from None  # not the scratch name
     finally:
         shutil.rmtree(folder, ignore_errors=True)
 
@@ -54,7 +64,7 @@ def atomic_folder(path: Path, overwrite: bool = False) -> Iterator[Path]:
     """
     refuse_existing(path, overwrite)
     exists = path.is_dir()
-    with _staging(path / "new" if exists else path) as scratch:
+    with _staging(path / "new" if exists else path, path) as scratch:
         scratch.mkdir()
         yield scratch
         if exists:
@@ -106,3 +116,9 @@ def first_fault(error: ValidationError) -> str:
 
 def write_summary(folder: Path, summary: object) -> None:
     (folder / "summary.json").write_text(json.dumps(summary, indent=1), encoding="utf-8")
+
+
+def write_parquet(path: Path, table: "pl.DataFrame", metadata: dict[str, str] | None = None) -> None:
+    """Through memory, because polars reports a full disk as a malformed file."""
+    table.write_parquet(content := io.BytesIO(), metadata=metadata)
+    path.write_bytes(content.getbuffer())

@@ -16,7 +16,7 @@ from pumptwin.api.summary import Summary
 from pumptwin.api.train import train
 from pumptwin.report.runs import write_report
 from twin.errors import RunError
-from twin.files import atomic_folder, write_summary
+from twin.files import atomic_folder, write_parquet, write_summary
 from twin.simulation import Progress, part_of
 
 PLANT = "poster"
@@ -46,7 +46,7 @@ class Demo:
             titled = (
                 trace.with_columns(run=pl.lit(title)) for title, trace in zip(self.runs, traces, strict=True)
             )
-            pl.concat(titled).write_parquet(folder / "trace.parquet")
+            write_parquet(folder / "trace.parquet", pl.concat(titled))
             write_report(list(zip(described["runs"], traces, strict=True)), folder / "report.html")
             for agent, policy in self.policies.items():
                 policy.save(folder / f"{agent}.policy")

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 from pumptwin.api.choices import PathLike
 from pumptwin.report.wording import amount, period
 from twin.clock import local_time
-from twin.files import atomic_folder, write_summary
+from twin.files import atomic_folder, write_parquet, write_summary
 from twin.model.plant import Plant
 from twin.results import Result
 
@@ -80,7 +80,7 @@ class Observed:
         summary, trace = self.to_dict(), self.trace()
         with atomic_folder(Path(out), overwrite) as folder:
             write_summary(folder, summary)
-            trace.write_parquet(folder / "trace.parquet")
+            write_parquet(folder / "trace.parquet", trace)
             write_observed_report(summary, trace, folder / "report.html")
 
 

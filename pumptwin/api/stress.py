@@ -15,7 +15,7 @@ from pumptwin.api.inputs import Columns, conditions_for
 from pumptwin.api.run import trace_row_s
 from pumptwin.api.summary import Summary
 from twin.errors import InputError
-from twin.files import write_summary
+from twin.files import write_parquet, write_summary
 from twin.logs import LogOptions
 from twin.model.plant import PlantLike, load_plant
 from twin.model.scenario import ScenarioLike
@@ -46,7 +46,7 @@ class StressResult(Summary):
         summary = self.to_dict()
         write_summary(folder, summary)
         if self.results[0].trace:
-            self.trace().write_parquet(folder / "trace.parquet")
+            write_parquet(folder / "trace.parquet", self.trace())
         write_stress_report(summary, folder / "report.html")
 
 

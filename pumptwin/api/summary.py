@@ -9,7 +9,7 @@ from pumptwin.api.choices import PathLike
 from twin.clock import local_time
 from twin.conditions import Conditions
 from twin.errors import InputError
-from twin.files import atomic_folder, write_summary
+from twin.files import atomic_folder, write_parquet, write_summary
 from twin.model.plant import Plant
 from twin.results import Result
 from twin.saving import costs_at_equal_storage, saving
@@ -83,7 +83,7 @@ class Summary:
 
         summary, trace = self.to_dict(), self.trace()
         write_summary(folder, summary)
-        trace.write_parquet(folder / "trace.parquet")
+        write_parquet(folder / "trace.parquet", trace)
         write_report([(summary, trace)], folder / "report.html")
 
     def save(self, out: PathLike, overwrite: bool = False) -> None:

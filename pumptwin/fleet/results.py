@@ -10,7 +10,7 @@ import polars as pl
 from pumptwin.fleet.ranking import rank
 from pumptwin.fleet.work import Row
 from pumptwin.report.study import write_study_report
-from twin.files import atomic_folder, write_summary
+from twin.files import atomic_folder, write_parquet, write_summary
 
 TABLE = "results.parquet"
 
@@ -43,6 +43,6 @@ class StudyResult:
 
     def save(self, out: Path, overwrite: bool = False) -> None:
         with atomic_folder(out, overwrite) as folder:
-            self.table.write_parquet(folder / TABLE, metadata={"format": "1"})
+            write_parquet(folder / TABLE, self.table, metadata={"format": "1"})
             write_summary(folder, self.to_dict())
             write_study_report(self.to_dict(), self.table, folder / "report.html")

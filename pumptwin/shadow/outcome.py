@@ -13,7 +13,7 @@ from pumptwin.report.wording import period
 from pumptwin.shadow.journal import open_journal
 from pumptwin.shadow.verdict import summarise
 from twin.errors import InputError
-from twin.files import atomic_folder, write_summary
+from twin.files import atomic_folder, write_parquet, write_summary
 
 
 @dataclass(frozen=True, eq=False)
@@ -49,7 +49,7 @@ class Outcome:
         """Write summary.json, trace.parquet and report.html, all or none."""
         with atomic_folder(Path(out), overwrite) as folder:
             write_summary(folder, self.summary)
-            self._trace.write_parquet(folder / "trace.parquet")
+            write_parquet(folder / "trace.parquet", self._trace)
             self.write_report(folder / "report.html")
 
 

@@ -1,5 +1,4 @@
 import os
-import shutil
 import signal
 import socket
 import subprocess
@@ -132,10 +131,10 @@ def test_opc_ua_reaches_variables_by_location_and_by_name(plc, master):
         link.write({"gauge": -2})
 
 
-@pytest.mark.skipif(not shutil.which("mbpoll"), reason="mbpoll is not installed")
-def test_mbpoll_reads_its_registers(plc):
+def test_mbpoll_reads_its_registers(plc, installed):
+    mbpoll = installed("mbpoll")
     port = str(parse_url(plc.urls[0]).port)
-    command = ["mbpoll", "-1", "-0", "-B", "-p", port, "-t", "4:float", "-r", "2050", "127.0.0.1"]
+    command = [mbpoll, "-1", "-0", "-B", "-p", port, "-t", "4:float", "-r", "2050", "127.0.0.1"]
     assert subprocess.check_output(command, text=True, timeout=20).split()[-2:] == ["[2050]:", "1.5"]
 
 

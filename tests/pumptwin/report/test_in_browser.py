@@ -1,5 +1,3 @@
-import shutil
-
 import pytest
 from playwright.sync_api import sync_playwright
 
@@ -39,9 +37,7 @@ def summary():
 
 
 @pytest.fixture(scope="module")
-def page(summary, tmp_path_factory):
-    if not (chromium := shutil.which("chromium")):
-        pytest.skip("chromium is not installed")
+def page(summary, tmp_path_factory, chromium):
     summary.save(folder := tmp_path_factory.mktemp("report"))
     with sync_playwright() as playwright:
         page = playwright.chromium.launch(executable_path=chromium).new_page(timezone_id="Asia/Tokyo")

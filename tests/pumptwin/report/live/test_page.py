@@ -1,7 +1,6 @@
 import http.client
 import json
 import math
-import shutil
 from contextlib import closing
 from urllib.parse import urlsplit
 
@@ -55,9 +54,7 @@ def test_its_state_stops_growing(page):
     assert state["times"][-1] == state["now"]["time"] == "2024-01-01 13:06:39"
 
 
-def test_a_browser_shows_it_live_as_text_and_without_the_internet():
-    if not (chromium := shutil.which("chromium") or shutil.which("chromium-browser")):
-        pytest.skip("needs chromium")
+def test_a_browser_shows_it_live_as_text_and_without_the_internet(chromium):
     from playwright.sync_api import expect, sync_playwright
 
     tanks = {MARKUP: PLANT.tanks["well"], "other": PLANT.tanks["well"]}
