@@ -1,10 +1,11 @@
 """A trained agent, and its file: arrays in safetensors, with the plant and the training as metadata."""
 
+import hashlib
 import importlib
 import json
 import os
 import tomllib
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from types import ModuleType
@@ -48,11 +49,41 @@ def training_range(plant: Plant, conditions: Conditions) -> dict[str, Any]:
 
 
 def _in_order(stored: bytes) -> bytes:
-    """safetensors shuffles its header's metadata. Sorted, the same training gives the same checksum."""
+    """safetensors shuffles its header's metadata. Sorted, the same training gives the same file."""
     size = int.from_bytes(stored[:8], "little")
     header = json.dumps(json.loads(stored[8 : 8 + size]), sort_keys=True).encode()
     header += b" " * (-len(header) % 8)
     return len(header).to_bytes(8, "little") + header + stored[8 + size :]
+
+
+def _checksum(described: Mapping[str, str], arrays: Mapping[str, NDArray[Any]]) -> str:
+    """Of every array and all the metadata but the checksum itself."""
+    rest = {key: text for key, text in described.items() if key != "checksum"}
+    shapes = {name: [array.dtype.name, array.shape] for name, array in arrays.items()}
+    digest = hashlib.sha256(json.dumps([rest, shapes], sort_keys=True).encode())
+    for name in sorted(arrays):
+        digest.update(arrays[name].tobytes())
+    return digest.hexdigest()
+
+
+def _signs_of_damage(policy: "Policy", fingerprint: str) -> Iterator[str]:
+    """What can still be checked in a policy from before checksums. Storage mostly fails by leaving zeros."""
+    if fingerprint != policy.plant.fingerprint():
+        yield "its plant is not the one that it was trained on"
+    for name, array in policy.arrays.items():
+        zeros = array == 0
+        if np.isnan(array).any():
+            yield f"its array {name} holds something that is no number"
+        # Every switch level lay a margin above the floor, and every weight began as a random number.
+        if name.endswith("_mm") and policy.plant.guard.margin_m >= 0.001 and zeros.any():
+            yield f"its array {name} holds levels of zero"
+        if (
+            policy.agent == "actor-critic"
+            and array.dtype.kind == "f"
+            and "bias" not in name
+            and zeros.sum() > 16
+        ):
+            yield f"its array {name} holds weights of zero"
 
 
 @dataclass(frozen=True, eq=False)
@@ -86,6 +117,8 @@ class Policy:
         return InputError(f"{self.source} is damaged: {cause}. Train it again.")
 
     def check_fits(self, plant: Plant) -> None:
+        if not plant.step_given:  # a chosen step follows the switch levels, which are no part of the fit
+            plant = plant.model_copy(update={"step_s": self.plant.step_s})
         # Between two tanks, the order of a pump's levels says which of them works it.
         worked, trained = ([part.tank for part in each.actuators.values()] for each in (plant, self.plant))
         if plant.fingerprint() != self.plant.fingerprint() or worked != trained:
@@ -94,12 +127,23 @@ class Policy:
                 "tanks, pumps or timing. Train it again on this plant."
             )
 
+    def tariff_alarms(self, plant: Plant) -> list[str]:
+        """A sentence if the plant's prices are not those that it was trained on."""
+        ours, theirs = self.plant.tariff, plant.tariff
+        if bool(ours.log) == bool(theirs.log) and np.array_equal(ours.weeks(), theirs.weeks()):
+            return []
+        return [
+            "The tariff is not the one that this policy was trained on. Train it again to save what it could."
+        ]
+
     def routine(self, plant: Plant, seed: int = 0) -> Routine:
         self.check_fits(plant)
         try:
-            return agent_module(self.agent).routine(self, plant, seed)
+            routine = agent_module(self.agent).routine(self, plant, seed)
         except (KeyError, TypeError) as error:
             raise self.damaged(f"its settings are incomplete ({error})") from error
+        routine.alarms += tuple(self.tariff_alarms(plant))
+        return routine
 
     def save(self, path: str | os.PathLike[str], overwrite: bool = False) -> None:
         described = {
@@ -112,6 +156,7 @@ class Policy:
             "plant": self.plant.to_toml(),
         }
         arrays = {name: np.ascontiguousarray(array) for name, array in self.arrays.items()}
+        described["checksum"] = _checksum(described, arrays)
         with atomic_file(Path(path), overwrite) as scratch:
             scratch.write_bytes(_in_order(save(arrays, described)))
 
@@ -127,9 +172,15 @@ def load_policy(path: str | os.PathLike[str]) -> Policy:
             plant = Plant.model_validate(tomllib.loads(described["plant"]))
             settings, training = (dict(json.loads(described[key])) for key in ("settings", "training"))
             arrays = {name: file.get_tensor(name) for name in names}
-            return Policy(
-                described["agent"], plant, int(described["seed"]), arrays, settings, training, str(path)
-            )
+        policy = Policy(
+            described["agent"], plant, int(described["seed"]), arrays, settings, training, str(path)
+        )
+        if "checksum" not in described:
+            for cause in _signs_of_damage(policy, described["fingerprint"]):
+                raise policy.damaged(cause)
+        elif described["checksum"] != _checksum(described, arrays):
+            raise policy.damaged("it does not match its checksum")
+        return policy
     except InputError:
         raise
     except OSError:

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from twin.clock import instant_ms
+from twin.clock import instant_ms, local_time
 from twin.durations import seconds
 from twin.errors import InputError
 from twin.model.plant import Plant
@@ -78,7 +78,25 @@ def _checked(plant: Plant, conditions: Conditions) -> Conditions:
     if not len(conditions.spans):
         logs = "the price log and the flows" if conditions.prices else "the log's columns"
         raise InputError(f"There is no time for which {logs} all have data. Check --from and --to.")
+    _check_faults(plant, conditions)
     return conditions
+
+
+def _check_faults(plant: Plant, conditions: Conditions) -> None:
+    """A fault that never happens would pass for one that did no harm."""
+    spans = conditions.spans
+    for number, fault in enumerate(conditions.scenario.faults):
+        begins_ms, ends_ms = fault.period_ms(conditions.start_ms, plant.timezone)
+        after = np.searchsorted(spans[:, 1], begins_ms, side="right")
+        if after == len(spans) or ends_ms <= spans[after, 0]:
+            start, end = (
+                f"{local_time(int(edge), plant.timezone):%Y-%m-%d %H:%M}" for edge in spans.flat[[0, -1]]
+            )
+            where = "in a gap of" if 0 < after < len(spans) else "outside"
+            raise InputError(
+                f"faults.{number}: the {fault.kind} fault of {fault.pump or fault.tank} at {fault.at} falls {where} "
+                f"the run, which goes from {start} to {end}. Move the fault, or remove it."
+            )
 
 
 def generated(

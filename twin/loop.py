@@ -67,7 +67,7 @@ class Loop:
 
     def result(self, name: str = "") -> Result:
         """The indicators so far, under that name for the controller."""
-        return self.recorder.result(name, self.routine.notes())
+        return self.recorder.result(name, self.routine.notes_and_alarms())
 
 
 def control(

@@ -7,6 +7,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from twin.kernel.records import INFLOW, OUTSIDE, WEIR
+from twin.model.plant import Plant
+from twin.model.steps import distortions, fine_step_s
 from twin.network import Network
 
 if TYPE_CHECKING:
@@ -89,6 +91,25 @@ def _tank_result(tank: dict[str, Any], shortfall_m3: float, duration_s: float) -
     )
 
 
+def _step_alarms(plant: Plant, pumps: dict[str, PumpResult], tanks: dict[str, dict[str, Any]]) -> list[str]:
+    """Names a step that distorts a pump's figures, unless flows drawn on each step make it part of the model."""
+    if any(flow.gamma_shape for flow in plant.flows.values()):
+        return []
+    for name, pump in plant.pumps.items():
+        if (work := pumps[name]).starts > 1 and work.pumped_m3 > 0:
+            flow_m3s, spilled = work.pumped_m3 / work.run_h / 3600, tanks[pump.tank]["overflow_m3"] > 0
+            if found := distortions(pump, plant.tanks[pump.tank], flow_m3s, plant.step_s, spilled):
+                fine_s = fine_step_s(plant.tanks, plant.links.values(), plant.control_interval_s)
+                remedy = (
+                    f"Leave step_s out, and it will be {fine_s:g}" if fine_s < plant.step_s else "Shorten it"
+                )
+                return [
+                    f"step_s = {plant.step_s:g} is too long for {name}, which overshoots its levels in "
+                    f"{pump.tank}: {', and '.join(found)}. {remedy}."
+                ]
+    return []
+
+
 def tally(network: Network, controller: str, notes: dict[str, Any], trace: "Trace | None") -> Result:
     plant, state, tanks, flows, links = (
         network.plant,
@@ -156,10 +177,14 @@ def tally(network: Network, controller: str, notes: dict[str, Any], trace: "Trac
         pumps=pumps,
         links_m3=dict(list(zip(plant.links, links["total_m3"].tolist(), strict=True))[len(pumps) :]),
         alarms=[
-            f"The level sensor of {name} was dead for {row['dead_ms'] / 3_600_000:.3g} h."
-            for name, row in rows.items()
-            if row["dead_ms"]
+            *(
+                f"The level sensor of {name} was dead for {row['dead_ms'] / 3_600_000:.3g} h."
+                for name, row in rows.items()
+                if row["dead_ms"]
+            ),
+            *_step_alarms(plant, pumps, rows),
+            *notes.get("alarms", ()),
         ],
-        notes=notes,
+        notes={key: value for key, value in notes.items() if key != "alarms"},
         trace=trace,
     )

@@ -44,6 +44,7 @@ class Routine:
     """
 
     needs_estimate = True  # the twin skips the inflow estimate if nobody reads it
+    alarms: tuple[str, ...] = ()  # sentences for the result, known before the run
     remake: "Callable[[], Routine] | None" = None  # `attach` sets it
     borrowed = False  # someone else holds it, or its controller, so a copy must not share that
     _fitting, _panel_at = object(), 0  # the last observation, which is known to fit
@@ -127,6 +128,10 @@ class Routine:
     def notes(self) -> dict[str, Any]:
         """Extra fields for the result."""
         return {key: value for part in self.parts for key, value in part.notes().items()}
+
+    def notes_and_alarms(self) -> dict[str, Any]:
+        alarms = dict.fromkeys(alarm for part in self.family() for alarm in part.alarms)
+        return self.notes() | {"alarms": list(alarms)}
 
     def close(self) -> None:
         for part in self.parts:

@@ -187,7 +187,7 @@ class Twin:
 
     def result(self, name: str = "") -> Result:
         """The indicators so far, under that name for the controller."""
-        return self.recorder.result(name, self.routine.notes())
+        return self.recorder.result(name, self.routine.notes_and_alarms())
 
     def extend(self, conditions: Conditions) -> None:
         """Carry on under later conditions, such as the next samples of a live log. Time between is a gap.

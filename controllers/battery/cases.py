@@ -20,6 +20,7 @@ SLOT_MS = DAY_MS // 2  # the least time from one event to the next
 POWER_CUTS, EVENTS = 24, 12
 POWER_CUT_MS, SENSOR_FAULT_MS = HOUR_MS, 4 * HOUR_MS
 STORM_HOURS, STORM_SHARES = (0, 0.25, 2.25, 3.25), (0, 1, 1, 0)
+STORM_OVERLOAD = 1.25  # of what the pumps can move, so that the storage has to take the rest
 STORM_RATIO = 3  # of the mean flow, at a tank with no pumps to measure a storm by
 CAPACITY_LEFT = 0.75
 FLOW_SCALE = 1.25
@@ -53,13 +54,13 @@ def _with_faults(window: Conditions, faults: Iterable[dict[str, Any]]) -> Condit
 
 
 def _onsets_ms(window: Conditions, count: int) -> list[list[int]]:
-    """Times spread evenly round the clock, in as few runs as leave a day to settle and a slot between two."""
+    """Times spread evenly round the clock, in as few runs as leave a slot before and after each."""
     length_ms = window.end_ms - window.start_ms
     slots = (length_ms - DAY_MS) // DAY_MS * 2
     if slots < 2:
         return [[window.start_ms + length_ms * (number + 1) // (count + 2)] for number in range(count)]
     times_ms = [
-        window.start_ms + DAY_MS + number % slots * SLOT_MS + number // 2 * DAY_MS // count
+        window.start_ms + SLOT_MS + number % slots * SLOT_MS + number // 2 * DAY_MS // count
         for number in range(count)
     ]
     return [times_ms[first : first + slots] for first in range(0, count, slots)]
@@ -78,7 +79,7 @@ def _outages(window: Conditions, count: int, faults: list[dict[str, str]], lengt
 
 
 def _storm_flows_m3s(plant: Plant, window: Conditions, found: list[Station]) -> dict[str, float]:
-    """What each flow must gain for its tank's load to reach all that the station can pump."""
+    """What each flow must gain for its tank's load to pass what the station can pump."""
     flows = plant.flows
     means_m3s = {
         name: series.integral() / window.duration_s
@@ -89,7 +90,7 @@ def _storm_flows_m3s(plant: Plant, window: Conditions, found: list[Station]) -> 
     totals_m3s = dict.fromkeys(sides.values(), 0.0)
     for name, side in sides.items():
         totals_m3s[side] += means_m3s[name]
-    peaks_m3s = {(station.tank, station.fills): station.capacity_m3s for station in found}
+    peaks_m3s = {(station.tank, station.fills): STORM_OVERLOAD * station.capacity_m3s for station in found}
     for station in found:  # its pumps are part of the load on their other end
         for other in station.neighbours:
             if (other, station.fills) in peaks_m3s:
@@ -198,7 +199,8 @@ def stress_tests(plant: Plant, conditions: Conditions) -> list[StressTest]:
         StressTest(
             "fast_storm",
             "Fast storms" if plant.inflows else "Sudden demand",
-            f"In 15 min the flow rises to all that the pumps can move, and holds for 2 h, at {EVENTS} times of day.",
+            f"In 15 min the flow rises to {STORM_OVERLOAD:.0%} of what the pumps can move, and holds for 2 h, "
+            f"at {EVENTS} times of day.",
             _storms(plant, ordinary, found),
         ),
         StressTest(

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Iterator
-from datetime import datetime
+from datetime import datetime, timedelta
 
 from pumptwin.report import tables
 from pumptwin.report.findings import Fields, least_time_to_spill_s, margin_heading
@@ -116,6 +116,10 @@ def reasons(summary: Fields) -> Iterator[str]:
                 yield f"{result['controller']}, {test['title'].lower()}: {'; '.join(told)}."
 
 
+def _cubed(text: str) -> str:
+    return text.replace(" m3", " m³")
+
+
 def _finding(summary: Fields, plant: Plant, place: int) -> list[Block]:
     result, base = summary["results"][place], summary["results"][0]
     stats = [Stat(f"{result['saving']:.1%}", "saving on the flows as given")] if "saving" in result else []
@@ -162,8 +166,9 @@ def _event_chart(plant: Plant, test: Fields, colours: dict[str, str]) -> Chart:
     }
     layout = {
         "title": {"text": test["title"]},
-        "height": 320,
+        "height": 340,
         "showlegend": True,
+        "legend": {"orientation": "h", "x": 0, "y": -0.25},
         "hovermode": "closest",
         "shapes": [band | {"fillcolor": "rgba(0,114,178,0.07)", "line": {"width": 0}}],
         "xaxis": {"title": {"text": "Hour at which it strikes"}, "range": [-0.5, 24], "dtick": 3},
@@ -176,7 +181,8 @@ def _event_chart(plant: Plant, test: Fields, colours: dict[str, str]) -> Chart:
 
 def _method(summary: Fields) -> list[Block]:
     def dates(test: Fields) -> str:
-        return " to ".join(f"{datetime.fromisoformat(test[edge]):%d %b %Y}" for edge in ("from", "to"))
+        days = datetime.fromisoformat(test["from"]), datetime.fromisoformat(test["to"]) - timedelta(seconds=1)
+        return " to ".join(dict.fromkeys(f"{day.day} {day:%B %Y}" for day in days))
 
     return [
         "Each test strikes every station at once, and each tank is judged alone. Every controller meets the same "
@@ -208,8 +214,9 @@ def write_stress_report(summary: Fields, path: str | os.PathLike[str], overwrite
     plant, results = Plant.model_validate(summary["plant_file"]), summary["results"]
     colours = colours_of([result["controller"] for result in results])
     headers, rows = grades_table(summary)
+    rows = [[Cell(_cubed(cell.text), cell.tone) for cell in row] for row in rows]
     findings = [block for place in range(1, len(results)) for block in _finding(summary, plant, place)]
-    told: list[Block] = [Bullets(lines)] if (lines := list(reasons(summary))) else []
+    told: list[Block] = [Bullets(lines)] if (lines := list(map(_cubed, reasons(summary)))) else []
     charts = [_event_chart(plant, test, colours) for test in summary["stress"]["tests"] if test["events"]]
     given = {key: value for key, value in summary.items() if key != "stress"}
     sections = [

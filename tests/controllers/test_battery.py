@@ -72,7 +72,7 @@ def test_power_cuts_strike_at_every_hour_and_the_heaviest_week_holds_the_storm()
     assert sorted(at_ms % DAY_MS // HOUR_MS for case in cuts for at_ms in case.onsets_ms) == list(range(24))
     assert cuts[0].conditions.gap_s == 0
     assert tests["pump_out"].cases[0].conditions.logged["sewer"].values.max() == 1.5
-    assert tests["fast_storm"].cases[0].conditions.logged["sewer"].values.max() == pytest.approx(2.1)
+    assert tests["fast_storm"].cases[0].conditions.logged["sewer"].values.max() == pytest.approx(1.25 * 2.1)
 
 
 def test_the_scenarios_own_faults_keep_their_times_in_a_later_week():

@@ -31,6 +31,7 @@ from twin.model.parts import (
     require,
 )
 from twin.model.schema import Format, Table, suggest
+from twin.model.steps import fine_step_s
 from twin.model.tariff import Tariff
 
 BUNDLED = Path(__file__).with_name("plants")
@@ -47,7 +48,7 @@ class Plant(Table):
     format: Format = 1
     name: Annotated[str, Field(max_length=200)] = "Plant"
     timezone: Zone = "UTC"
-    step_s: Interval
+    step_s: Interval = 0.0  # left out, it is chosen once the rest has been checked
     control_interval_s: Interval | None = None
     tanks: dict[Name, Tank] = Field(min_length=1)
     inflows: dict[Name, Inflow] = {}
@@ -65,6 +66,10 @@ class Plant(Table):
     @property
     def step_ms(self) -> int:
         return round(self.step_s * 1000)
+
+    @property
+    def step_given(self) -> bool:
+        return "step_s" in self.model_fields_set
 
     @property
     def control_interval_ms(self) -> int:
@@ -119,7 +124,9 @@ class Plant(Table):
                     merged[key] = merge(earlier, value)
             return {key: value for key, value in merged.items() if value is not None}
 
-        return Plant.model_validate(merge(self.model_dump(by_alias=True, exclude_defaults=True), tables))
+        chosen = set() if self.step_given else {"step_s"}
+        own = self.model_dump(by_alias=True, exclude_defaults=True, exclude=chosen)
+        return Plant.model_validate(merge(own, tables))
 
     @field_validator(*NAMED_TABLES, mode="before")
     @classmethod
@@ -130,19 +137,21 @@ class Plant(Table):
 
     @model_validator(mode="after")
     def _check(self) -> Self:
+        require(len(self.tanks) + len(self.links) + len(self.flows) <= MAX_PARTS, f"over {MAX_PARTS} parts.")
+        self._check_names()
+        self._check_levels()
+        if not self.step_given:
+            vars(self)["step_s"] = fine_step_s(self.tanks, self.links.values(), self.control_interval_s)
         require(
             abs(self.step_s * 1000 - self.step_ms) < 1e-6, "step_s must be a whole number of milliseconds."
         )
         require(
             self.control_interval_ms % self.step_ms == 0, "control_interval_s must be a multiple of step_s."
         )
-        require(len(self.tanks) + len(self.links) + len(self.flows) <= MAX_PARTS, f"over {MAX_PARTS} parts.")
         require(
             sum(link.travel_time_s for link in self.links.values()) <= MAX_STEPS_IN_TRANSIT * self.step_s,
             f"travel_time_s adds up to over {MAX_STEPS_IN_TRANSIT} steps. Use a longer step_s.",
         )
-        self._check_names()
-        self._check_levels()
         return self
 
     def _check_names(self) -> None:
