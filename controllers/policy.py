@@ -88,6 +88,8 @@ def _signs_of_damage(policy: "Policy", fingerprint: str) -> Iterator[str]:
 
 @dataclass(frozen=True, eq=False)
 class Policy:
+    """What `train` made: a controller for one plant. `save` writes it, and `load_policy` reads it back."""
+
     agent: str
     plant: Plant  # as it was in training
     seed: int
@@ -162,6 +164,7 @@ class Policy:
 
 
 def load_policy(path: str | os.PathLike[str]) -> Policy:
+    """Read a policy file. InputError if it is missing, damaged or no policy."""
     try:
         with safe_open(path, "numpy") as file:
             described, names = file.metadata() or {}, file.keys()

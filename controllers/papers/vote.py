@@ -44,6 +44,8 @@ def _decide(routine_at: int, panel_at: int) -> int:
 
 @dataclass(frozen=True)
 class Vote:
+    """A controller that combines the settings of its `voters`. `names` label them in explanations."""
+
     voters: Sequence[Any]  # controllers, or the names that the command line gives them
     names: Sequence[str] = ()
 

@@ -30,6 +30,8 @@ class LinkError(RunError):
 
 
 class Reading(NamedTuple):
+    """One tag's value in SI units, with whether it is `good`, its age, and the `fault` if it is not."""
+
     value: float  # NaN if there is none; never act on it unless `good`
     good: bool
     age_s: float  # since the value was last received; infinite if it never was

@@ -27,6 +27,8 @@ DURATION, LOOP_DURATION = "6h", "30min"
 
 @dataclass(frozen=True)
 class Demo:
+    """The `policies` that `demo` trained, and its `runs`, by name."""
+
     policies: dict[str, Policy]
     runs: dict[str, Summary]  # by title
 
@@ -54,7 +56,18 @@ class Demo:
 
 
 def demo(seed: int = 0, progress: Progress | None = None) -> Demo:
-    """Train the agents in normal rain, compare them in three rains, and run the ensemble through the soft-PLC."""
+    """Train the agents in normal rain, compare them in three rains, and run the ensemble through the soft-PLC.
+
+    Args:
+        seed: For the rain and the training.
+        progress: Called with the share that is done.
+
+    Returns:
+        The policies and the runs.
+
+    Raises:
+        RunError: The run through the soft-PLC failed.
+    """
     jobs = len(AGENTS) + 1
     policies = {
         agent: train(PLANT, agent, seed=seed, progress=part_of(progress, number, jobs))

@@ -13,6 +13,8 @@ from twin.simulation import Progress
 
 @dataclass(frozen=True, eq=False)
 class Document:
+    """An explanation or a reproduced study: its `fields` as data, and a page that `save` writes."""
+
     title: str
     subtitle: str
     fields: dict[str, Any]

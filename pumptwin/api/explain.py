@@ -163,9 +163,23 @@ def explain(
     tags: PathLike | None = None,
     guard: bool = True,
 ) -> Document:
-    """Explain a policy, or a controller on a plant. `inflow` is the estimate of inflow less demand, in m3/s.
+    """Say what a controller would do in one state, and why.
 
-    Saving the result also maps the policy and its values over level and time.
+    Args:
+        subject: A Policy or its file, or else a plant.
+        controller: With a plant, the controller to ask.
+        level, inflow: The level in m, and the estimate of inflow less demand in m3/s. Each is one number, or
+            one for each tank by name.
+        time: The local time of day.
+        running: Whether the pumps have been running so far.
+        tags: The tag map of a Structured Text controller.
+        guard: False runs learned and user-written controllers without the guard.
+
+    Returns:
+        The answer. Saving it also maps the policy and its values over level and time.
+
+    Raises:
+        InputError: The subject, the controller or the state cannot be used.
     """
     plant, choice = _plant_and_choice(subject, controller)
     if not plant.actuators:

@@ -96,7 +96,10 @@ def station_tables(plant: Plant) -> StationTables:
 
 
 def default_tags(plant: PlantLike, build: Build = "simulation") -> TagMap:
-    """The map that `export` gives the plant."""
+    """The map that `export` gives the plant, for a "simulation", "field" or "remote" build.
+
+    InputError if the plant cannot be read.
+    """
     return wire(station_tables(load_plant(plant)), build).tag_map
 
 
@@ -126,7 +129,11 @@ def program_tags(plant: Plant, program: "Program", tags: PathLike | TagMap | Non
 def program_controller(
     plant: PlantLike, path: PathLike, tags: PathLike | TagMap | None = None
 ) -> "ProgramController":
-    """A Structured Text file as a controller that runs inside the twin, one scan a step."""
+    """The Structured Text file at `path` as a controller that runs inside the twin, one scan a step.
+
+    `tags` is its map, by default the plant's. ProgramError if either is wrong, and InputError if the default
+    map does not fit.
+    """
     from gateway.in_process import ProgramController
     from plc_programs.compiler import load_program
 
@@ -186,11 +193,25 @@ def export(
     out: PathLike | None = None,
     overwrite: bool = False,
 ) -> dict[str, str]:
-    """The files for a plant's level switches or for a policy, by name. With `out`, they are written there.
+    """Write a plant's level switches, or a policy, as a PLC program.
 
-    program.st and program.tags.toml are for `hil`, or with `field` for a real station. serve.st, serve.tags.toml
-    and mbconfig.cfg let OpenPLC poll `serve` at `serve_at`; they are left out if it has no room for the plant.
-    An `out` that ends in .st gets the program alone, with its map beside it.
+    program.st and program.tags.toml are for `hil`. serve.st, serve.tags.toml and mbconfig.cfg let OpenPLC
+    poll `serve`; they are left out if it has no room for the plant.
+
+    Args:
+        source: A plant, or a Policy or its file.
+        controller: With a plant, the policy to export. The default is the level switches.
+        field: Build for a real station, not for a twin.
+        supervisor: Let the program follow an agent's setpoints.
+        serve_at: The HOST:PORT at which OpenPLC finds `serve`.
+        out: A folder for the files. A name that ends in .st gets the program alone, with its map beside it.
+        overwrite: Replace an earlier result.
+
+    Returns:
+        Each file's text, by name.
+
+    Raises:
+        InputError: The plant or policy cannot be exported, or `out` already holds a result.
     """
     from plc_programs.rendering import fits_remote, render_program, render_slave_devices
 

@@ -230,10 +230,27 @@ def hil(
     allow_writes: bool = False,
     **options: Unpack[HilKeywords],
 ) -> Summary:
-    """Run the twin against the PLC at the URL `plc`, or against a soft-PLC that scans `program`.
+    """Run the twin against a running PLC, or against a soft-PLC.
 
-    By default that is the program which `export` gives. `options` are those of `run`; or `log` with those of
-    `replay`; or ready `conditions`. `speed` paces the twin at a multiple of real time, and `page` is a LivePage.
+    Args:
+        plant: A Plant, a plant file or the name of a bundled plant.
+        controllers: As for `run`. `plc` leaves the program to decide alone, and any other sends it setpoints.
+        plc: The URL of a running PLC.
+        program: A Structured Text file for the soft-PLC. The default is the one that `export` gives.
+        protocol: "modbus" or "opcua", for the soft-PLC.
+        tags: The program's tag map. The default is the one that `export` gives.
+        allow_writes: Write even to a program that shows no simulation marker.
+        options: `duration`, `regime`, `storms`, `scenario`, `seed`, `guard`, `trace` and `progress` as for
+            `run`; or `log` with those of `replay`; or ready `conditions`. `speed` paces the twin at a
+            multiple of real time, and `page` is a LivePage to keep up to date.
+
+    Returns:
+        A Result for each controller.
+
+    Raises:
+        InputError: The plant, the log, an option or a controller cannot be used.
+        ProgramError: A program or its tag map is wrong.
+        RunError: The PLC does not answer or loses its state, or an unguarded controller failed.
     """
     plant = load_plant(plant)
     if protocol not in (None, *PROTOCOLS):
@@ -287,9 +304,22 @@ def serve(
     on_ready: Callable[[list[str]], None] | None = None,
     **options: Unpack[HilKeywords],
 ) -> Summary:
-    """Offer the twin at each HOST:PORT given, by default over Modbus, and run it once a PLC polls it.
+    """Offer the twin as remote I/O, and run it once a PLC polls it.
 
-    `on_ready` gets the URLs when they listen. `options` are those of `hil`.
+    Args:
+        plant: A Plant, a plant file or the name of a bundled plant.
+        controllers: As for `run`. `plc` leaves the program to decide alone, and any other sends it setpoints.
+        modbus, opcua: HOST:PORT to listen at. The default is Modbus, at 127.0.0.1:5021.
+        tags: The tag map. The default is serve.tags.toml, as `export` gives it.
+        on_ready: Gets the URLs when they listen.
+        options: As for `hil`.
+
+    Returns:
+        A Result for each controller.
+
+    Raises:
+        InputError: A port is taken, or as for `hil`.
+        ProgramError, RunError: As for `hil`.
     """
     plant = load_plant(plant)
     places = {MODBUS: modbus, OPC_UA: opcua} if modbus or opcua else {MODBUS: DEFAULT_SERVE}

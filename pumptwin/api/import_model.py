@@ -45,7 +45,19 @@ class ImportedModel(Conversion):
 def import_swmm(
     model: str | os.PathLike[str], out: str | os.PathLike[str] | None = None, *, overwrite: bool = False
 ) -> ImportedModel:
-    """Convert a SWMM .inp file, and save the result in the folder `out` if that is given."""
+    """Convert a SWMM model to a plant.
+
+    Args:
+        model: The .inp file.
+        out: A folder to save the result in.
+        overwrite: Replace an earlier result.
+
+    Returns:
+        The plant, with notes on what it leaves out.
+
+    Raises:
+        InputError: The model cannot be read or converted, or `out` already holds a result.
+    """
     if out is not None:
         refuse_existing(Path(out), overwrite)
     imported = ImportedModel(**vars(convert(Path(model))))

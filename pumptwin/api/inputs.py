@@ -76,7 +76,24 @@ def conditions_for(
     scenario: ScenarioLike = None,
     seed: int = 0,
 ) -> Conditions:
-    """A log if one is given, and otherwise generated flows from `options.start`."""
+    """Fix the flows, prices and faults of a run, for `compare` or a `Twin`.
+
+    Args:
+        plant: From `load_plant`.
+        log: A log of flows. Without one, they are generated from `options.start`.
+        column: Which column feeds which flow, as HEADER, FLOW=HEADER or a mapping.
+        options: How to read the log, and which part.
+        duration, default_duration: How long generated flows last. The first is refused beside a log.
+        regime, storms: For generated flows: "low", "normal", "high" or "shifting", and whether storms come.
+        scenario: Faults, storms and a scale on the flows, as a Scenario or its file.
+        seed: For generated flows, sensor noise and controllers that draw at random.
+
+    Returns:
+        Conditions, which any number of runs may share.
+
+    Raises:
+        InputError: The log or the scenario cannot be used, or the options do not go together.
+    """
     options, planned = options or LogOptions(), load_scenario(scenario, plant)
     if storms and not planned.storms:
         planned = planned.model_copy(update={"storms": Storms()})

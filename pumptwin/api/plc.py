@@ -17,10 +17,19 @@ def run_plc(
     scan_on_write: bool | None = None,
     on_ready: Callable[[SoftPlc], None] | None = None,
 ) -> None:
-    """Scan a Structured Text file, and serve it at each HOST:PORT given, by default Modbus at 127.0.0.1:5020.
+    """Scan a Structured Text file and serve its variables, until its `stop` is called or Ctrl-C.
 
-    `on_ready` gets the PLC once it listens, with its `urls`. It runs until its `stop` is called, or Ctrl-C.
-    `scan_on_write` adds a scan after each write; by default, only for a program with the lock-step handshake.
+    Args:
+        program: The .st file.
+        modbus, opcua: HOST:PORT to listen at. The default is Modbus, at 127.0.0.1:5020.
+        scan_on_write: Add a scan after each write. By default, only for a program with the lock-step
+            handshake.
+        on_ready: Gets the PLC once it listens, with its `urls` and `stop`.
+
+    Raises:
+        InputError: An address is wrong, or its port is taken.
+        ProgramError: The program is wrong.
+        ScanError: It stopped while running.
     """
     places = {MODBUS: modbus, OPC_UA: opcua} if modbus or opcua else {MODBUS: DEFAULT_MODBUS}
     urls = [server_url(scheme, place) for scheme, place in places.items() if place]

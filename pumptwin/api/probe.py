@@ -53,10 +53,22 @@ def probe(
     count: int | None = 1,
     interval_s: float = 1.0,
 ) -> Iterator[Probe]:
-    """Read every tag `count` times, or without end for None.
+    """Read every tag of a PLC, and write nothing.
 
-    The map is the file `tags`, else the default map of `plant`, else that of the poster plant. RunError if
-    the PLC cannot be reached at first; a later outage shows as bad readings.
+    Args:
+        url: The PLC's.
+        tags, plant: The map is the file `tags`, else the default map of `plant`, else that of the poster
+            plant.
+        count: How many times to read, or None for no end.
+        interval_s: The time between reads.
+
+    Returns:
+        An iterator of the reads. An outage after the first shows as bad readings.
+
+    Raises:
+        InputError: The URL or an option cannot be used.
+        ProgramError: The tag map is wrong.
+        RunError: The PLC cannot be reached at first.
     """
     if interval_s < MIN_INTERVAL_S:
         raise InputError(f"The interval must be at least {MIN_INTERVAL_S} s.")

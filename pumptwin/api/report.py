@@ -39,9 +39,18 @@ def _from_folder(folder: Path, out: Path, overwrite: bool) -> None:
 
 
 def rebuild_report(path: PathLike, out: PathLike | None = None, overwrite: bool = False) -> Path:
-    """Write the page for a run's folder, a study's folder or a shadow trial, and return its path.
+    """Write the page for stored results.
 
-    Without `out` it renews the report.html beside the results, which holds nothing that they do not.
+    Args:
+        path: A run's folder, a study's folder or a shadow trial.
+        out: Where to write. The default renews the report.html beside the results.
+        overwrite: Replace a file at `out`.
+
+    Returns:
+        The page's path.
+
+    Raises:
+        InputError: There are no results at `path`, or `out` exists.
     """
     path = Path(path)
     if not path.exists():

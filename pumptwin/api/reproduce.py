@@ -18,7 +18,20 @@ _STUDIES = {
 def reproduce(
     study: str, *, seed: int = 0, quick: bool = False, progress: Progress | None = None
 ) -> Document:
-    """Run "thesis" or "poster". `quick` trains and runs too little to judge either."""
+    """Run one of the two published studies again, and grade its claims.
+
+    Args:
+        study: "thesis" or "poster".
+        seed: For the flows and the training.
+        quick: Train and run too little to judge either.
+        progress: Called with the share that is done.
+
+    Returns:
+        The figures, beside the published ones.
+
+    Raises:
+        InputError: There is no such study.
+    """
     if study not in _STUDIES:
         raise InputError(f"There is no study called {study}. {suggest(study, list(_STUDIES))}")
     if seed < 0:

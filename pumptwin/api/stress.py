@@ -4,14 +4,14 @@ import copy
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, Unpack
 
 from controllers.battery import Battery, Verdict
 from controllers.battery.findings import describe
 from controllers.policy import Policy
 from controllers.switches import LevelSwitches
 from pumptwin.api.choices import Choice, Choices, Chooser, PathLike, named
-from pumptwin.api.inputs import Columns, conditions_for
+from pumptwin.api.inputs import Columns, LogKeywords, conditions_for
 from pumptwin.api.run import trace_row_s
 from pumptwin.api.summary import Summary
 from twin.errors import InputError
@@ -96,7 +96,7 @@ def stress(
     guard: bool = True,
     trace: bool | str = False,
     progress: Progress | None = None,
-    **log_options: Any,
+    **log_options: Unpack[LogKeywords],
 ) -> StressResult:
     """Put controllers beside `plc` through power cuts, pump and sensor faults, fast storms and larger flows.
 

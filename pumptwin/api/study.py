@@ -107,10 +107,21 @@ def study(
     overwrite: bool = False,
     progress: Progress | None = None,
 ) -> StudyResult:
-    """Run a study file on `jobs` local cores, by default all, or on the Dask cluster at `scheduler`.
+    """Run every case of a study file.
 
-    With `out`, every case is kept there as it finishes, and a second call runs only what is missing or changed.
-    A case that fails does not raise: see `StudyResult.failed`.
+    Args:
+        file: The study.
+        out: Every case is kept here as it finishes, and a second call runs only what is missing or changed.
+        scheduler: The address of a Dask cluster to run on.
+        jobs: How many local cores to use. The default is all.
+        overwrite: Replace an earlier result.
+        progress: Called with the share that is done.
+
+    Returns:
+        A row for each case. A case that fails does not raise: see `StudyResult.failed`.
+
+    Raises:
+        InputError: The study file or an option cannot be used.
     """
     if scheduler and jobs:
         raise InputError("--jobs is for local cores. A cluster's size is set by its workers.")

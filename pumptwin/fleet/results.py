@@ -17,6 +17,8 @@ TABLE = "results.parquet"
 
 @dataclass(frozen=True, eq=False)
 class StudyResult:
+    """A study's `table`, with a row for each case, and how many cases were `reused` from an earlier call."""
+
     name: str
     table: pl.DataFrame  # a row for each case
     reused: int = 0  # cases that an earlier run had finished

@@ -54,7 +54,7 @@ class Outcome:
 
 
 def read_journal(path: PathLike) -> Outcome:
-    """The trial so far. `path` is its SQLite file, or the folder that holds it."""
+    """The trial so far. `path` is its SQLite file, or the folder that holds it. InputError if it is neither."""
     with open_journal(Path(path)) as journal:
         try:
             summary, days = summarise(journal), [pl.read_ipc(day) for day in journal.traces()]

@@ -45,6 +45,8 @@ Interval = Annotated[Number, Field(ge=0.001, le=86_400)]
 
 
 class Plant(Table):
+    """A plant file, checked: tanks, flows, pumps and the rest, each by name. `changed` gives an altered copy."""
+
     format: Format = 1
     name: Annotated[str, Field(max_length=200)] = "Plant"
     timezone: Zone = "UTC"
@@ -213,11 +215,15 @@ PlantLike = Plant | str | os.PathLike[str]
 
 
 def bundled_plants() -> list[str]:
+    """The names that `load_plant` takes in place of a file."""
     return sorted(file.stem for file in BUNDLED.glob("*.toml"))
 
 
 def load_plant(plant: PlantLike) -> Plant:
-    """Read a plant file, or the bundled plant of that name."""
+    """Read a plant file, or the bundled plant of that name. A Plant is given back as it is.
+
+    InputError names the file, the key and the remedy.
+    """
     if isinstance(plant, Plant):
         return plant
     path = Path(plant)

@@ -40,6 +40,8 @@ def _checked_duration(given: object) -> object:
 
 
 class Fault(Table):
+    """One fault of a pump or of a tank's level sensor, from the time `at` and for `duration`."""
+
     kind: Literal["trip", "hand", "off", "capacity", "noise", "stuck", "drift", "dead"]
     pump: str | None = None
     tank: str | None = None
@@ -78,6 +80,8 @@ class Storms(Table):
 
 
 class Scenario(Table):
+    """What a run meets besides the plant's usual flows: a scale on them, storms and faults."""
+
     format: Format = 1
     flow_scale: NotNegative = 1.0
     storms: Storms | None = None

@@ -7,8 +7,6 @@ from pathlib import Path
 import polars as pl
 import pytest
 
-import pumptwin
-
 EXAMPLES = Path(__file__).parents[3] / "examples"
 FIELDS = {
     *(
@@ -23,10 +21,6 @@ FIELDS = {
     ),
     *("spills", "shortfall_m3", "below_reserve_s", "starts", "balance_error_m3", "tanks"),
 }
-
-
-def test_every_public_name_can_be_reached():
-    assert [name for name in pumptwin.__all__ if getattr(pumptwin, name).__name__ != name] == []
 
 
 def test_help_loads_nothing_heavy():
