@@ -1,6 +1,6 @@
 """The tests of the battery. Each strikes every station at once, so a larger network needs no more runs."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -46,8 +46,7 @@ class StressTest:
     starts_against: "StressTest | None" = None  # the same flows without the fault
 
 
-def _with_faults(window: Conditions, faults: Iterable[dict[str, Any]]) -> Conditions:
-    added = [Fault.model_validate(fault) for fault in faults]
+def _with_faults(window: Conditions, added: list[Fault]) -> Conditions:
     return replace(
         window, scenario=window.scenario.model_copy(update={"faults": window.scenario.faults + added})
     )
@@ -71,9 +70,11 @@ def _events(window: Conditions, count: int, strike: Callable[[list[int]], Condit
 
 
 def _outages(window: Conditions, count: int, faults: list[dict[str, str]], length_ms: int) -> list[Case]:
+    kinds = [Fault.model_validate(fault) for fault in faults]
+
     def strike(onsets_ms: list[int]) -> Conditions:
         times = [{"at": local_time(at_ms, "UTC"), "duration": f"{length_ms // 1000}s"} for at_ms in onsets_ms]
-        return _with_faults(window, ({**fault, **when} for fault in faults for when in times))
+        return _with_faults(window, [fault.model_copy(update=when) for fault in kinds for when in times])
 
     return _events(window, count, strike)
 
@@ -146,7 +147,7 @@ def stress_tests(plant: Plant, conditions: Conditions) -> list[StressTest]:
     tanks = list(dict.fromkeys(station.tank for station in found))
 
     def lasting(window: Conditions, faults: list[dict[str, Any]]) -> list[Case]:
-        return [Case(_with_faults(window, faults))] if faults else []
+        return [Case(_with_faults(window, list(map(Fault.model_validate, faults))))] if faults else []
 
     def sensors(kind: str) -> list[Case]:
         faults = [{"kind": kind, "tank": tank} for tank in tanks]

@@ -7,6 +7,7 @@ import numpy as np
 
 from controllers.battery.verdict import Outcome, Verdict
 from twin.clock import local_time
+from twin.errors import InputError
 from twin.model.plant import Plant
 from twin.model.storage import storages
 
@@ -38,6 +39,10 @@ def _closest_tank(plant: Plant, outcomes: list[Outcome]) -> int:
 def _test(plant: Plant, outcomes: Mapping[str, Outcome]) -> dict[str, Any]:
     first = next(iter(outcomes.values()))
     test, conditions = first.test, first.test.cases[0].conditions
+    if not len(first.spells):
+        raise InputError(
+            f"The run has too little data for the test '{test.title}'. Give it a week if you can."
+        )
     row = _closest_tank(plant, list(outcomes.values()))
     tank, storage = list(storages(plant).items())[row]
     results = []

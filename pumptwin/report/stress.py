@@ -29,6 +29,7 @@ from twin.model.storage import storages
 TONES: dict[str, Tone] = {"pass": "good", "worse": "warning", "fail": "bad"}
 MARKS = {"pass": "pass", "worse": "worse", "fail": "FAIL"}
 MOST_REASONS = 3  # for one controller in one test; summary.json has them all
+SHORT_RUN_S = 2 * 86_400
 RULE = (
     "pass: no tank spilled more, or went further or longer under its reserve, than under plc. "
     "worse: one did, by no more than the water that its operating range lets a controller hold. "
@@ -89,15 +90,18 @@ def verdict(summary: Fields, place: int) -> tuple[str, Tone]:
 
 
 def own_limits(summary: Fields) -> str:
-    """Where the station comes to harm today. A pass in those tests does not mean that nothing spills."""
+    """What a pass leaves unsaid: where the station comes to harm today, and whether the run was too short."""
     harmed = [
         test
         for test in summary["stress"]["tests"]
         if any(test["results"][0][key] for key in ("overflow_m3", "below_reserve_s", "shortfall_m3"))
     ]
-    return (
+    text = (
         f"plc itself comes to harm in: {_titles(harmed)}." if harmed else "plc comes to no harm in any test."
     )
+    if (duration_s := summary["duration_s"]) < SHORT_RUN_S:
+        text += f" The run is only {period(duration_s)} long, so some faults were cut short. Give it a week."
+    return text
 
 
 def reasons(summary: Fields) -> Iterator[str]:

@@ -181,3 +181,8 @@ def test_peaks_are_of_all_pumps_together():
     result = run(well(7, pumps={"p2": PUMP}), 10)
     assert result.peak_flow_m3s == approx(0.4)
     assert result.peak_kw == approx(max(column(result, "energy_kwh")) * 360)
+
+
+def test_time_outside_the_range_counts_both_sides():
+    narrow = {"well": {"operating_range_m": [5.025, 5.065]}}
+    assert run(well(pump=None, tanks=narrow), 10).tanks["well"].outside_range_s == 20 + 40

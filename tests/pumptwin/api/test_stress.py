@@ -53,3 +53,14 @@ def test_the_command_takes_a_log_and_prints_what_it_saves(cli, tmp_path):
     assert [result["controller"] for result in summary["results"]] == ["plc", "retuned"]
     assert summary["duration_s"] == 864_000 and (tmp_path / "out" / "trace.parquet").is_file()
     assert all(test["title"] in printed for test in summary["stress"]["tests"])
+
+
+def test_a_run_too_short_to_strike_is_refused():
+    with pytest.raises(InputError, match="too little data"):
+        pumptwin.stress("storm-station", duration="30s")
+
+
+def test_the_guides_example_fails_the_power_cuts(capsys):
+    guide = (EXAMPLES.parent / "docs" / "guides" / "stress.md").read_text("utf-8")
+    exec(guide.partition("```python\n")[2].partition("```")[0], {})
+    assert capsys.readouterr().out.startswith("False ['power_cut'")
