@@ -145,7 +145,7 @@ def headline(summary: Fields) -> list[Block]:
     if best["starts"] > 1.5 * base["starts"] > 0:
         sentences.append(f"The pumps started {best['starts'] / base['starts']:.1f} times as often.")
     if name == "optimum":
-        sentences.append("It knows all the flows in advance, so it is a yardstick that no station can run.")
+        sentences.append("It knows all the flows in advance, so no station can run it.")
     if cheaper := [result["controller"] for result in rivals if fair_cost(result) < fair_cost(best)]:
         sentences.append(
             f"{', '.join(cheaper)} cost less still, but with more overflow, more spills or less in reserve."

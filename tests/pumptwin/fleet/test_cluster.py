@@ -33,8 +33,7 @@ def cluster(free_port, tmp_path_factory):
     finally:
         for process in processes:
             with suppress(psutil.NoSuchProcess):
-                for each in (*process.children(recursive=True), process):
-                    each.kill()
+                process.kill()
                 process.wait()
 
 
