@@ -159,10 +159,12 @@ def explore(
         twin.network.state["pause"], twin.network.state["estimating"] = NO_PAUSE, False
         state["network_at"] = twin.network.at
         state["owed"] = state["per_decision"] = left / decisions
-        while state["left"] > 0 and twin.timeline.next_stretch():
+        for _ in twin.stretches():
             invoke(_explore.at, address(own), most)
             if progress:
                 progress(1 - int(state["left"]) / count)
+            if state["left"] <= 0:
+                break
         if state["left"] == left:
             raise InputError(
                 f"The training period holds no whole control interval of {plant.control_interval_ms / 1000:g} s. "
