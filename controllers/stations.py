@@ -6,6 +6,8 @@ from twin.model.limits import Levels, hard_limits_m, operating_ranges_m
 from twin.model.nameplates import rated_flow_m3s
 from twin.model.plant import Plant
 
+_LIMIT_MARGIN = 0.05  # of a tank's height
+
 
 @dataclass(frozen=True)
 class Station:
@@ -61,3 +63,20 @@ def in_order_of_influence(found: list[Station]) -> list[list[int]]:
         layers.append([number for number in waiting if found[number].tank not in disturbed] or waiting)
         waiting = [number for number in waiting if number not in layers[-1]]
     return layers
+
+
+def program_limits_m(plant: Plant) -> dict[str, tuple[float, float]]:
+    """Short of a spill by what the pumps move in a step, but never inside the level switches' own band."""
+    limits: dict[str, tuple[float, float]] = {}
+    actuators = plant.actuators
+    for station in stations(plant):
+        tank = plant.tanks[station.tank]
+        step_m = station.capacity_m3s * plant.step_s * tank.height_m / tank.volume_m3(tank.height_m)
+        spare_m = max(_LIMIT_MARGIN * tank.height_m, step_m)
+        levels_m = [level for name in station.pumps for level in plant.switch_levels(actuators[name]) or ()]
+        levels_m += limits.get(station.tank, ())
+        limits[station.tank] = (
+            min(round(station.low_m + spare_m, 3), *levels_m),
+            max(round(station.high_m - spare_m, 3), *levels_m),
+        )
+    return limits

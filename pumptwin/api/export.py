@@ -1,22 +1,20 @@
 """`export`: a plant's PLC program and tag map. Also a user's own program as a controller."""
 
-import math
 import os
-from collections import Counter
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from controllers.policy import Policy, load_policy
-from controllers.stations import stations
+from controllers.stations import program_limits_m
 from gateway.links.addresses import MODBUS, parse_url, server_url
+from gateway.station_tables import tables_for
 from gateway.tag_units import in_plant_units
-from plc_programs.station import DriveRow, DutyRow, StationTables, TankRow
+from plc_programs.station import StationTables
 from plc_programs.tags import TagMap, dump_tags, load_tags
 from plc_programs.wiring import Build, wire
 from twin.errors import InputError
 from twin.files import PathLike, atomic_file, atomic_folder
 from twin.model.plant import Plant, PlantLike, load_plant
-from twin.observation import Observation
 
 if TYPE_CHECKING:
     from gateway.in_process import ProgramController
@@ -24,75 +22,10 @@ if TYPE_CHECKING:
     from plc_programs.rendering import Requests
 
 DEFAULT_SERVE = "127.0.0.1:5021"
-LONGEST_WATCHDOG_MS, SHORTEST_WATCHDOG_MS = 10_000, 1000
-_LIMIT_MARGIN = 0.05  # of a tank's height
-
-
-def _hard_limits(plant: Plant) -> dict[str, tuple[float, float]]:
-    """Short of a spill by what the pumps move in a step, but never inside the level switches' own band."""
-    limits: dict[str, tuple[float, float]] = {}
-    actuators = plant.actuators
-    for station in stations(plant):
-        tank = plant.tanks[station.tank]
-        step_m = station.capacity_m3s * plant.step_s * tank.height_m / tank.volume_m3(tank.height_m)
-        spare_m = max(_LIMIT_MARGIN * tank.height_m, step_m)
-        levels_m = [level for name in station.pumps for level in plant.switch_levels(actuators[name]) or ()]
-        levels_m += limits.get(station.tank, ())
-        limits[station.tank] = (
-            min(round(station.low_m + spare_m, 3), *levels_m),
-            max(round(station.high_m - spare_m, 3), *levels_m),
-        )
-    return limits
 
 
 def station_tables(plant: Plant) -> StationTables:
-    limits = _hard_limits(plant)
-    tanks = {}
-    for number, (name, tank) in enumerate(plant.tanks.items(), 1):
-        low_m, high_m = limits.get(name, (0, 0))
-        floats = tank.high_float_m is not None, tank.low_float_m is not None
-        margin_m = round(_LIMIT_MARGIN * (high_m - low_m), 3)
-        tanks[name] = TankRow(name, f"tank{number}", tank.height_m, *floats, limits.get(name), margin_m)
-    drives, numbers = {}, Counter[str]()
-    for (name, part), plate in zip(plant.actuators.items(), Observation(plant).drives, strict=True):
-        kind = "pump" if name in plant.pumps else "valve"
-        numbers[kind] += 1
-        notch = 1000 // int(plate["notches"])
-        drives[name] = DriveRow(
-            name,
-            f"{kind}{numbers[kind]}",
-            tanks[part.tank],
-            part.fills,
-            plant.switch_levels(part),
-            notch=notch,
-            min_setting=round(plate["min_setting"] * 1000),
-            fallback=math.floor(part.fallback * plate["notches"] + 0.5) * notch,
-            min_run_ms=int(plate["min_run_ms"]),
-            min_rest_ms=int(plate["min_rest_ms"]),
-            start_spacing_ms=int(plate["start_spacing_ms"]),
-            has_dry_run=getattr(part, "dry_run_m", None) is not None,
-            strokes=bool(plate["stroke_ms"]),
-        )
-    groups = [
-        DutyRow(
-            name,
-            f"duty{number}",
-            tuple(map(drives.__getitem__, duty.pumps)),
-            duty.rotate,
-            round(duty.stagger_s * 1000),
-        )
-        for number, (name, duty) in enumerate(plant.duty.items(), 1)
-    ]
-    watchdog_ms = min(max(3 * plant.step_ms, SHORTEST_WATCHDOG_MS), LONGEST_WATCHDOG_MS)
-    return StationTables(
-        plant.name,
-        plant.step_ms,
-        watchdog_ms,
-        (*tanks.values(),),
-        (*drives.values(),),
-        (*groups,),
-        (*plant.meters,),
-    )
+    return tables_for(plant, program_limits_m(plant))
 
 
 def default_tags(plant: PlantLike, build: Build = "simulation") -> TagMap:
