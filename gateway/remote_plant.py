@@ -11,17 +11,17 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import NamedTuple
 
-import numpy as np
-
 from gateway.links.link import OUT_OF_RANGE, STALE_AFTER_S, Client, LinkError, Reader, Reading
 from gateway.lockstep import COUNT, SEQUENCE
 from gateway.signals import FOLLOWING, HEARTBEAT, LAYOUT, SIGNALS, Signals, next_beat, setpoints
-from twin.clock import WEEK_MS, unwrapped_ms, utc_offset_ms, week_ms
-from twin.conditions import generated
+from twin.clock import HOUR_MS, WEEK_MS, unwrapped_ms
+from twin.current_prices import CurrentPrices
 from twin.model.plant import Plant
 from twin.observation import AUTO, HAND, OFF, Observation
 from twin.outside import Inbox
+from twin.rates import LinkRates
 from twin.seams import Settings
+from twin.series import Series
 
 LONGEST_POLL_S = 1.0
 _NEARLY_EMPTY = 0.1  # of a tank's height
@@ -48,7 +48,12 @@ class Readings(NamedTuple):
     faults: dict[str, str]  # why a tag could not be used
 
     def enter(
-        self, observation: Observation, time_ms: int, elapsed_ms: int, price_per_kwh: float = math.nan
+        self,
+        observation: Observation,
+        time_ms: int,
+        elapsed_ms: int,
+        prices: Series | None = None,
+        energy_kwh: float = 0.0,
     ) -> None:
         observation.take(
             time_ms,
@@ -62,7 +67,8 @@ class Readings(NamedTuple):
             high_floats=self.high_floats,
             low_floats=self.low_floats,
             meters_m3s=self.meters_m3s,
-            price_per_kwh=price_per_kwh,
+            prices=prices,
+            energy_kwh=energy_kwh,
         )
 
 
@@ -172,8 +178,8 @@ class RemotePlant:
         self.readings = self.reader.read()
         self.poll_s = poll_s or min(plant.step_s, LONGEST_POLL_S)
         self._inbox = Inbox(plant)
-        self._weekly_prices = plant.tariff.by_minute()
-        self._logged_prices = generated(plant).prices if plant.tariff.log else None
+        self.prices = CurrentPrices(plant)
+        self._rates = LinkRates(plant) if plant.tariff.demand_charge else None
         self._beat = self._time_ms = 0
         self._simulated = False
         self._next_at = self._observed_at = time.monotonic()
@@ -193,16 +199,13 @@ class RemotePlant:
             self._simulated = True
         elif self._simulated:  # The twin's clock cannot be read for now.
             time_ms, elapsed_ms = self._time_ms, 0
-        if self._logged_prices:
-            price_per_kwh = self._logged_prices.at(np.array([time_ms]))[0]
-        else:
-            price_per_kwh = self._weekly_prices[self._week_ms(time_ms) // 60_000]
-        self.readings.enter(self.observation, time_ms, elapsed_ms if self._time_ms else 0, price_per_kwh)
+        readings, elapsed_ms = self.readings, elapsed_ms if self._time_ms else 0
+        power_kw = float(self._rates.total_kw(readings.levels_m, readings.applied)) if self._rates else 0.0
+        self.prices.refresh()
+        prices = self.prices.covering(time_ms, time_ms)
+        readings.enter(self.observation, time_ms, elapsed_ms, prices, power_kw * elapsed_ms / HOUR_MS)
         self._time_ms, self._observed_at = time_ms, now
         return self.observation
-
-    def _week_ms(self, time_ms: int) -> int:
-        return week_ms(time_ms + utc_offset_ms(time_ms, self.plant.timezone))
 
     def apply(self, settings: Settings) -> None:
         """An agent that sees no level sends nothing, so that the PLC's watchdog takes over."""

@@ -13,7 +13,7 @@ from twin.errors import InputError
 from twin.model.plant import Plant
 from twin.model.scenario import Scenario, ScenarioLike, load_scenario
 from twin.model.schema import suggest
-from twin.prices import read_prices
+from twin.prices import read_market, with_fees
 from twin.series import Series, Times
 
 REGIMES = ["low", "normal", "high", "shifting"]
@@ -57,8 +57,8 @@ class Conditions:
 def _price_log(plant: Plant) -> tuple[Series | None, dict[str, Any]]:
     if not plant.tariff.log:
         return None, {}
-    prices, notes = read_prices(plant)
-    return prices, {"price": notes}
+    market, notes = read_market(plant)
+    return with_fees(plant, market), {"price": notes}
 
 
 def _checked(plant: Plant, conditions: Conditions) -> Conditions:

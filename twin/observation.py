@@ -14,6 +14,7 @@ from twin.kernel.records import AUTO, DRIVE, GAUGE, HAND, METER, OFF, PANEL
 from twin.model.plant import Plant
 from twin.model.schema import suggest
 from twin.panel import Panel
+from twin.series import Series
 from twin.tables import restore_rows, save_rows
 
 # With the modes and layouts of its tables, so that the gateway needs nothing of the kernel.
@@ -34,8 +35,9 @@ def _read_only(table: str) -> Any:
     return property(view, doc=f"The panel's {table}, which cannot be written through this view.")
 
 
-def _copied(plant: Plant, tables: list[Rows]) -> "Observation":
+def _copied(plant: Plant, tables: list[Rows], prices: Series) -> "Observation":
     restore_rows((panel := Panel(plant)).changing(), tables)
+    panel.show_prices(prices, day_ahead=False)
     return Observation(plant, panel)
 
 
@@ -55,7 +57,7 @@ class Observation:
         self._applied = panel.drives["applied"].data
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _copied, (self.plant, save_rows(self._panel.changing()))
+        return _copied, (self.plant, save_rows(self._panel.changing()), self.prices)
 
     gauges: Rows = _read_only("gauges")
     drives: Rows = _read_only("drives")
@@ -86,14 +88,22 @@ class Observation:
         low_floats: Sequence[bool] | bool = False,
         meters_m3s: Sequence[float] | float = np.nan,
         price_per_kwh: float = np.nan,
+        prices: Series | None = None,
+        energy_kwh: float = 0.0,
     ) -> None:
         """Enter readings from a real plant. A level that is not good is NaN; an unknown setting holds.
 
+        `prices` take the place of `price_per_kwh`, and the observation shows those of them that are published.
+        `energy_kwh` is what the pumps drew over `elapsed_ms`, for the month's peak.
         InputError for a twin's observation, whose readings are the twin's own.
         """
         if self._panel.simulated:
             raise InputError("A twin takes its own readings. Enter yours in a copy of the observation.")
         panel, gauges, drives = self._panel.state, self._panel.gauges, self._panel.drives
+        if prices:
+            self._panel.show_prices(prices, day_ahead=bool(self.plant.tariff.log))
+            price_per_kwh = prices.at(np.array([time_ms]))[0]
+        panel["given_kwh"] = energy_kwh
         if time_ms < panel["time_ms"]:  # the clock was set back
             panel["next_due_ms"] = time_ms
         panel["time_ms"], panel["elapsed_ms"], panel["price_per_kwh"] = time_ms, elapsed_ms, price_per_kwh
@@ -167,6 +177,20 @@ class Observation:
     @property
     def price_per_kwh(self) -> float:
         return float(self._panel.state["price_per_kwh"])
+
+    @property
+    def prices(self) -> Series:
+        """The whole price of a kWh from now on, as far as it is published: `values[i]` holds from `edges_ms[i]`.
+
+        A log's prices reach to midnight, and from the tariff's `published_at` to the next. Others reach a week.
+        """
+        return self._panel.published_prices()
+
+    @property
+    def month_peak_kw(self) -> float:
+        """The highest mean power that the demand charge has counted this month. NaN without a demand charge."""
+        state = self._panel.state
+        return float(state["month_peak_kw"]) if state["window_ms"] else np.nan
 
     def level_m(self, tank: str) -> float:
         """One tank's level, as in `levels_m`. KeyError if there is no such tank."""

@@ -2,8 +2,9 @@
 
 import numpy as np
 
-from twin.kernel.compiled import Rows, address
-from twin.kernel.records import DRIVE, GAUGE, METER, NEVER, OUTSIDE, PANEL
+from twin.kernel.bill import published_until_ms
+from twin.kernel.compiled import Rows, address, compiled, record
+from twin.kernel.records import DRIVE, GAUGE, METER, NEVER, OUTSIDE, PANEL, PRICES
 from twin.model.nameplates import (
     describe_curve,
     describe_shape,
@@ -14,6 +15,15 @@ from twin.model.nameplates import (
 )
 from twin.model.parts import Pump, Valve
 from twin.model.plant import Plant
+from twin.prices import month_starts_ms, publications_ms
+from twin.series import Series, Times
+
+_NO_PRICES = Series(np.zeros(1, np.int64), np.zeros(0))
+
+
+@compiled
+def _published_until_ms(panel_at: int) -> int:
+    return int(published_until_ms(record(panel_at, PANEL)))
 
 
 class Panel:
@@ -39,6 +49,35 @@ class Panel:
         state["staggers_at"] = address(self.staggers)
         for name, rows in (("gauge", self.gauges), ("drive", self.drives), ("meter", self.meters)):
             state[f"{name}s_at"], state[f"{name}_count"] = address(rows), len(rows)
+        self._price_table, self._shown = np.zeros(1, PRICES), _NO_PRICES
+        self._prices: tuple[Series, tuple[Times, ...]] = (
+            _NO_PRICES,
+            (),
+        )  # keeps alive what that table points at
+        state["prices_at"] = address(self._price_table)
+        if charge := plant.tariff.demand_charge:
+            state["window_ms"], state["price_per_kw"] = round(charge.window_s * 1000), charge.price_per_kw
+            self._months_ms = month_starts_ms(plant.timezone)
+            state["months_at"], state["month_count"] = address(self._months_ms), len(self._months_ms)
+
+    def show_prices(self, prices: Series, day_ahead: bool) -> None:
+        """Controllers see them from now on. Those that are `day_ahead` stay hidden until they are published."""
+        if prices is self._shown:
+            return
+        edges_ms, values = (
+            np.ascontiguousarray(prices.edges_ms, np.int64),
+            np.ascontiguousarray(prices.values, np.float64),
+        )
+        days = publications_ms(self.plant, int(edges_ms[0]), int(edges_ms[-1])) if day_ahead else ()
+        publications = (*map(address, days), len(days[0])) if days else (0, 0, 0)
+        self._price_table[0] = address(edges_ms), address(values), len(values), *publications
+        self._shown, self._prices = prices, (Series(edges_ms, values), days)
+
+    def published_prices(self) -> Series:
+        """From now on, in arrays of their own."""
+        now_ms, until_ms = int(self.state["time_ms"]), _published_until_ms(self.at)
+        known = self._prices[0].between(now_ms, until_ms)
+        return Series(known.edges_ms, known.values[: len(known.edges_ms) - 1].copy())
 
     def changing(self) -> list[Rows]:
         """Every table that a step changes."""

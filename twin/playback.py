@@ -11,8 +11,9 @@ from twin.kernel.panel import attainable, consult, drive_of, gauge_of, settings_
 from twin.kernel.records import FAULTED, FINISHED, METER, NOT_A_NUMBER, PANEL, PAUSED
 from twin.observation import Observation
 from twin.outside import Inbox
+from twin.panel import Panel
 from twin.routine import Routine
-from twin.series import Floats, Rows
+from twin.series import Floats, Rows, Series
 
 CHANGED = -1  # beside the kernel's own statuses
 
@@ -21,6 +22,7 @@ MOMENT = layout(
     local_ms=int,
     elapsed_ms=int,
     price_per_kwh=float,
+    energy_kwh=float,  # since the moment before
     explain=bool,  # the real controller has just switched, so the reason is wanted even if the advice stands
 )
 # After a gap, or a switch at an unknown moment, the change of level tells nothing of the inflow.
@@ -46,6 +48,7 @@ def _enter(cursor: Record, panel_at: int) -> None:
     panel, moment = record(panel_at, PANEL), row(cursor.moments_at, cursor.next, MOMENT)
     panel.time_ms, panel.local_ms = moment.time_ms, moment.local_ms
     panel.elapsed_ms, panel.price_per_kwh = moment.elapsed_ms, moment.price_per_kwh
+    panel.given_kwh = moment.energy_kwh
     for index in range(panel.gauge_count):
         gauge, read = (
             gauge_of(panel, index),
@@ -107,7 +110,8 @@ class Playback:
     """One controller, through one Recording after another. `settings` are the nearest that the machines have."""
 
     def __init__(self, routine: Routine) -> None:
-        self._routine, self.observation = routine, Observation(routine.plant)
+        self._routine, self._panel = routine, Panel(routine.plant)
+        self.observation = Observation(routine.plant, self._panel)
         self.settings = np.full(len(routine.settings), np.nan)
         outside = [part for part in routine.family() if isinstance(part, Inbox)]
         self._cursor = np.zeros(1, CURSOR)
@@ -117,8 +121,9 @@ class Playback:
     def reason(self) -> str:
         return self._routine.reason(self.observation)
 
-    def changes(self, recording: Recording) -> Iterator[Observation]:
+    def changes(self, recording: Recording, prices: Series) -> Iterator[Observation]:
         """Each moment at which its settings change, or that is marked `explain`."""
+        self._panel.show_prices(prices, day_ahead=bool(self._routine.plant.tariff.log))
         cursor, routine, observation = self._cursor, self._routine, self.observation
         cursor["next"], cursor["count"] = 0, len(recording.moments)
         for name, table in recording._asdict().items():

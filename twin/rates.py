@@ -71,7 +71,7 @@ class LinkRates:
 
     def __init__(self, plant: Plant, links: Iterable[str] | None = None) -> None:
         self.plant = _part_with(plant, plant.links if links is None else links)
-        self._network = Network(self.plant)
+        self._whole, self._network = plant, Network(self.plant)
 
     def __call__(self, levels_m: Mapping[str, ArrayLike], settings: Mapping[str, ArrayLike]) -> Rates:
         """The values broadcast together. A tank that is not named is half full, and a pump or valve off."""
@@ -87,3 +87,14 @@ class LinkRates:
         return Rates(
             *(dict(zip(plant.links, each.reshape(len(each), *shape), strict=True)) for each in found)
         )
+
+    def total_kw(self, levels_m: ArrayLike, settings: ArrayLike) -> Floats:
+        """The power of all its links, from readings whose last axis follows the whole plant's tanks or drives.
+
+        A tank without a reading is half full, and a drive without one is off.
+        """
+        plant = self._whole
+        halves_m = [tank.height_m / 2 for tank in plant.tanks.values()]
+        levels = dict(zip(plant.tanks, np.where(np.isnan(levels_m), halves_m, levels_m).T, strict=True))
+        rates = self(levels, dict(zip(plant.actuators, np.nan_to_num(settings).T, strict=True)))
+        return np.sum(list(rates.powers_kw.values()), axis=0)

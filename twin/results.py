@@ -43,6 +43,7 @@ class PumpResult:
 class Result:
     controller: str
     cost: float
+    demand_cost: float  # the part of `cost` that is the demand charge
     energy_kwh: float
     inflow_m3: float
     demand_m3: float
@@ -62,6 +63,7 @@ class Result:
     pumps: dict[str, PumpResult]
     links_m3: dict[str, float]  # through each valve, orifice and weir
     alarms: list[str]
+    currency: str | None  # of every cost, if the tariff names it
     notes: dict[str, Any] = field(
         default_factory=dict
     )  # what the controller adds, such as the guard's overrides
@@ -155,6 +157,7 @@ def tally(network: Network, controller: str, notes: dict[str, Any], trace: "Trac
     return Result(
         controller=controller,
         cost=float(state["cost"]),
+        demand_cost=float(network.panel.state["demand_cost"]),
         energy_kwh=math.fsum(links["energy_kwh"]),
         inflow_m3=inflow_m3,
         demand_m3=demand_m3,
@@ -186,5 +189,6 @@ def tally(network: Network, controller: str, notes: dict[str, Any], trace: "Trac
             *notes.get("alarms", ()),
         ],
         notes={key: value for key, value in notes.items() if key != "alarms"},
+        currency=plant.tariff.currency,
         trace=trace,
     )

@@ -5,12 +5,13 @@ An event takes effect from the first step that starts at or after its time.
 """
 
 from collections import defaultdict
-from collections.abc import Generator, Iterable
+from collections.abc import Callable, Generator, Iterable
+from functools import partial
 
 import numpy as np
 import simpy
 
-from twin.clock import HOUR_MS, utc_offsets
+from twin.clock import HOUR_MS, WEEK_MS, utc_offsets
 from twin.conditions import Conditions
 from twin.faults import ActiveFaults
 from twin.kernel.compiled import Record, address
@@ -21,6 +22,7 @@ from twin.series import Series
 from twin.weather import flow_blocks, in_blocks, stream
 
 Events = Generator[simpy.Event, None, None]
+Show = Callable[[Series], None]
 
 PARTS_BETWEEN_EVENTS = 4_000_000  # steps x parts: the kernel returns often enough for Ctrl-C and progress
 
@@ -32,11 +34,11 @@ class Timeline:
         self.state = network.state
         self._blocks: dict[int, Series] = {}  # keeps alive what the feeds point at
         plant = network.plant
-        offsets = utc_offsets(plant.timezone, conditions.start_ms, conditions.end_ms)
+        offsets = utc_offsets(plant.timezone, conditions.start_ms, conditions.end_ms + WEEK_MS)
         self._start_feed(network.offset_feed[0], [offsets])
-        self._start_feed(
-            network.price_feed[0], [conditions.prices] if conditions.prices else plant.tariff.prices(offsets)
-        )
+        prices = [conditions.prices] if conditions.prices else plant.tariff.prices(offsets)
+        show = partial(network.panel.show_prices, day_ahead=bool(conditions.prices))
+        self._start_feed(network.price_feed[0], prices, WEEK_MS, show)
         for feed, (name, flow) in zip(network.flow_feeds, plant.flows.items(), strict=True):
             self._start_feed(feed, flow_blocks(plant, name, flow, conditions, offsets))
         network.noise_feeds["until_ms"] = NEVER  # an earlier timeline's blocks are gone
@@ -80,11 +82,16 @@ class Timeline:
         while True:
             yield self.environment.timeout(PARTS_BETWEEN_EVENTS // parts * self.network.plant.step_ms)
 
-    def _start_feed(self, feed: Record, blocks: Iterable[Series]) -> None:
+    def _start_feed(
+        self, feed: Record, blocks: Iterable[Series], early_ms: int = 0, show: Show | None = None
+    ) -> None:
+        """Each block arrives `early_ms` before it is needed, and `show` gets it too."""
         self._blocks[key := len(self._blocks)] = Series(np.zeros(1, np.int64), np.zeros(0))
-        self.environment.process(self._feed(feed, key, blocks))
+        self.environment.process(self._feed(feed, key, blocks, early_ms, show))
 
-    def _feed(self, feed: Record, key: int, blocks: Iterable[Series]) -> Events:
+    def _feed(
+        self, feed: Record, key: int, blocks: Iterable[Series], early_ms: int, show: Show | None
+    ) -> Events:
         for block in blocks:
             now_ms = int(self.environment.now)
             # A step may straddle two blocks, so each arrives a step early and takes on the rest of the last.
@@ -100,7 +107,9 @@ class Timeline:
             self._blocks[key] = Series(edges, values)
             feed["edges_at"], feed["values_at"], feed["count"] = address(edges), address(values), len(values)
             feed["cursor"], feed["until_ms"] = 0, -NEVER
-            yield self._wait_until(int(edges[-1]) - self.network.plant.step_ms)
+            if show:
+                show(self._blocks[key])
+            yield self._wait_until(int(edges[-1]) - early_ms - self.network.plant.step_ms)
 
     def _start_noise(self, tank: str, index: int) -> None:
         plant, draws = self.network.plant, stream(self.conditions.seed, tank, "sensor")

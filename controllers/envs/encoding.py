@@ -7,8 +7,9 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from controllers.stations import stations
-from twin.clock import DAY_MS, is_weekend
+from twin.clock import DAY_MS, HOUR_MS, is_weekend
 from twin.errors import InputError
+from twin.kernel.bill import published_price, published_until_ms
 from twin.kernel.compiled import Entry, Record, address, inlined, invoke, layout, pointer, record, row
 from twin.kernel.panel import drive_of, gauge_of
 from twin.kernel.records import METER, PANEL
@@ -16,9 +17,11 @@ from twin.model.nameplates import notches, rated_flow_m3s
 from twin.model.plant import Plant
 from twin.model.schema import suggest
 from twin.observation import Observation
+from twin.rates import LinkRates
 
 ACTIONS = ["discrete", "continuous"]
 LIMIT = 10.0  # of a scaled flow or price
+MAX_PRICE_HOURS = 168
 
 _ANGLES = np.arange(24 * 60) * (2 * np.pi / (24 * 60))
 _CLOCK = np.stack((np.sin(_ANGLES), np.cos(_ANGLES)), axis=1).astype(np.float32)
@@ -27,7 +30,15 @@ _is_weekend = inlined(is_weekend)
 SCALE = layout(per_m=float, per_m3s=float, has_float=bool)
 # A drive's setting goes from 0 to 1 as one number of the action goes from `below` to `below + notches`.
 DRIVE_ACTION = layout(column=int, below=float, notches=float)
-CODE = layout(scales_at=int, drive_actions_at=int, meter_per_m3s=float, per_price=float, vector_at=int)
+CODE = layout(
+    scales_at=int,
+    drive_actions_at=int,
+    meter_per_m3s=float,
+    per_price=float,
+    per_kw=float,
+    price_hours=int,
+    vector_at=int,
+)
 
 
 @inlined
@@ -59,6 +70,18 @@ def encode(code: Record, panel: Record, vector: Record) -> None:
     vector[place], vector[place + 1] = _CLOCK[minute, 0], _CLOCK[minute, 1]
     vector[place + 2] = 1.0 if _is_weekend(panel.local_ms) else 0.0
     vector[place + 3] = _bounded(panel.price_per_kwh * code.per_price)
+    place += 4
+    if panel.window_ms > 0:
+        vector[place] = _bounded(panel.month_peak_kw * code.per_kw)
+        vector[place + 1] = _bounded(panel.window_kwh * HOUR_MS / panel.window_ms * code.per_kw)
+        place += 2
+    if code.price_hours > 0:
+        known = min((published_until_ms(panel) - panel.time_ms) // HOUR_MS, code.price_hours)
+        vector[place] = known / code.price_hours
+        for hour in range(code.price_hours):
+            start_ms = panel.time_ms + hour * HOUR_MS
+            price = published_price(panel, start_ms, start_ms + HOUR_MS) if hour < known else np.nan
+            vector[place + 1 + hour] = _bounded(price * code.per_price) if price == price else 0.0
 
 
 @inlined
@@ -74,7 +97,7 @@ def _encode(code_at: int, panel_at: int) -> int:
     return 0
 
 
-def _features(plant: Plant, has_floats: list[bool]) -> list[tuple[str, float, float]]:
+def _features(plant: Plant, has_floats: list[bool], price_hours: int) -> list[tuple[str, float, float]]:
     """The name, least and most of each number in a vector."""
     features: list[tuple[str, float, float]] = []
     for name, has_float in zip(plant.tanks, has_floats, strict=True):
@@ -82,7 +105,16 @@ def _features(plant: Plant, has_floats: list[bool]) -> list[tuple[str, float, fl
         features += [(f"{name}.float", -1, 1)] * has_float
     features += [(f"{name}.{key}", 0, 1) for name in plant.actuators for key in ("applied", "available")]
     features += [(f"{name}.flow", -LIMIT, LIMIT) for name in plant.meters]
-    return [*features, ("time.sin", -1, 1), ("time.cos", -1, 1), ("weekend", 0, 1), ("price", -LIMIT, LIMIT)]
+    features += [("time.sin", -1, 1), ("time.cos", -1, 1), ("weekend", 0, 1), ("price", -LIMIT, LIMIT)]
+    if plant.tariff.demand_charge:
+        features += [("power.month_peak", 0, LIMIT), ("power.window", 0, LIMIT)]
+    features += [("prices.published", 0, 1)] * (price_hours > 0)
+    return features + [(f"prices.{hour}", -LIMIT, LIMIT) for hour in range(price_hours)]
+
+
+def _full_power_kw(plant: Plant) -> float:
+    """With every pump running, and the tanks half full."""
+    return float(LinkRates(plant).total_kw([np.nan] * len(plant.tanks), [1] * len(plant.actuators))) or 1.0
 
 
 class Encoding:
@@ -90,14 +122,19 @@ class Encoding:
 
     A discrete action has a number for each station: how many notches its pumps are turned up, one pump after
     another. A pump is one notch, or ten if its speed varies. A continuous action is the settings themselves.
+    `price_hours` adds the published prices of that many hours from now.
     """
 
-    def __init__(self, plant: Plant, actions: str = "discrete") -> None:
+    def __init__(self, plant: Plant, actions: str = "discrete", price_hours: int = 0) -> None:
+        if price_hours not in range(MAX_PRICE_HOURS + 1):
+            raise InputError(
+                f"price_hours must be a whole number from 0 to {MAX_PRICE_HOURS}, not {price_hours!r}."
+            )
         if actions not in ACTIONS:
             raise InputError(f"There are no {actions} actions. {suggest(str(actions), ACTIONS)}")
         if not plant.actuators:
             raise InputError(f"{plant.name} has no pump or valve to control.")
-        self.plant, self.actions = plant, actions
+        self.plant, self.actions, self.price_hours = plant, actions, int(price_hours)
         capacities_m3s = dict.fromkeys(plant.tanks, 0.0)
         for part in plant.actuators.values():
             capacities_m3s[part.tank] += rated_flow_m3s(plant, part)
@@ -111,18 +148,23 @@ class Encoding:
             for name, tank in plant.tanks.items()
         ]
         self._scales = np.array(scales, SCALE)
-        names, low, high = zip(*_features(plant, self._scales["has_float"].tolist()), strict=True)
+        names, low, high = zip(
+            *_features(plant, self._scales["has_float"].tolist(), self.price_hours), strict=True
+        )
         self.names: list[str] = list(names)
         self.low, self.high = np.array(low, np.float32), np.array(high, np.float32)
         self._drive_actions, self.tops = self._describe_actions()
         self._vector = np.zeros(len(names), np.float32)
-        top_price = np.abs(plant.tariff.by_minute()).max() or 1.0
+        top_price = 1.0 if plant.tariff.log else np.abs(plant.tariff.weeks()).max() or 1.0
+        per_kw = 1 / _full_power_kw(plant) if plant.tariff.demand_charge else 0.0
         tables = address(self._scales), address(self._drive_actions)
-        self._code = np.array([(*tables, 1 / largest_m3s, 1 / top_price, address(self._vector))], CODE)
+        self._code = np.array(
+            [(*tables, 1 / largest_m3s, 1 / top_price, per_kw, self.price_hours, address(self._vector))], CODE
+        )
         self.at = address(self._code)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Encoding, (self.plant, self.actions)  # addresses cannot be copied
+        return Encoding, (self.plant, self.actions, self.price_hours)  # addresses cannot be copied
 
     def _describe_actions(self) -> tuple[NDArray[Any], NDArray[np.float64]]:
         """Each drive's part of an action, and the most that each number of an action can be."""
@@ -142,7 +184,7 @@ class Encoding:
         """What an environment shows for this observation."""
         if observation.plant is not self.plant:
             # Compiled code trusts the sizes.
-            if Encoding(observation.plant).names != self.names:
+            if Encoding(observation.plant, price_hours=self.price_hours).names != self.names:
                 raise InputError(f"This encoding is for {self.plant.name}, not {observation.plant.name}.")
             self.plant = observation.plant
         invoke(_encode.at, self.at, observation.at)
@@ -166,9 +208,13 @@ class ModelController:
     """A Controller made of `predict(vector) -> action`, as trained in an environment of this plant."""
 
     def __init__(
-        self, plant: Plant, predict: Callable[[NDArray[np.float32]], ArrayLike], actions: str = "discrete"
+        self,
+        plant: Plant,
+        predict: Callable[[NDArray[np.float32]], ArrayLike],
+        actions: str = "discrete",
+        price_hours: int = 0,
     ) -> None:
-        self.encoding, self.predict = Encoding(plant, actions), predict
+        self.encoding, self.predict = Encoding(plant, actions, price_hours), predict
 
     def decide(self, observation: Observation) -> list[float]:
         return self.encoding.settings(self.predict(self.encoding.vector(observation)))

@@ -260,7 +260,7 @@ class Episodes:
         self.actions = np.zeros((count, len(encoding.tops)))
         self.vectors = np.zeros((count, len(encoding.names)), np.float32)
         self.outcomes, self.truncated = np.zeros((3, count)), np.zeros(count, bool)
-        prices = conditions.prices.values if conditions.prices else self.plant.tariff.by_minute()
+        prices = conditions.prices.values if conditions.prices else self.plant.tariff.weeks()
         tables = {
             "envs": self._envs,
             "tops": encoding.tops,

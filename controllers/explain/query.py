@@ -3,13 +3,12 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
-import numpy as np
-
 from controllers.explain.values import ActionValues, HasActionValues
 from controllers.guard import GuardRoutine
 from controllers.papers.vote import VoteRoutine
 from controllers.stations import stations
 from twin.clock import local_time
+from twin.current_prices import CurrentPrices
 from twin.model.plant import Plant
 from twin.observation import Observation
 from twin.outside import attach
@@ -45,17 +44,16 @@ class Query:
         self._panel = Panel(plant)
         self._observation, self._tables = Observation(plant, self._panel), self._panel.changing()
         self._blank, self._fresh = save_rows(self._tables), None
-        self._prices = plant.tariff.by_minute()
+        self._prices = None if plant.tariff.log else CurrentPrices(plant)
         self._far_m = {
             s.tank_index: 0.0 if s.fills else plant.tanks[s.tank].height_m for s in stations(plant)
         }
 
     def _observe(self, state: State) -> Observation:
-        plant, seen, when = self.plant, self._observation, local_time(state.time_ms, self.plant.timezone)
+        plant, seen = self.plant, self._observation
         levels = dict(zip(plant.tanks, state.levels_m, strict=True))
         tanks = [(tank, levels[name]) for name, tank in plant.tanks.items()]
         cut_outs = [(part.source, getattr(part, "dry_run_m", None)) for part in plant.actuators.values()]
-        price = self._prices[(when.weekday() * 24 + when.hour) * 60 + when.minute]
         restore_rows(self._tables, self._blank)
         self._panel.drives["applied"] = state.running  # since long ago, so that no timer holds them
         seen.take(
@@ -69,7 +67,7 @@ class Query:
             ],
             high_floats=[tank.high_float_m is not None and at_m >= tank.high_float_m for tank, at_m in tanks],
             low_floats=[tank.low_float_m is not None and at_m <= tank.low_float_m for tank, at_m in tanks],
-            price_per_kwh=np.nan if plant.tariff.log else price,
+            prices=self._prices.covering(state.time_ms, state.time_ms) if self._prices else None,
         )
         self._panel.gauges["inflow_m3s"] = state.inflows_m3s
         return seen

@@ -35,6 +35,7 @@ def _alarms(remote: RemotePlant, sent: bool) -> list[str]:
         for name in levels
         if name in readings.faults
     ]
+    alarms += filter(None, [remote.prices.alarm(remote.observation.time_ms)])
     return alarms + ["The PLC is not following the setpoints."] * (sent and readings.following is False)
 
 

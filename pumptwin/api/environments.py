@@ -34,6 +34,7 @@ def _episodes(
     count: int,
     *,
     actions: str = "discrete",
+    price_hours: int = 0,
     reward: str | None = None,
     k: float = POSTER_K,
     penalties: Penalties | None = None,
@@ -66,7 +67,7 @@ def _episodes(
     )
     has_targets = all(plant.tanks[part.tank].target_level_m is not None for part in plant.actuators.values())
     return Episodes(
-        Encoding(plant, actions),
+        Encoding(plant, actions, price_hours),
         conditions,
         count,
         reward=reward or ("thesis" if has_targets else "cost"),

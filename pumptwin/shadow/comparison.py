@@ -44,7 +44,7 @@ class Comparison:
     """Days must come in order. The twins carry their levels from one to the next, and over gaps."""
 
     def __init__(self, journal: Journal, candidates: list[Candidate], prices: Series | None) -> None:
-        self._journal, self._candidates, self._prices = journal, candidates, prices
+        self._journal, self._candidates, self.prices = journal, candidates, prices
         self._plant, self._seed = with_every_flow(journal.plant), journal.trial["seed"]
         waiting = Conditions(0, self._plant.step_ms, self._seed)  # until the first day
         self._inflow = InflowEstimator(self._plant)
@@ -66,7 +66,7 @@ class Comparison:
     def day(self, samples: Samples, start_ms: int, end_ms: int) -> Day:
         """`samples` reach beyond both ends where they can."""
         plant, tanks = self._journal.plant, len(self._plant.tanks)
-        judged = judge(plant, samples, self._prices, start_ms, end_ms)
+        judged = judge(plant, samples, self.prices, start_ms, end_ms)
         left_out_s: dict[str, float] = defaultdict(float)
         for period in judged.left_out:
             left_out_s[period.cause] += (period.end_ms - period.start_ms) / 1000
@@ -95,7 +95,7 @@ class Comparison:
 
     def _run(self, steps: Steps, inferred: Inferred) -> tuple[bytes, dict[str, Any]]:
         plant, usable, real = self._plant, steps.usable, self._twins[REAL]
-        conditions = steps.conditions(as_flows(plant, inferred.net_m3s), self._seed, self._prices)
+        conditions = steps.conditions(as_flows(plant, inferred.net_m3s), self._seed, self.prices)
         heights_m, traces = np.array([tank.height_m for tank in plant.tanks.values()]), {}
         for name, twin in self._twins.items():
             if not twin.recorder.duration_s:

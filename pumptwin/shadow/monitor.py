@@ -106,6 +106,8 @@ class Watch:
             self.trial.latest,
             [self.clock_alarm] if self.clock_alarm else [],
         )
+        if self.last_ms is not None and (alarm := self.trial.prices.alarm(self.last_ms)):
+            alarms.append(alarm)
         if not self.link.up:
             return [*alarms, "The link to the PLC is down."]
         if self._latest is not None:

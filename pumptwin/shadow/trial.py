@@ -16,10 +16,11 @@ from pumptwin.shadow.candidates import Candidate
 from pumptwin.shadow.comparison import Comparison
 from pumptwin.shadow.journal import Day, Writer
 from pumptwin.shadow.samples import NO_GAP, Samples, blank_samples
-from twin.clock import local_time
-from twin.conditions import generated
+from twin.clock import DAY_MS, local_time
+from twin.current_prices import USUAL_DAYS, CurrentPrices
 from twin.estimation.sensors import LONGEST_STILL_MS, Screen, sensors_of
 from twin.outside import attach
+from twin.series import Series
 
 _SETTLED_MS = LONGEST_STILL_MS + 600_000  # by then, a level that froze before midnight has been found out
 _REFRESH_S, _REFRESH_SHARE = 2.0, 0.03  # of the time
@@ -28,11 +29,14 @@ _REFRESH_S, _REFRESH_SHARE = 2.0, 0.03  # of the time
 class Trial:
     def __init__(self, journal: Writer, candidates: list[Candidate]) -> None:
         self.journal, self.plant, self.candidates = journal, journal.plant, candidates
-        self._prices = generated(self.plant).prices if self.plant.tariff.log else None
+        kept = journal.trial.get("prices")
+        earlier = kept and Series(np.array(kept["edges_ms"]), np.array(kept["values"], np.float64))
+        self.prices = CurrentPrices(self.plant, earlier)
+        self._kept_prices: Series | None = None
         self._routines = [attach(each.adviser, self.plant, journal.trial["seed"]) for each in candidates]
-        self.advisers = Advisers(self.plant, self._routines, self._prices)
+        self.advisers = Advisers(self.plant, self._routines, self.prices)
         self._screen = Screen(sensors_of(self.plant))
-        self._comparison = Comparison(journal, candidates, self._prices)
+        self._comparison = Comparison(journal, candidates, self.prices.logged())
         self._open = [blank_samples(self.plant, 0)]  # the samples of the days that may still change
         self._start_ms = self._settled_ms = -(2**62)  # of the first of those days
         self._refresh_at = 0.0
@@ -49,15 +53,29 @@ class Trial:
         samples["time_ms"] = np.arange(1, 5) * self.plant.step_ms
         samples["level_m"], samples["setting"] = [tank.height_m / 2 for tank in self.plant.tanks.values()], 0
         Screen(sensors_of(self.plant))(samples["time_ms"], samples["level_m"])
-        Advisers(self.plant, [attach(LevelSwitches(), self.plant)], None).advise(samples)
+        Advisers(self.plant, [attach(LevelSwitches(), self.plant)], self.prices).advise(samples)
         with closing(Comparison(self.journal, [], None)) as comparison:
             comparison.day(samples, 0, 2**62)
 
     def take(self, samples: Samples, watched_s: float = 0.0) -> None:
         """Samples that are later than `last_ms`. They are committed when this returns."""
+        if self.journal.trial["source"]["kind"] != "log":
+            self._follow_prices(int(samples["time_ms"][0]))
         samples["quality"] = self._screen(samples["time_ms"], samples["level_m"])
         self.journal.record(samples, self.advisers.advise(samples), watched_s)
         self._keep(samples)
+
+    def _follow_prices(self, now_ms: int) -> None:
+        """The journal keeps the prices, since a resumed trial needs those that later downloads leave out."""
+        if self.prices.refresh():
+            self._comparison.prices = self.prices.logged()
+        if (market := self.prices.market) and market is not self._kept_prices:
+            self._kept_prices = market
+            kept = self.journal.trial.get("prices")
+            own = market.between(kept["edges_ms"][0] if kept else now_ms - USUAL_DAYS * DAY_MS, 2**62)
+            if len(own.spans()):
+                values = [None if np.isnan(value) else value for value in own.values.tolist()]
+                self.journal.update(prices={"edges_ms": own.edges_ms.tolist(), "values": values})
 
     def _keep(self, samples: Samples) -> None:
         if self.last_ms is None:

@@ -6,6 +6,7 @@ Generated PLC programs repeat this arithmetic in the same order, so that they de
 import numpy as np
 
 from twin.clock import DAY_MS
+from twin.kernel.bill import meter_demand, open_window
 from twin.kernel.compiled import Entry, Record, call, inlined, pointer, record, row
 from twin.kernel.geometry import volume_at
 from twin.kernel.records import AUTO, DRIVE, GAUGE, HAND, OUTSIDE, PANEL, ROUTINE
@@ -55,6 +56,8 @@ def tick(panel: Record) -> None:
             day_ms = panel.local_ms % DAY_MS
             wait_ms = min(panel.interval_ms - day_ms % panel.interval_ms, DAY_MS - day_ms)
         panel.next_due_ms = panel.time_ms + wait_ms
+        if panel.window_ms > 0:
+            open_window(panel, panel.time_ms)
 
 
 @inlined
@@ -186,6 +189,8 @@ def protect(panel: Record, settings: Record) -> bool:
 def take_readings(panel_at: int, applied_at: int) -> int:
     """Derive the rest of an observation from readings that came from outside the twin."""
     panel = record(panel_at, PANEL)
+    if panel.window_ms > 0:
+        meter_demand(panel, panel.time_ms - panel.elapsed_ms, panel.elapsed_ms, panel.given_kwh)
     tick(panel)
     for tank in range(panel.gauge_count):
         gauge = gauge_of(panel, tank)

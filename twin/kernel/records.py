@@ -49,6 +49,26 @@ PANEL = layout(
     changes=int,  # counts the changes of applied settings
     summed_changes=int,  # that count when the gauges' moved_m3s were last worked out
     staggers_at=int,  # for each duty group, the running_ms from which a pump may start
+    prices_at=int,  # read it through kernel/bill.py
+    # The demand meter
+    window_ms=int,  # over which power is averaged; 0 without a demand charge
+    price_per_kw=float,
+    month_peak_kw=float,
+    window_kwh=float,  # so far
+    window_end_ms=int,
+    month_start_ms=int,
+    month_end_ms=int,
+    metered_ms=int,  # of this month
+    demand_cost=float,
+    earlier_demand_cost=float,  # of the months before this
+    months_at=int,
+    month_count=int,
+    given_kwh=float,  # since the previous observation, where readings come from outside the twin
+)
+
+# A Series of prices. From each publication on, they are known up to its horizon. With none, all are known.
+PRICES = layout(
+    edges_at=int, values_at=int, count=int, publications_at=int, horizons_at=int, publication_count=int
 )
 
 GAUGE = layout(

@@ -3,6 +3,7 @@
 import numpy as np
 
 from twin.kernel import records
+from twin.kernel.bill import meter_demand
 from twin.kernel.compiled import Entry, Record, inlined, pointer, record, row
 from twin.kernel.feeds import mean_over, value_at
 from twin.kernel.hydraulics import link_of, tank_of
@@ -175,6 +176,11 @@ def _decide(net: Record, panel: Record, sense_only: bool) -> int:
 
 @inlined
 def _end_step(net: Record, panel: Record, step_ms: int, price_per_kwh: float) -> None:
+    if panel.window_ms > 0:
+        charged = meter_demand(panel, net.time_ms, step_ms, net.step_energy_kwh)
+        net.cost += charged
+        if net.trace_stride > 0:
+            row(net.trace_rows_at, net.trace_count - 1, TRACE_ROW).cost += charged
     if net.trace_stride > 0:
         _trace_step(net, panel, step_ms, price_per_kwh)
     net.time_ms += step_ms

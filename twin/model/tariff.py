@@ -11,7 +11,7 @@ from pydantic import BeforeValidator, Field, model_validator
 from twin.clock import DAY_MS, MONDAY_MS, WEEK_MS, TimeOfDay, since_midnight_ms, to_local_ms, weekdays
 from twin.logs import LogOptions
 from twin.model.calendar import DAYS, MONTHS, Days, Holidays, Months, is_holiday
-from twin.model.parts import Number, require
+from twin.model.parts import NotNegative, Number, require
 from twin.model.schema import Table
 from twin.series import Floats, Series, Times
 
@@ -46,12 +46,29 @@ class Band(Table):
         return (days[:, None] * _DAY_MINUTES + span).ravel() % (7 * _DAY_MINUTES)
 
 
+class DemandCharge(Table):
+    """On each calendar month's highest mean power over a window."""
+
+    price_per_kw: NotNegative
+    window_s: Number = 900.0
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        require(
+            self.window_s >= 60 and 3600 % self.window_s == 0,
+            "window_s must be at least a minute and divide an hour, as 900, 1800 and 3600 do.",
+        )
+        return self
+
+
 class Tariff(Table):
     currency: Currency | None = None
     base_price: Number | None = Field(None, alias="price_per_kwh")
     bands: list[Band] = Field([], max_length=1000)
     holidays: Holidays = []
+    demand_charge: DemandCharge | None = None
     log: str | None = None
+    published_at: TimeOfDay = "13:00"  # when the next day's prices become known
     # The options of that log
     column: str | None = None
     unit: str | None = None
@@ -83,6 +100,10 @@ class Tariff(Table):
         for key in ("column", *_LOG_OPTIONS):
             written = type(self).model_fields[key].alias or key
             require(self.log or not getattr(self, key), f"{written} describes a price log. Add log.")
+        require(
+            self.log or "published_at" not in self.model_fields_set,
+            "published_at describes a price log. Add log.",
+        )
         require(
             not self.holidays or self.log or any(len(set(band.days)) < 7 for band in self.bands),
             "holidays are priced as Sundays, and no band names its days. Add days, or remove holidays.",
