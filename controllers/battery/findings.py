@@ -48,7 +48,6 @@ def _test(plant: Plant, outcomes: Mapping[str, Outcome]) -> dict[str, Any]:
     results = []
     for name, outcome in outcomes.items():
         levels_m = outcome.spells["lowest_m" if storage.filled else "highest_m"][:, row]
-        errors = [each.notes.get("guard", {}).get("last_error") for each in outcome.results]
         results.append(
             {
                 "controller": name,
@@ -61,7 +60,7 @@ def _test(plant: Plant, outcomes: Mapping[str, Outcome]) -> dict[str, Any]:
                     tank: {"grade": outcome.grades[tank], "reason": reason}
                     for tank, reason in outcome.reasons.items()
                 },
-                "last_error": next(filter(None, errors), None),
+                "last_error": outcome.last_error,
             }
         )
     return {

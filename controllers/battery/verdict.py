@@ -61,8 +61,15 @@ class Outcome:
     harmful_events: int  # those in which some tank spilled or went under its reserve
 
     @property
+    def last_error(self) -> str | None:
+        """What the controller raised, if the guard had to take over from it."""
+        errors = (result.notes.get("guard", {}).get("last_error") for result in self.results)
+        return next(filter(None, errors), None)
+
+    @property
     def grade(self) -> Grade:
-        return max(self.grades.values(), key=GRADES.index)
+        """A controller that raises fails, since the guard's work is no evidence for it."""
+        return "fail" if self.last_error else max(self.grades.values(), key=GRADES.index)
 
 
 @dataclass(frozen=True, eq=False)
@@ -82,7 +89,7 @@ class Verdict:
 
     @property
     def passed(self) -> bool:
-        return not self.failed_tanks
+        return all(outcome.grade != "fail" for outcome in self.outcomes)
 
     def failures(self, tank: str) -> list[str]:
         """The names of the tests that a tank failed."""

@@ -33,7 +33,8 @@ SHORT_RUN_S = 2 * 86_400
 RULE = (
     "pass: no tank spilled more, or went further or longer under its reserve, than under plc. "
     "worse: one did, by no more than the water that its operating range lets a controller hold. "
-    "FAIL: one did by more than that, or noise made the pumps start over a fifth more often."
+    "FAIL: one did by more than that, noise made the pumps start over a fifth more often, "
+    "or the controller raised an error."
 )
 
 
@@ -50,6 +51,8 @@ def _harm(test: Fields, result: Fields) -> str:
     words = ", ".join(harms) or "no harm"
     if result["harmful_events"]:
         words += f" in {result['harmful_events']} of {len(test['events'])}"
+    if result["last_error"]:
+        words = f"raised an error, {words}"
     return f"{words}, {counted(result['starts'], 'start')}" if test["name"] == "noisy_sensor" else words
 
 
@@ -105,7 +108,7 @@ def own_limits(summary: Fields) -> str:
 
 
 def reasons(summary: Fields) -> Iterator[str]:
-    """What happened at each tank that did not pass, failures first."""
+    """What happened at each tank that did not pass, failures first, and what any controller raised."""
     for test in summary["stress"]["tests"]:
         for result in test["results"]:
             tanks = sorted(result["tanks"].items(), key=lambda each: each[1]["grade"] != "fail")
@@ -115,9 +118,12 @@ def reasons(summary: Fields) -> Iterator[str]:
                 if (more := len(tanks[MOST_REASONS:]))
                 else []
             )
-            told += [f"the guard took over after {result['last_error']}"] if result["last_error"] else []
             if told:
                 yield f"{result['controller']}, {test['title'].lower()}: {'; '.join(told)}."
+    results = [
+        result for test in summary["stress"]["tests"] for result in test["results"] if result["last_error"]
+    ]
+    yield from dict.fromkeys(f"{each['controller']} raised {each['last_error']}" for each in results)
 
 
 def _cubed(text: str) -> str:

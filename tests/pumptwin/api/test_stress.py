@@ -64,3 +64,12 @@ def test_the_guides_example_fails_the_power_cuts(capsys):
     guide = (EXAMPLES.parent / "docs" / "guides" / "stress.md").read_text("utf-8")
     exec(guide.partition("```python\n")[2].partition("```")[0], {})
     assert capsys.readouterr().out.startswith("False ['power_cut'")
+
+
+def test_a_controller_that_raises_does_not_pass_on_the_guards_work():
+    class Broken:
+        def decide(self, observation):
+            raise KeyError("no such tank")
+
+    result = pumptwin.stress("storm-station", Broken(), duration="2h")
+    assert not result.passed["Broken"] and "no such tank" in result.tests[0]["results"][1]["last_error"]
