@@ -1,88 +1,144 @@
 """The best fixed start and stop levels for an inflow, found in hindsight: what an engineer would try first."""
 
 from dataclasses import dataclass
-from typing import Any
+from itertools import product
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from controllers.stations import Station, stations
 from controllers.switches import LevelSwitches, SwitchRoutine
+from controllers.trials import Score, Trials, in_threads, to_blame
 from twin.conditions import Conditions
 from twin.model.plant import Plant
-from twin.results import Result
 from twin.simulation import Progress, simulate
 
 Levels = dict[str, tuple[float, float]]
 
-MORE_STARTS = 4  # how many times as often the pumps may start
+REFINEMENTS = (0.12, 0.05)  # each moves the best levels so far by this share of the range
 
 
-def _moved(plant: Plant, station: Station, first: float, last: float, band: float) -> Levels:
-    """Levels in the pumps' present order. Each share runs from the idle end of the range to the limit."""
-    present = {
-        name: levels for name in station.pumps if (levels := plant.switch_levels(plant.actuators[name]))
-    }
-    order = sorted(present, key=lambda name: present[name][0], reverse=station.fills)
-    ends_m = (station.high_m, station.low_m) if station.fills else (station.low_m, station.high_m)
-    starts = np.linspace(first, last, len(order)) if len(order) > 1 else [first]
-    return {
-        name: (
-            round(float(np.interp(start, (0, 1), ends_m)), 2),
-            round(float(np.interp(max(start - band, 0.02), (0, 1), ends_m)), 2),
+class _Shape(NamedTuple):
+    """A station's levels, as shares of its range from the end at which the pumps have nothing to do."""
+
+    top: float  # where the last pump starts
+    spread: float  # from the first pump's start to the last one's
+    band: float  # from each start to its stop
+
+
+def present_levels(plant: Plant, station: Station) -> Levels:
+    """Its pumps' own levels, brought inside the range, in the order in which they start."""
+    low_m, high_m = station.range_m
+    found = {}
+    for name in station.pumps:
+        if own := plant.switch_levels(plant.actuators[name]):
+            start_m, stop_m = (min(max(level_m, low_m), high_m) for level_m in own)
+            whole = (low_m, high_m) if station.fills else (high_m, low_m)
+            found[name] = whole if start_m == stop_m and own[0] != own[1] else (start_m, stop_m)
+    return dict(sorted(found.items(), key=lambda item: item[1][0], reverse=station.fills))
+
+
+def _levels(plant: Plant, station: Station, shape: _Shape) -> Levels:
+    order = list(present_levels(plant, station))
+    starts = np.maximum(shape.top - np.linspace(0, shape.spread, len(order))[::-1], 0.05)
+    shares = np.column_stack((starts, starts - shape.band))
+    levels_m = np.interp(shares, (0, 1), station.range_m[:: -1 if station.fills else 1])
+    levels_m = np.clip(levels_m.round(2), *station.range_m)
+    return {name: (start_m, stop_m) for name, (start_m, stop_m) in zip(order, levels_m.tolist(), strict=True)}
+
+
+def _grid(plant: Plant, station: Station, present: Score) -> list[_Shape]:
+    # Starts go inversely with the band, so this is about the narrowest that the start limit allows.
+    start_m, stop_m = next(iter(present_levels(plant, station).values()))
+    band = max(abs(start_m - stop_m) / max(float(np.ptp(station.range_m)), 1e-9) * present.start_share, 0.04)
+    return [
+        _Shape(top, spread, wider * band)
+        for top, (spread, wider) in product((1, 0.8, 0.6, 0.35), ((0.08, 1.15), (0.2, 1.8)))
+    ]
+
+
+def _around(shape: _Shape, reach: float) -> list[_Shape]:
+    top, spread, band = shape
+    return [
+        moved
+        for way in (1, -1)
+        for moved in (
+            _Shape(min(top + way * reach, 1), spread, band),
+            _Shape(top, spread * (1 + 5 * reach) ** way, band),
+            _Shape(top, spread, band * (1 + 2 * reach) ** way),
         )
-        for name, start in zip(order, starts, strict=True)
-    }
+    ]
 
 
-def _no_worse(tried: Result, present: Result) -> bool:
-    harms = ("overflow_m3", "shortfall_m3", "below_reserve_s")
-    safe = all(getattr(tried, harm) <= getattr(present, harm) for harm in harms)
-    return safe and tried.starts <= MORE_STARTS * (present.starts + 1)
+def _rank(score: Score) -> tuple[bool, float, float]:
+    return score.harmful, max(score.start_share, 1), score.cost
 
 
-def best_levels(plant: Plant, conditions: Conditions, progress: Progress | None = None) -> Levels:
-    """Search a grid at each station in turn, and then a finer one around the best point."""
-    best: Levels = {}
-    present = simulate(plant, conditions, LevelSwitches())
-    lowest_cost = present.cost
-    found = stations(plant)
-    for number, station in enumerate(found):
-        centre, several = None, len(station.pumps) > 1
-        grid = [
-            (first, last, band)
-            for first in np.arange(0.15, 1, 0.1)
-            for last in ((first + 0.05, first + 0.2) if several else (first,))
-            for band in (0.05, 0.2)
-        ]
-        for depth, reach in enumerate((0.05, 0.02, None)):
-            for place, (first, last, band) in enumerate(grid):
-                if progress:
-                    progress((number + (depth + place / len(grid)) / 3) / len(found))
-                if 0 < band < first <= last < 1:
-                    levels = best | _moved(plant, station, first, last, band)
-                    tried = simulate(plant, conditions, SwitchRoutine(plant, levels))
-                    if tried.cost < lowest_cost and _no_worse(tried, present):
-                        best, lowest_cost, centre = levels, tried.cost, np.array([first, last, band])
-            if centre is None or reach is None:
-                break
-            moves = np.array([(1, 1, 0), (0, 0, 1), (1, 1, 1), *([(1, 0, 0), (0, 1, 0)] * several)])
-            grid = list(centre + reach * np.concatenate((moves, -moves)))
-    return best
+def best_levels(trials: Trials, progress: Progress | None = None) -> list[tuple[Levels, Score]]:
+    """For each station, the cheapest levels in its range that do no more harm and keep to the start limit."""
+    plant, found = trials.plant, trials.stations
+
+    def tried(levels: list[Levels]) -> list[Score]:
+        joined = {name: pair for own in levels for name, pair in own.items()}
+        return trials.scores(trials.run(SwitchRoutine(plant, joined)))
+
+    def tried_shapes(shapes: tuple[_Shape, ...]) -> list[Score]:
+        return tried([_levels(plant, station, shape) for station, shape in zip(found, shapes, strict=True)])
+
+    present = [present_levels(plant, station) for station in found]
+    present_scores = tried(present)
+    proposed = [_grid(plant, station, score) for station, score in zip(found, present_scores, strict=True)]
+    history: list[list[tuple[Score, _Shape]]] = [[] for _ in found]
+    for done, reach in enumerate((*REFINEMENTS, 0), 1):
+        runs = list(zip(*proposed, strict=True))
+        for shapes, scores in zip(runs, in_threads(tried_shapes, runs), strict=True):
+            for own, score, shape in zip(history, scores, shapes, strict=True):
+                own.append((score, shape))
+        best = [min(own, key=lambda entry: _rank(entry[0])) for own in history]
+        proposed = [_around(shape, reach) for _, shape in best]
+        if progress:
+            progress(done / (len(REFINEMENTS) + 1))
+    chosen = [
+        (_levels(plant, station, shape), score)
+        if _rank(score) < _rank(present_score)
+        else (own, present_score)
+        for station, (score, shape), present_score, own in zip(
+            found, best, present_scores, present, strict=True
+        )
+    ]
+    # Each was scored beside other neighbours than it now has. Where that matters, the present levels stay.
+    while len(found) > 1:
+        ranks = zip(
+            found, map(_rank, tried([own for own, _ in chosen])), map(_rank, present_scores), strict=True
+        )
+        worse = {station.tank for station, rank, present_rank in ranks if rank[:2] > present_rank[:2]}
+        if not (
+            blamed := to_blame(
+                found, worse, [new != old for (new, _), old in zip(chosen, present, strict=True)]
+            )
+        ):
+            break
+        for number in blamed:
+            chosen[number] = present[number], present_scores[number]
+    return chosen
 
 
 class RetunedSwitches(SwitchRoutine):
-    def __init__(self, plant: Plant, levels_m: Levels) -> None:
-        super().__init__(plant, levels_m)
-        self._levels_m = levels_m
+    def __init__(self, plant: Plant, levels: list[Levels]) -> None:
+        joined = {name: pair for own in levels for name, pair in own.items()}
+        super().__init__(plant, joined)
+        self._moved_m = {
+            name: pair for name, pair in joined.items() if pair != plant.switch_levels(plant.actuators[name])
+        }
 
     def notes(self) -> dict[str, Any]:
         listed = "; ".join(
             f"{name} starts at {start:g} m and stops at {stop:g} m"
-            for name, (start, stop) in self._levels_m.items()
+            for name, (start, stop) in self._moved_m.items()
         )
         return {
             "switch_levels_m": {
-                name: {"start": start, "stop": stop} for name, (start, stop) in self._levels_m.items()
+                name: {"start": start, "stop": stop} for name, (start, stop) in self._moved_m.items()
             },
             "remark": f"Tuned in hindsight on this inflow: {listed}."
             if listed
@@ -91,13 +147,18 @@ class RetunedSwitches(SwitchRoutine):
 
 
 @dataclass(frozen=True)
-class Yardstick:
+class Hindsight:
     """A controller that is planned with the whole of a run's inflow known."""
 
     conditions: Conditions
     progress: Progress | None = None
 
+    def trials(self, plant: Plant) -> Trials:
+        return Trials(
+            plant, self.conditions, stations(plant), simulate(plant, self.conditions, LevelSwitches())
+        )
 
-class Retuned(Yardstick):
+
+class Retuned(Hindsight):
     def routine(self, plant: Plant, seed: int = 0) -> SwitchRoutine:
-        return RetunedSwitches(plant, best_levels(plant, self.conditions, self.progress))
+        return RetunedSwitches(plant, [own for own, _ in best_levels(self.trials(plant), self.progress)])

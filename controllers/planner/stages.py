@@ -1,5 +1,6 @@
 """What a station can do: its stages from all off to flat out, and what the twin says each one moves and costs."""
 
+import math
 from dataclasses import dataclass
 
 import numpy as np
@@ -12,7 +13,8 @@ from twin.series import Floats
 
 MAX_STAGES = 12
 PROBED_LEVELS = 17
-_TUNING = {"start_level_m", "stop_level_m", "fallback_setting"}
+ALIKE = 0.1  # pumps of one make differ by a few percent once they are worn or calibrated
+_TUNING = {"start_level_m", "stop_level_m", "fallback_setting", "max_starts_per_day"}
 
 
 @dataclass(frozen=True, eq=False)
@@ -23,10 +25,18 @@ class Stages:
     powers_kw: Floats
 
 
+def _alike(one: object, other: object) -> bool:
+    if isinstance(one, list | tuple) and isinstance(other, list | tuple):
+        return len(one) == len(other) and all(map(_alike, one, other))
+    if isinstance(one, float) and isinstance(other, float):
+        return math.isclose(one, other, rel_tol=ALIKE)
+    return one == other
+
+
 def interchangeable(plant: Plant, station: Station) -> bool:
-    """Whether its pumps are alike, so that they can take turns."""
-    parts = [plant.actuators[name].model_dump(exclude=_TUNING) for name in station.pumps]
-    return all(part == parts[0] for part in parts)
+    """Whether its pumps are nearly alike, so that they can take turns."""
+    parts = [list(plant.actuators[name].model_dump(exclude=_TUNING).values()) for name in station.pumps]
+    return all(_alike(part, parts[0]) for part in parts)
 
 
 def _measure(rates: LinkRates, station: Station, settings: Floats, levels_m: Floats) -> tuple[Floats, Floats]:
@@ -51,12 +61,12 @@ def _candidates(plant: Plant, station: Station, order: list[int]) -> Floats:
 
 def stages_of(plant: Plant, station: Station) -> Stages:
     rates, count = LinkRates(plant, station.pumps), len(station.pumps)
-    middle_m = np.array([(station.low_m + station.high_m) / 2])
+    middle_m = np.array([np.mean(station.range_m)])
     flows, powers = (values[:, 0] for values in _measure(rates, station, np.eye(count), middle_m))
     rated = [rated_flow_m3s(plant, plant.actuators[name]) for name in station.pumps]
     # The pump that uses least energy on a cubic metre goes first; of equals, the smallest.
     order = np.lexsort(np.array([rated, np.round(powers / np.maximum(flows, 1e-12), 6)])).tolist()
-    settings = _candidates(plant, station, order)
+    settings = _candidates(plant, station, sorted(order) if interchangeable(plant, station) else order)
     flows, powers = (values[:, 0] for values in _measure(rates, station, settings, middle_m))
     # Of the candidates in each band of flow, the most efficient stays. Flat out always does.
     bands = np.ceil(flows / max(float(flows.max()), 1e-12) * (MAX_STAGES - 1) - 1e-9) + (settings == 1).all(

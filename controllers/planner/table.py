@@ -1,15 +1,16 @@
 """Running a table of start and stop levels that change with the time and the inflow."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import NDArray
 
 from controllers.explain.values import ActionValues, Alternative
-from controllers.guard import load_rate_m3s
+from controllers.guard.limits import needed_flow_m3s
 from controllers.planner.stages import interchangeable
 from controllers.policy import Policy
-from controllers.stations import stations
+from controllers.stations import Station, stations
 from controllers.switches import LevelSwitches
 from twin.clock import DAY_MS, MONDAY_MS, WEEK_MS
 from twin.kernel.compiled import Entry, Record, Rows, address, inlined, layout, pointer, record, row
@@ -19,6 +20,8 @@ from twin.model.plant import Plant
 from twin.observation import Observation
 from twin.routine import Routine, routine_layout
 from twin.series import Floats, Times
+
+ANY_FLOW_M3S = 1e6
 
 STATION = layout(
     tank=int,
@@ -38,7 +41,14 @@ STATION = layout(
     bin=int,  # bin_count if the inflow is beyond all that training held
 )
 TABLE = routine_layout(
-    stations_at=int, station_count=int, switches_at=int, slot=int, slot_count=int, cycle_ms=int, begins_at=int
+    stations_at=int,
+    station_count=int,
+    switches_at=int,
+    slot=int,
+    slot_count=int,
+    cycle_ms=int,
+    begins_at=int,
+    switch_each_step=bool,
 )
 
 
@@ -46,9 +56,24 @@ TABLE = routine_layout(
 class StationTable:
     settings: Floats  # stage x pump
     usual_m3s: Floats  # by slot
-    edges_m3s: Floats  # the highest surplus over the usual load, by bin
+    edges_m3s: Floats  # the highest surplus over the usual flow, by bin
     starts_mm: NDArray[np.int32]  # slot x bin x stage above 0
     stops_mm: NDArray[np.int32]
+
+
+def fixed_table(
+    plant: Plant, station: Station, levels_m: Mapping[str, tuple[float, float]], slot_count: int
+) -> StationTable:
+    """Start and stop levels that never change, for pumps in the order in which they start."""
+    count = len(levels_m)
+    places = range(count) if interchangeable(plant, station) else map(station.pumps.index, levels_m)
+    settings = np.zeros((count + 1, len(station.pumps)))
+    settings[:, list(places)] = np.tri(count + 1, count, -1)
+    starts_mm, stops_mm = (
+        np.tile(np.round(1000 * each).astype(np.int32), (slot_count, 1, 1))
+        for each in np.transpose(list(levels_m.values()))
+    )
+    return StationTable(settings, np.zeros(slot_count), np.array([ANY_FLOW_M3S]), starts_mm, stops_mm)
 
 
 @inlined
@@ -65,13 +90,18 @@ def _running(station: Record, stage: int) -> int:
 
 
 @inlined
-def _work(station: Record, panel: Record, slot: int, settings: Record) -> None:
+def _find_bin(station: Record, panel: Record, slot: int) -> None:
     drives, edges = pointer(station.drives_at, np.int64), pointer(station.edges_at, np.float64)
-    load_m3s = load_rate_m3s(panel, station.tank, station.sign, drives, station.pump_count)
-    surplus_m3s = load_m3s - pointer(station.usual_at, np.float64)[slot]
+    flow_m3s = needed_flow_m3s(panel, station.tank, station.sign, drives, station.pump_count)
+    surplus_m3s = flow_m3s - pointer(station.usual_at, np.float64)[slot]
     station.bin = 0
     while station.bin < station.bin_count and surplus_m3s > edges[station.bin]:
         station.bin += 1
+
+
+@inlined
+def _switch(station: Record, panel: Record, slot: int, settings: Record) -> None:
+    drives = pointer(station.drives_at, np.int64)
     first = (slot * station.bin_count + min(station.bin, station.bin_count - 1)) * station.stage_count
     level_mm = np.floor(gauge_of(panel, station.tank).level_m * 1000.0 + 0.5)
     stage = 0
@@ -79,7 +109,9 @@ def _work(station: Record, panel: Record, slot: int, settings: Record) -> None:
         levels = pointer(station.stops_at if number < station.stage else station.starts_at, np.int32)
         if station.sign * level_mm > station.sign * levels[first + number]:
             stage = number + 1
-    if station.rotate:  # the pump that started first stops first, which evens out wear and starts
+    if (
+        station.rotate and stage != station.stage
+    ):  # the pump that started first stops first, which evens out wear and starts
         stopping = max(_running(station, station.stage) - _running(station, stage), 0)
         station.lead = (station.lead + stopping) % station.pump_count
     station.stage = stage
@@ -106,8 +138,11 @@ def _decide(routine_at: int, panel_at: int) -> int:
         own.unsure = False
         for number in range(own.station_count):
             station = row(own.stations_at, number, STATION)
-            _work(station, panel, own.slot, settings)
+            _find_bin(station, panel, own.slot)
             own.unsure |= station.bin == station.bin_count
+    if due or own.switch_each_step:
+        for number in range(own.station_count):
+            _switch(row(own.stations_at, number, STATION), panel, own.slot, settings)
     if own.unsure:
         for drive in range(panel.drive_count):
             settings[drive] = pointer(record(own.switches_at, ROUTINE).settings_at, np.float64)[drive]
@@ -115,10 +150,20 @@ def _decide(routine_at: int, panel_at: int) -> int:
 
 
 class TableRoutine(Routine):
-    """Slots repeat each `cycle_ms` on the local clock, or else begin at `begins_ms` on the running clock."""
+    """Slots repeat each `cycle_ms` on the local clock, or else begin at `begins_ms` on the running clock.
+
+    The slot and the bin change once in each control interval. With `switch_each_step` their levels then
+    work as a PLC's start and stop levels do. Without it, the stage too holds for the interval.
+    """
 
     def __init__(
-        self, plant: Plant, tables: list[StationTable], cycle_ms: int = 0, begins_ms: Times | None = None
+        self,
+        plant: Plant,
+        tables: list[StationTable],
+        cycle_ms: int = 0,
+        begins_ms: Times | None = None,
+        *,
+        switch_each_step: bool = False,
     ) -> None:
         self.stations, self.station_tables = stations(plant), tables
         self._rows = np.zeros(len(tables), STATION)
@@ -151,7 +196,8 @@ class TableRoutine(Routine):
             stations=self._rows,
             station_count=len(tables),
             switches=LevelSwitches().routine(plant),
-            slot=-1,
+            slot=0 if cycle_ms else -1,
+            switch_each_step=switch_each_step,
             slot_count=len(tables[0].usual_m3s),
             cycle_ms=cycle_ms,
             begins=np.zeros(1, np.int64) if begins_ms is None else begins_ms,
@@ -161,10 +207,10 @@ class TableRoutine(Routine):
         station, slot = self.stations[number], int(self.record["slot"][0])
         state = f"{observation.levels_m[station.tank_index]:.2f} m"
         if self.cycle_ms:
-            load_m3s = observation.inflows_m3s[station.tank_index] * (-1 if station.fills else 1)
+            flow_m3s = observation.inflows_m3s[station.tank_index] * (-1 if station.fills else 1)
             usual_m3s = self.station_tables[number].usual_m3s
             state += f", {observation.time:%H:%M}" * (len(usual_m3s) > 1)
-            state += f", {'demand' if station.fills else 'inflow'} {load_m3s:.3g} m3/s (usually {usual_m3s[slot]:.3g})"
+            state += f", {'demand' if station.fills else 'inflow'} {flow_m3s:.3g} m3/s (usually {usual_m3s[slot]:.3g})"
         return state
 
     def _switches(self, number: int) -> list[tuple[str, float]]:
@@ -270,4 +316,7 @@ def station_tables(policy: Policy) -> list[StationTable]:
 
 
 def routine(policy: Policy, plant: Plant, seed: int = 0) -> Routine:
-    return TableRoutine(plant, station_tables(policy), policy.settings["cycle_s"] * 1000)
+    each_step = bool(policy.settings.get("switch_each_step"))
+    return TableRoutine(
+        plant, station_tables(policy), policy.settings["cycle_s"] * 1000, switch_each_step=each_step
+    )

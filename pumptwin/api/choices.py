@@ -107,7 +107,7 @@ class Chooser:
         if name == "plc":
             return self.plc or LevelSwitches(), True
         if name in ("optimum", "retuned"):
-            return self._yardstick(name), True
+            return self._hindsight(name), True
         if name.startswith("vote:"):
             names = [voter.strip() for voter in name.removeprefix("vote:").split(",")]
             return self._unguarded(Vote(names, names))
@@ -124,7 +124,7 @@ class Chooser:
             "optimum, retuned or module:Class."
         )
 
-    def _yardstick(self, name: str) -> AnyController:
+    def _hindsight(self, name: str) -> AnyController:
         if self.conditions is None:
             raise InputError(
                 f"{name} needs to know the whole inflow in advance, so only run, replay and hil take it."

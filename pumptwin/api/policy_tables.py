@@ -87,6 +87,7 @@ def policy_tables(policy: Policy, plant: Plant) -> Requests:
         "jumps": JUMPS,
         "interval_ms": plant.control_interval_ms,
         "cycle_s": policy.settings["cycle_s"],
+        "switch_each_step": bool(policy.settings.get("switch_each_step")),
         "slot_names": _slot_names(policy.settings["cycle_s"], len(tables[0].usual_m3s)),
     }
     return Requests("policy.st.jinja", {"policy": described})

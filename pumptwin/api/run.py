@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from controllers.retuned import Yardstick
+from controllers.retuned import Hindsight
 from pumptwin.api.choices import Choices, Chooser, PathLike, named
 from pumptwin.api.inputs import Columns, conditions_for
 from pumptwin.api.summary import Summary
@@ -36,7 +36,7 @@ def compare(
     results = []
     for number, (name, controller) in enumerate(chosen.items()):
         report = part_of(progress, number, len(chosen))
-        if isinstance(controller, Yardstick):  # its planning takes far longer than its run
+        if isinstance(controller, Hindsight):  # its planning takes far longer than its run
             controller, report = replace(controller, progress=report), None
         results.append(simulate(plant, conditions, controller, name, trace=row_s, progress=report))
     return Summary(plant, conditions, results)

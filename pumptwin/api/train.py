@@ -2,6 +2,7 @@
 
 import inspect
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
 from controllers.planner.training import cycle_ms
@@ -17,9 +18,13 @@ from twin.model.schema import suggest
 from twin.simulation import Progress
 
 
-def generated_s(plant: Plant) -> float:
-    """How much generated flow to learn from: about two years at a step of 30 s, and two cycles of the tariff."""
-    return max(2_000_000 * min(plant.step_s, 600), 2 * (cycle_ms(plant) or DAY_MS) / 1000)
+def generated_s(plant: Plant, agent: str | None = None) -> float:
+    """How much generated flow to learn from, and at least two cycles of the tariff.
+
+    At a step of 30 s it is two years. The planner fits a model, for which four months are enough.
+    """
+    steps = 350_000 if agent == "planner" else 2_000_000
+    return max(steps * min(plant.step_s, 600), 2 * (cycle_ms(plant) or DAY_MS) / 1000)
 
 
 def check_options(agent: str, options: Mapping[str, Any]) -> None:
@@ -42,7 +47,15 @@ def train(
     progress: Progress | None = None,
     **log_options: str | None,
 ) -> Policy:
-    """Train on a log, or on generated flows. `options` are the agent's own."""
+    """Train an agent against the twin, and return its policy.
+
+    It learns from `log`, read with `column` and `log_options`, or else from flows generated under `regime`,
+    `storms` and `seed`. `scenario` adds faults and weather. `options` are the agent's own, and `progress` is
+    called with the share done. The policy's `training` holds what it was shown and a `remark` on how it did.
+    The planner adds `room`: the saving and the time to spill in wider operating ranges.
+
+    Raises InputError for a plant with nothing to control, an unknown agent or option, or too little data.
+    """
     plant, module = load_plant(plant), agent_module(agent)
     if not plant.actuators:
         raise InputError(f"{plant.name} has no pump or valve to control.")
@@ -52,10 +65,12 @@ def train(
         log=log,
         column=column,
         options=LogOptions(**log_options),
-        default_duration=generated_s(plant),
+        default_duration=generated_s(plant, agent),
         regime=regime,
         storms=storms,
         scenario=scenario,
         seed=seed,
     )
-    return module.train(plant, conditions, progress, **(options or {}))
+    policy: Policy = module.train(plant, conditions, progress, **(options or {}))
+    read = {name: notes.sentence() for name, notes in conditions.log_notes.items()}
+    return replace(policy, training={**policy.training, "log": read}) if read else policy

@@ -2,14 +2,18 @@
 
 import json
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Option
 
 import pumptwin
 from pumptwin.cli import app
 from pumptwin.cli import options as o
-from pumptwin.cli.output import check_out, progress
+from pumptwin.cli.output import check_out, print_table, progress
+from pumptwin.report.wording import amount, period
+
+if TYPE_CHECKING:
+    from twin.model.plant import Plant
 
 
 def _agent_options(pairs: list[str]) -> dict[str, Any]:
@@ -21,6 +25,35 @@ def _agent_options(pairs: list[str]) -> dict[str, Any]:
         except ValueError:
             options[name.replace("-", "_")] = text
     return options
+
+
+def _range_name(row: dict[str, Any]) -> str:
+    ranges_m = list(row["operating_range_m"].values())
+    if not ranges_m:
+        return "level switches"
+    if len(ranges_m) > 1:
+        return f"{row['share']:.0%} of each tank's spare room" if "share" in row else "this policy"
+    return f"[{ranges_m[0][0]:g}, {ranges_m[0][1]:g}]" + ("" if "share" in row else ", this policy")
+
+
+def _print_room(plant: "Plant", rows: list[dict[str, Any]]) -> None:
+    from pumptwin.report.findings import margin_heading
+
+    cells = [
+        [
+            _range_name(row),
+            f"{row['saving']:.1%}",
+            "-" if row["time_to_spill_s"] is None else period(row["time_to_spill_s"]),
+            amount(row["overflow_m3"]),
+            f"{row['starts']:,}",
+        ]
+        for row in rows
+    ]
+    headers = ["operating_range_m", "Saving", margin_heading(plant), "Overflow m3", "Starts"]
+    print_table("\nWhat more room would buy, on the training flows:", headers, cells)
+    print(
+        "The wider ranges have not been through the battery. To grant one, set it on the tank and train again."
+    )
 
 
 @app.command()
@@ -62,5 +95,9 @@ def train(
         )
     policy.save(out, force)
     print(f"Saved the {policy.agent} policy for {policy.plant.name} as {out}.")
+    for sentence in policy.training.get("log", {}).values():
+        print(sentence)
     if remark := policy.training.get("remark"):
         print(remark)
+    if room := policy.training.get("room"):
+        _print_room(policy.plant, room)

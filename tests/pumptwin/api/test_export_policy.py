@@ -1,8 +1,11 @@
+from dataclasses import replace
+
 import pytest
 
 import pumptwin
 from controllers import planner
 from twin.conditions import generated
+from twin.model.limits import operating_ranges_m
 from twin.model.scenario import Fault, Scenario, Storms
 
 STORM = pumptwin.load_plant("storm-station")
@@ -26,14 +29,16 @@ PLANTS = {
 
 
 def trained(plant):
-    return planner.train(plant, generated(plant, "30d", seed=1), breach_weight=50)
+    return planner.train(plant, generated(plant, "14d", seed=1), start_weight=0.3)
 
 
 @pytest.mark.parametrize("plant", PLANTS.values(), ids=PLANTS)
 def test_the_exported_program_makes_every_decision_of_the_guarded_policy(plant, tmp_path):
-    # A policy that was trained with the whole tank leans on the guard at both edges of the range.
-    ((tank, shape),) = plant.tanks.items()
-    policy = trained(plant.changed(tanks={tank: {"operating_range_m": [0, shape.height_m]}}))
+    # Levels stretched to twice their span lean on the guard at both edges of the range.
+    (tank,), policy = plant.tanks, trained(plant)
+    middle_mm = round(500 * sum(operating_ranges_m(plant)[tank]))
+    stretched = {name: 2 * policy.arrays[name] - middle_mm for name in ("0.starts_mm", "0.stops_mm")}
+    policy = replace(policy, arrays={**policy.arrays, **stretched})
     pumptwin.export(plant, policy, out=tmp_path)
     faults = [
         Fault(kind="trip", pump="p1", at="3d", duration="1d"),

@@ -1,0 +1,97 @@
+"""How a trial run did at each station, against the level switches on the same flows.
+
+A search tries a candidate at every station in one run and scores each station alone, so its time grows in
+step with the size of the plant.
+"""
+
+import math
+import os
+from collections.abc import Callable, Iterable
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from typing import NamedTuple, TypeVar
+
+from controllers.stations import Station
+from twin.conditions import Conditions
+from twin.model.plant import Plant
+from twin.results import Result
+from twin.seams import AnyController
+from twin.simulation import simulate
+
+Item = TypeVar("Item")
+Answer = TypeVar("Answer")
+
+MORE_STARTS = 2  # times as often as under the level switches
+DAILY_STARTS = 2  # for each pump, if that is more
+
+
+class Score(NamedTuple):
+    cost: float  # with the water that it left unmoved charged at its own mean price
+    start_share: float  # of the starts that it is allowed
+    harmful: bool
+
+
+def in_threads(function: Callable[[Item], Answer], items: Iterable[Item]) -> list[Answer]:
+    """The twin and value iteration release the GIL, so threads use every core."""
+    with ThreadPoolExecutor(os.cpu_count()) as pool:
+        return list(pool.map(function, items))
+
+
+def to_blame(found: list[Station], tanks: set[str], changed: list[bool]) -> list[int]:
+    """The changed stations at these tanks or, if there are none, those that pump to or from them."""
+    numbers = [number for number in range(len(found)) if changed[number]]
+    return [number for number in numbers if found[number].tank in tanks] or [
+        number for number in numbers if tanks & found[number].neighbours
+    ]
+
+
+@dataclass(frozen=True, eq=False)
+class Trials:
+    plant: Plant
+    conditions: Conditions
+    stations: list[Station]
+    present: Result  # under the level switches
+
+    def run(self, controller: AnyController) -> Result:
+        return simulate(self.plant, self.conditions, controller)
+
+    def scores(self, result: Result) -> list[Score]:
+        return [
+            Score(
+                self._cost(station, result), self._start_share(station, result), self._harms(station, result)
+            )
+            for station in self.stations
+        ]
+
+    def _cost(self, station: Station, result: Result) -> float:
+        pumps = [result.pumps[name] for name in station.pumps if name in result.pumps]
+        tank, own = self.plant.tanks[station.tank], result.tanks[station.tank]
+        stored_m3 = tank.volume_m3(own.final_level_m) - tank.volume_m3(tank.initial_level_m)
+        unmoved_m3 = own.shortfall_m3 - stored_m3 if station.fills else own.overflow_m3 + stored_m3
+        pumped_m3 = sum(pump.pumped_m3 for pump in pumps)
+        return sum(pump.cost for pump in pumps) * (1 + unmoved_m3 / pumped_m3) if pumped_m3 else 0.0
+
+    def _start_share(self, station: Station, result: Result) -> float:
+        """A pump with `max_starts_per_day` is held to that. The other on/off pumps share one limit."""
+        days = math.ceil(self.conditions.duration_s / 86_400)
+        pumps = {name: self.plant.pumps[name] for name in station.pumps if name in self.plant.pumps}
+        shares = [
+            result.pumps[name].starts / (pump.max_starts_per_day * days)
+            for name, pump in pumps.items()
+            if pump.max_starts_per_day
+        ]
+        if others := [
+            name for name, pump in pumps.items() if not (pump.max_starts_per_day or pump.variable_speed)
+        ]:
+            starts, present = (
+                sum(each.pumps[name].starts for name in others) for each in (result, self.present)
+            )
+            shares.append(starts / max(MORE_STARTS * present, DAILY_STARTS * days * len(others)))
+        return max(shares, default=0.0)
+
+    def _harms(self, station: Station, result: Result) -> bool:
+        tried, present = result.tanks[station.tank], self.present.tanks[station.tank]
+        return any(
+            getattr(tried, harm) > getattr(present, harm)
+            for harm in ("overflow_m3", "shortfall_m3", "below_reserve_s")
+        )
