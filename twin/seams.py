@@ -70,7 +70,8 @@ class Engine(Protocol):
     The twin still keeps the clock, the prices, the faults, the sensors, the pump protection and the record.
     """
 
-    in_control: bool  # the model's own controls decide, so `move` reports the settings and is given none
+    # The model's own controls decide. `move` then reports every setting, and is given NaN unless a fault forces one.
+    in_control: bool
 
     def start(self, step: Step) -> None:
         """Fill in the levels and volumes at which the run begins."""

@@ -5,13 +5,17 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any, Self
 
+import numpy as np
+
 from twin.clock import local_time
 from twin.conditions import Conditions
 from twin.errors import InputError, RunError
 from twin.kernel.compiled import invoke
 from twin.kernel.records import (
+    AUTO,
     FAULTED,
     FINISHED,
+    HAND,
     NO_PAUSE,
     PAUSE_EACH_STEP,
     PAUSE_WHEN_DUE,
@@ -28,7 +32,7 @@ from twin.recorder import Recorder, Step
 from twin.results import Result
 from twin.routine import Routine, remade
 from twin.seams import AnyController, Engine, Progress, Settings
-from twin.series import Rows
+from twin.series import Floats, Rows
 from twin.tables import restore_rows, save_rows
 from twin.timeline import Timeline
 
@@ -49,6 +53,12 @@ class Snapshot:
     tables: list[Rows]
     controller: Any  # its state
     remake: Any  # how to start it in a twin that has another
+
+
+def _forced(drives: Rows) -> Floats:
+    """The settings that a trip, or a switch in hand or off, leaves no choice about. NaN for the rest."""
+    modes = drives["mode"]
+    return np.where(drives["tripped"], 0, np.where(modes == AUTO, np.nan, modes == HAND))
 
 
 def _restored(snapshot: Snapshot) -> "Twin":
@@ -138,7 +148,8 @@ class Twin:
         while (status := invoke(prepare_step.at, network.at, int(engine.in_control))) == READY_TO_MOVE:
             step.time_ms = self.time_ms
             step.duration_ms = min(self.plant.step_ms, int(self._state["span_end_ms"]) - step.time_ms)
-            step.settings[:], step.capacities[:] = applied, capacities
+            step.settings[:] = _forced(drives) if engine.in_control else applied
+            step.capacities[:] = capacities
             engine.move(step)
             step.requested[:] = step.settings if engine.in_control else requested
             self.recorder.add(step)

@@ -34,7 +34,7 @@ class OtherTwin:
     """An engine whose water is that of a second twin, so that the right answer is known."""
 
     def __init__(self, plant, conditions, own_controls=None):
-        self.in_control, self.closed = own_controls is not None, False
+        self.in_control, self.closed, self.given = own_controls is not None, False, set()
         self.twin = Twin(plant, conditions, own_controls or Inbox(plant, every_step=True))
 
     def start(self, step):
@@ -44,6 +44,7 @@ class OtherTwin:
     def move(self, step):
         network = self.twin.network
         before_kwh = network.links["energy_kwh"].copy()
+        self.given.add(str(step.settings.tolist()))
         if not self.in_control:
             self.twin.apply(step.settings.tolist())
         self.twin.run(until_ms=step.time_ms + step.duration_ms)
@@ -100,8 +101,10 @@ def test_an_engine_gets_the_guard_the_protection_the_faults_and_the_record(stepp
     assert theirs == approx(ours, nan_ok=True)
 
 
-def test_an_engine_in_control_reports_its_own_settings():
-    result = control(Twin(PLANT, STORM, engine=OtherTwin(PLANT, STORM, LevelSwitches())), Idle())
+def test_an_engine_in_control_is_told_only_of_faults_and_reports_its_own_settings():
+    engine = OtherTwin(PLANT, STORM, LevelSwitches())
+    result = control(Twin(PLANT, STORM, engine=engine), Idle())
+    assert engine.given == {"[nan, nan, nan]", "[0.0, nan, nan]"}
     assert figures(result) == approx(figures(simulate(PLANT, STORM, LevelSwitches())), abs=1e-6)
 
 
