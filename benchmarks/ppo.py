@@ -6,6 +6,7 @@ import pumptwin
 from benchmarks.control import DATA, LOGS
 from benchmarks.figures import Figure, not_measured
 from examples.ppo import Ppo, train_ppo
+from twin.saving import savings
 
 LEAST_PPO_S = 120  # ten times the planner's few seconds would not be a fair try
 
@@ -25,12 +26,12 @@ def measure() -> list[Figure]:
         plc, ours, ppo = pumptwin.replay(
             plant, controllers=["plc", policy, rival], start=split, **log
         ).results
-        savings = [100 * (1 - result.cost / plc.cost) for result in (ours, ppo)]
+        percents = [100 * (saved or 0) for saved in savings(plant, [plc, ours, ppo])[1:]]
         detail = (
-            f"{savings[0]:.1f}% in {planner_s:.0f} s against {savings[1]:.1f}% in {ppo_s:.0f} s; "
+            f"{percents[0]:.1f}% in {planner_s:.0f} s against {percents[1]:.1f}% in {ppo_s:.0f} s; "
             f"overflow {ours.overflow_m3:,.0f} and {ppo.overflow_m3:,.0f} m3"
         )
         figures.append(
-            Figure(f"{name}: saving beyond guarded PPO's", savings[0] - savings[1], "points", detail, 0)
+            Figure(f"{name}: saving beyond guarded PPO's", percents[0] - percents[1], "points", detail, 0)
         )
     return figures

@@ -1,6 +1,7 @@
 """Seeded plants that use every rule of a station's program, and conditions that provoke each."""
 
 import random
+from dataclasses import replace
 
 import numpy as np
 
@@ -84,7 +85,8 @@ def hard_conditions(plant, seed, steps=600):
     edges_ms = start_ms + np.sort(numbers.integers(0, round(length_s * 1000), 41))
     gaps = np.where(np.arange(40) % 9 == 4, np.nan, 1)
     flows = {name: Series(edges_ms, numbers.uniform(0, 1.5, 40) * gaps) for name in plant.flows}
-    return logged(plant, flows, seed, Scenario.model_validate({"faults": faults}))
+    # Put in afterwards, since `logged` refuses those that happen to fall in a gap.
+    return replace(logged(plant, flows, seed), scenario=Scenario.model_validate({"faults": faults}))
 
 
 class Erratic:
