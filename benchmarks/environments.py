@@ -8,7 +8,7 @@ import gymnasium
 import numpy as np
 
 from benchmarks.figures import Figure
-from pumptwin.api.environments import PumpEnv, PumpVectorEnv
+from pumptwin.environments import PumpEnv, PumpVectorEnv
 
 TWINS = 256
 

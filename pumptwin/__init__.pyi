@@ -29,8 +29,6 @@ from pumptwin.api.demo import Demo as Demo
 from pumptwin.api.demo import demo as demo
 from pumptwin.api.document import Document as Document
 from pumptwin.api.drive import drive as drive
-from pumptwin.api.environments import PumpEnv as PumpEnv
-from pumptwin.api.environments import PumpVectorEnv as PumpVectorEnv
 from pumptwin.api.explain import explain as explain
 from pumptwin.api.export import default_tags as default_tags
 from pumptwin.api.export import export as export
@@ -54,6 +52,8 @@ from pumptwin.api.stress import stress as stress
 from pumptwin.api.study import study as study
 from pumptwin.api.summary import Summary as Summary
 from pumptwin.api.train import train as train
+from pumptwin.environments import PumpEnv as PumpEnv
+from pumptwin.environments import PumpVectorEnv as PumpVectorEnv
 from pumptwin.fleet.results import StudyResult as StudyResult
 from pumptwin.report.live import LivePage as LivePage
 from pumptwin.shadow.outcome import Outcome as Outcome

@@ -73,9 +73,28 @@ def drive(
     page: "LivePage | None" = None,
     on_event: Callable[[str], None] | None = None,
 ) -> Observed:
-    """Send the controller's setpoints to the PLC at the URL `plc`, for `duration` or until Ctrl-C.
+    """Send a controller's setpoints to a station's PLC, which keeps the last word.
 
-    It polls every `interval`: by default each step, and at least once a second. `on_event` hears of each alarm.
+    Args:
+        plant: A Plant, a plant file or the name of a bundled plant.
+        plc: The PLC's URL.
+        controller: A string as on the command line, a Policy or a Controller.
+        allow_writes: Must be True, since the setpoints move real pumps.
+        tags: The PLC's tag map. The default is the one that `export` gives.
+        duration: How long to drive. The default is until Ctrl-C.
+        interval: The time between polls. The default is a step, and at most a second.
+        seed: For a controller that draws at random.
+        guard: False runs learned and user-written controllers without the guard.
+        page: A LivePage to keep up to date.
+        on_event: Hears of each alarm.
+
+    Returns:
+        What was seen, with cost and volumes estimated from the plant file.
+
+    Raises:
+        InputError: The plant, an option or a controller cannot be used.
+        ProgramError: The tag map lacks a setpoint or the heartbeat, or is another program's.
+        RunError: The PLC cannot be reached at first, or never gave every level.
     """
     if not allow_writes:
         raise InputError(

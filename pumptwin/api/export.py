@@ -84,7 +84,7 @@ def _requests(plant: Plant, controller: PathLike | Policy) -> "Requests | None":
     controller.check_fits(plant)
     from pumptwin.api.policy_tables import policy_tables
 
-    return policy_tables(controller, plant)
+    return policy_tables(controller, plant, station_tables(plant).tanks)
 
 
 def program_text(

@@ -1,5 +1,6 @@
 """A policy, its estimator and its guard as the plain tables from which a PLC program is rendered."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -12,7 +13,7 @@ from controllers.planner.stages import interchangeable
 from controllers.policy import Policy
 from controllers.stations import stations
 from plc_programs.rendering import Requests
-from pumptwin.api.export import station_tables
+from plc_programs.station import TankRow
 from twin.errors import InputError
 from twin.model.calendar import DAYS
 from twin.model.plant import Plant
@@ -32,13 +33,13 @@ def _slot_names(cycle_s: int, count: int) -> list[str]:
     ]
 
 
-def policy_tables(policy: Policy, plant: Plant) -> Requests:
+def policy_tables(policy: Policy, plant: Plant, tanks: Sequence[TankRow]) -> Requests:
     if policy.agent != "planner":
         raise InputError(
             f"{policy.source} is a {policy.agent} policy, and only the planner's table exports to a PLC. "
             "Train one without --agent, or run this one from Python with `pumptwin drive`."
         )
-    found, tables, tanks = stations(plant), planner_tables(policy), station_tables(plant).tanks
+    found, tables = stations(plant), planner_tables(policy)
     limits, nameplates = station_limits(plant, found), Observation(plant)
     plans = [
         {

@@ -1,10 +1,11 @@
 """`run` and `replay`: controllers on the twin."""
 
 from dataclasses import replace
+from typing import Unpack
 
 from controllers.retuned import Hindsight
 from pumptwin.api.choices import Choices, Chooser, PathLike, named
-from pumptwin.api.inputs import Columns, conditions_for
+from pumptwin.api.inputs import Columns, LogKeywords, conditions_for
 from pumptwin.api.summary import Summary
 from twin.conditions import Conditions
 from twin.durations import seconds
@@ -29,7 +30,26 @@ def compare(
     trace: bool | str = False,
     progress: Progress | None = None,
 ) -> Summary:
-    """Run each controller under the same conditions. `trace` is True, or the time that a row covers."""
+    """Run each controller under the same conditions.
+
+    Args:
+        plant: The plant that `conditions` were made for.
+        conditions: From `conditions_for`.
+        controllers: One, a list, or a dict by name. Each is a string as on the command line, a Policy or a
+            Controller. The default is `plc`, the level switches.
+        tags: The tag map of a Structured Text controller.
+        guard: False runs learned and user-written controllers without the guard.
+        trace: True, or the time that a row covers, to keep a trace.
+        progress: Called with the share that is done.
+
+    Returns:
+        A Result for each controller.
+
+    Raises:
+        InputError: The plant, an option or a controller cannot be used.
+        ProgramError: A program or its tag map is wrong.
+        RunError: An unguarded controller failed.
+    """
     choose = Chooser(plant, conditions, tags, guard)
     chosen = {name: choose(choice) for name, choice in named(controllers).items()}
     row_s = trace_row_s(plant, trace)
@@ -57,7 +77,30 @@ def run(
     trace: bool | str = False,
     progress: Progress | None = None,
 ) -> Summary:
-    """Compare controllers on the flows that the plant file describes."""
+    """Compare controllers on the flows that the plant file describes.
+
+    Args:
+        plant: A Plant, a plant file or the name of a bundled plant.
+        controllers: One, a list, or a dict by name. Each is a string as on the command line, a Policy or a
+            Controller. The default is `plc`, the level switches.
+        duration: Such as "30d", or seconds.
+        regime, storms: For generated flows: "low", "normal", "high" or "shifting", and whether storms come.
+        start: The local date or time at which the run begins.
+        scenario: Faults, storms and a scale on the flows, as a Scenario or its file.
+        seed: For generated flows, sensor noise and controllers that draw at random.
+        tags: The tag map of a Structured Text controller.
+        guard: False runs learned and user-written controllers without the guard.
+        trace: True, or the time that a row covers, to keep a trace.
+        progress: Called with the share that is done.
+
+    Returns:
+        A Result for each controller.
+
+    Raises:
+        InputError: The plant, an option or a controller cannot be used.
+        ProgramError: A program or its tag map is wrong.
+        RunError: An unguarded controller failed.
+    """
     plant = load_plant(plant)
     conditions = conditions_for(
         plant,
@@ -83,9 +126,32 @@ def replay(
     guard: bool = True,
     trace: bool | str = False,
     progress: Progress | None = None,
-    **log_options: str | None,
+    **log_options: Unpack[LogKeywords],
 ) -> Summary:
-    """Compare controllers on a log. `log_options` are unit, timezone, start, end, date_order, max_gap, decimal."""
+    """Compare controllers on a log of flows.
+
+    Args:
+        plant: A Plant, a plant file or the name of a bundled plant.
+        log: The file that holds the flows.
+        controllers: One, a list, or a dict by name. Each is a string as on the command line, a Policy or a
+            Controller. The default is `plc`, the level switches.
+        column: Which column feeds which flow, as HEADER, FLOW=HEADER or a mapping.
+        scenario: Faults, storms and a scale on the flows, as a Scenario or its file.
+        seed: For generated flows, sensor noise and controllers that draw at random.
+        tags: The tag map of a Structured Text controller.
+        guard: False runs learned and user-written controllers without the guard.
+        trace: True, or the time that a row covers, to keep a trace.
+        progress: Called with the share that is done.
+        log_options: How to read the log, and which part: the fields of LogOptions.
+
+    Returns:
+        A Result for each controller.
+
+    Raises:
+        InputError: The plant, the log, an option or a controller cannot be used.
+        ProgramError: A program or its tag map is wrong.
+        RunError: An unguarded controller failed.
+    """
     plant = load_plant(plant)
     conditions = conditions_for(
         plant, log=log, column=column, options=LogOptions(**log_options), scenario=scenario, seed=seed

@@ -3,12 +3,12 @@
 import inspect
 from collections.abc import Mapping
 from dataclasses import replace
-from typing import Any
+from typing import Any, Unpack
 
 from controllers.planner.training import cycle_ms
 from controllers.policy import DEFAULT_AGENT, Policy, agent_module
 from pumptwin.api.choices import PathLike
-from pumptwin.api.inputs import Columns, conditions_for
+from pumptwin.api.inputs import Columns, LogKeywords, conditions_for
 from twin.clock import DAY_MS
 from twin.errors import InputError
 from twin.logs import LogOptions
@@ -45,16 +45,28 @@ def train(
     seed: int = 0,
     options: Mapping[str, Any] | None = None,
     progress: Progress | None = None,
-    **log_options: str | None,
+    **log_options: Unpack[LogKeywords],
 ) -> Policy:
-    """Train an agent against the twin, and return its policy.
+    """Train an agent on a log, or on generated flows.
 
-    It learns from `log`, read with `column` and `log_options`, or else from flows generated under `regime`,
-    `storms` and `seed`. `scenario` adds faults and weather. `options` are the agent's own, and `progress` is
-    called with the share done. The policy's `training` holds what it was shown and a `remark` on how it did.
-    The planner adds `room`: the saving and the time to spill in wider operating ranges.
+    Args:
+        plant: A Plant, a plant file or the name of a bundled plant.
+        agent: "planner", "q-learning" or "actor-critic".
+        log: A log of flows. Without one, they are generated.
+        column: Which column feeds which flow, as HEADER, FLOW=HEADER or a mapping.
+        regime, storms: For generated flows: "low", "normal", "high" or "shifting", and whether storms come.
+        scenario: Faults, storms and a scale on the flows, as a Scenario or its file.
+        seed: For generated flows, sensor noise and controllers that draw at random.
+        options: The agent's own, by name.
+        progress: Called with the share that is done.
+        log_options: How to read the log, and which part: the fields of LogOptions.
 
-    Raises InputError for a plant with nothing to control, an unknown agent or option, or too little data.
+    Returns:
+        A controller for this plant, which `save` writes to a file. Its `training` holds what it was shown and
+        a `remark` on how it did. The planner adds `room`: the saving and the time to spill in wider ranges.
+
+    Raises:
+        InputError: The plant, the log, the agent or an option cannot be used, or there is too little data.
     """
     plant, module = load_plant(plant), agent_module(agent)
     if not plant.actuators:

@@ -1,7 +1,6 @@
-"""Any plant as a Gymnasium environment, single or vectorised."""
+"""Any plant as a Gymnasium environment, single or vectorised. `gymnasium.make` imports this module by name."""
 
-from inspect import signature
-from typing import Any
+from typing import Any, Unpack
 
 import gymnasium
 import numpy as np
@@ -11,11 +10,14 @@ from gymnasium.vector import AutoresetMode, VectorEnv
 from gymnasium.vector.utils import batch_space
 from numpy.typing import NDArray
 
-from controllers.envs.encoding import Encoding
+# Through the front door and first, so that a user's module that hides one of ours is named.
+from pumptwin import Encoding
+
+# isort: split
 from controllers.envs.episodes import Episodes, Penalties
 from controllers.papers.rewards import POSTER_K
 from pumptwin.api.choices import PathLike
-from pumptwin.api.inputs import Columns, conditions_for
+from pumptwin.api.inputs import Columns, FlowKeywords, LogKeywords, conditions_for
 from pumptwin.api.train import generated_s
 from twin.errors import InputError
 from twin.logs import LogOptions
@@ -27,6 +29,18 @@ ENV_ID = "PumpTwin-v0"
 
 Vector = NDArray[np.float32]
 Info = dict[str, Any]
+
+
+class EnvKeywords(FlowKeywords, total=False):
+    actions: str
+    price_hours: int
+    reward: str | None
+    k: float
+    penalties: Penalties | None
+    guard: bool
+    episode_steps: int | None
+    random_start: bool
+    render_mode: str | None
 
 
 def _episodes(
@@ -48,9 +62,9 @@ def _episodes(
     log: PathLike | None = None,
     column: Columns = None,
     render_mode: str | None = None,  # nothing is drawn, but Stable-Baselines3 passes it unasked
-    **log_options: str | None,
+    **log_options: Unpack[LogKeywords],
 ) -> Episodes:
-    known = [*signature(_episodes).parameters, *LogOptions.__dataclass_fields__]
+    known = list(EnvKeywords.__annotations__)
     for name in log_options.keys() - known:
         raise InputError(f"The environments have no option {name}. {suggest(name, known)}")
     plant = load_plant(plant)
@@ -88,12 +102,20 @@ def _spaces(encoding: Encoding) -> tuple[spaces.Space[Any], spaces.Space[Any]]:
 
 
 class PumpEnv(gymnasium.Env[Vector, Any], EzPickle):
-    """A step is one control interval. Episodes are truncated, and never terminate.
+    """A plant as a Gymnasium environment. A step is one control interval.
 
-    `info` holds the reward's two parts, "risk" and "cost". docs/guides/gymnasium.md lists the options.
+    Episodes are truncated, and never terminate. `info` holds the reward's two parts, "risk" and "cost". A
+    copy is a new environment, which needs its own `reset`.
+
+    Args:
+        plant: A Plant, a plant file or the name of a bundled plant.
+        options: The actions, reward, episodes and flows, as docs/guides/gymnasium.md lists them.
+
+    Raises:
+        InputError: The plant or an option cannot be used; or, from `step`, the action.
     """
 
-    def __init__(self, plant: PlantLike = "poster", **options: Any) -> None:
+    def __init__(self, plant: PlantLike = "poster", **options: Unpack[EnvKeywords]) -> None:
         EzPickle.__init__(self, plant, **options)
         self._episodes = episodes = _episodes(plant, 1, **options)
         self.plant, self.encoding = episodes.plant, episodes.encoding
@@ -123,14 +145,24 @@ class PumpEnv(gymnasium.Env[Vector, Any], EzPickle):
 
 
 class PumpVectorEnv(VectorEnv[Vector, Any, NDArray[Any]], EzPickle):
-    """`num_envs` twins that step in one compiled call. Twin `i` under seed `s` is PumpEnv under seed `s + i`."""
+    """`num_envs` twins that step in one compiled call. Twin `i` under seed `s` is PumpEnv under seed `s + i`.
+
+    The other arguments and the errors are those of PumpEnv.
+    """
 
     metadata = {"autoreset_mode": AutoresetMode.NEXT_STEP}
 
-    def __init__(self, plant: PlantLike = "poster", num_envs: int = 1, **options: Any) -> None:
+    def __init__(
+        self,
+        plant: PlantLike = "poster",
+        num_envs: int = 1,
+        *,
+        max_episode_steps: int | None = None,
+        **options: Unpack[EnvKeywords],
+    ) -> None:
+        if max_episode_steps is not None:  # gymnasium.make_vec leaves it to the environment
+            options["episode_steps"] = max_episode_steps
         EzPickle.__init__(self, plant, num_envs, **options)
-        if "max_episode_steps" in options:  # gymnasium.make_vec leaves it to the environment
-            options["episode_steps"] = options.pop("max_episode_steps")
         self._episodes = _episodes(plant, num_envs, **options)
         self.plant, self.encoding, self.num_envs = self._episodes.plant, self._episodes.encoding, num_envs
         self.single_observation_space, self.single_action_space = _spaces(self.encoding)

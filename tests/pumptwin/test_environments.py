@@ -10,8 +10,8 @@ from gymnasium.utils.env_checker import check_env
 
 from controllers.envs.encoding import Encoding, ModelController
 from controllers.envs.episodes import Penalties
-from pumptwin.api.environments import ENV_ID, PumpEnv, PumpVectorEnv
 from pumptwin.api.run import replay, run
+from pumptwin.environments import ENV_ID, PumpEnv, PumpVectorEnv
 from twin.errors import InputError
 from twin.model.plant import bundled_plants, load_plant
 from twin.model.scenario import Scenario
@@ -203,7 +203,7 @@ def test_a_copy_shares_no_memory_with_its_original():
 def test_the_ppo_example_trains_and_runs_the_same_through_run_and_hil(tmp_path, monkeypatch):
     from pumptwin.api.hil import hil
 
-    example = Path(__file__).parents[3] / "examples" / "ppo.py"
+    example = Path(__file__).parents[2] / "examples" / "ppo.py"
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(sys, "argv", ["ppo.py", "storm-station", "--seconds", "1"])
     runpy.run_path(str(example), run_name="__main__")
@@ -211,3 +211,7 @@ def test_the_ppo_example_trains_and_runs_the_same_through_run_and_hil(tmp_path, 
     assert "last_error" not in direct.notes["guard"]
     assert direct.cost > 0
     assert (wired.cost, wired.starts, wired.tanks) == (direct.cost, direct.starts, direct.tanks)
+
+
+def test_gymnasium_finds_it_by_the_name_in_the_guide():
+    assert isinstance(gymnasium.make("pumptwin.environments:PumpTwin-v0", plant="poster").unwrapped, PumpEnv)
