@@ -13,11 +13,10 @@ from typing import Any
 import numpy as np
 
 from twin.errors import InputError, RunError
-from twin.kernel.records import ROUTINE
 from twin.model.plant import Plant
 from twin.model.schema import suggest
 from twin.observation import Observation
-from twin.routine import Routine
+from twin.routine import Routine, routine_layout
 from twin.seams import AnyController, CompiledController, Controller, Settings
 
 _OUR_NOTES = ("guard", "saving", "share_of_possible")
@@ -41,7 +40,7 @@ class Inbox(Routine):
     """Holds the settings that Python last gave it. The twin's `apply` puts them here."""
 
     def __init__(self, plant: Plant, every_step: bool = False) -> None:
-        super().__init__(plant, None, ROUTINE, every_step=every_step)
+        super().__init__(plant, None, routine_layout(), every_step=every_step)
         self._names = list(plant.actuators)
         self.remake = partial(Inbox, plant, every_step) if type(self) is Inbox else None
         self._pack = partial(struct.Struct(f"{len(self._names)}d").pack_into, self.settings.data, 0)

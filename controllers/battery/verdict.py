@@ -18,13 +18,12 @@ from controllers.battery.cases import Case, StressTest, stress_tests
 from controllers.switches import LevelSwitches
 from twin.clock import DAY_MS
 from twin.conditions import Conditions
-from twin.kernel.compiled import Rows
 from twin.model.limits import operating_ranges_m
 from twin.model.plant import Plant
 from twin.model.storage import storages
 from twin.results import Result
 from twin.seams import AnyController
-from twin.series import Floats
+from twin.series import Floats, Rows
 from twin.simulation import Progress, Twin
 
 SAME_HARM = 1.01  # times the switches' harm

@@ -7,7 +7,7 @@ from typing import Any, Literal
 
 import numpy as np
 
-from twin.kernel.compiled import Rows
+from twin.series import Rows
 
 Optimizer = Literal["sgd", "adam"]
 Weights = Mapping[str, Any]  # of arrays or of tensors
