@@ -16,8 +16,9 @@ from twin.logs.units import Unit, parse_unit
 from twin.series import Floats
 
 _BAD = (
-    r"bad.*|uncertain.*|questionable|doubtful|suspect|invalid|error.*|err|fail.*|missing|stale|offline|"
-    r"no ?(data|sample|result|value)|.*no good data.*|i/o timeout|comm? ?fail.*|not connect.*|shutdown|"
+    r"bad.*|uncertain.*|questionable|doubtful|suspect|invalid|not good|err|0x[48]\w{7}|missing|"
+    r"stale|offline|((comm?s?|communication|device|sensor|signal)[ _]?)?(error|fail).*|"
+    r"no ?(data|sample|result|value)|.*no good data.*|i/o timeout|not connect.*|shutdown|"
     r"scan off|pt created|calc failed|intf shut|configure|out of serv.*|(over|under) ?range|schlecht|ungültig|lücke"
 )
 MISSING = rf"^(|-+|\?+|\*+|nan|n/?a|#n/a|#-1|\(?null\)?|none|nil|eqp|ice|{_BAD})$"
@@ -141,14 +142,16 @@ def bad_quality(cells: pl.Series, header: str) -> NDArray[np.bool_]:
     words = spellings.str.strip_chars().str.to_lowercase()
     codes = words.cast(pl.Float64, strict=False)
     bad = words.str.contains(f"^({_BAD})$") | (codes >= 2**30).fill_null(False)
-    if (codes == _OPC_GOOD).any():
+    if header.lower() == "questionable":
+        bad |= words.is_in(["1", "true"])
+    elif (codes == _OPC_GOOD).any() or ("opc" in header.lower() and codes.is_between(_OPC_GOOD, 255).any()):
         bad |= ((codes < _OPC_GOOD) | (codes > 255)).fill_null(False)
-    elif re.search("validity|good", header.lower()):
+    elif re.search("valid|good", header.lower()):
         bad |= (codes == 0).fill_null(False)
     elif header.lower().endswith("quality") and {0} < set(codes) <= {0, 1, 16, 133}:
         # Historians disagree on whether 0 or 1 is good, but most readings are.
         zero_is_good = 2 * cells.is_in(spellings.filter(codes == 0).implode()).sum() >= cells.count()
         bad |= codes.is_in([1.0, 16.0] if zero_is_good else [0.0])
-    if re.search("validity|good|quality$", header.lower()):  # a flag that is false is not raised
+    if re.search("valid|good|quality$", header.lower()):  # a flag that is false is not raised
         bad |= words == "false"
     return cells.is_in(spellings.filter(bad).implode()).fill_null(False).to_numpy()

@@ -19,6 +19,7 @@ from twin.logs.units import Unit, parse_unit, plain, split_header, unhonoured
 MAX_ROWS = 100_000_000
 MAX_TAGS = 100_000
 _GLANCE_ROWS = 40
+_SITE = re.compile(r"(station|site|(price|map)?_?area|region|location|plant|place)_?(id|name|no|code)?")
 _SPILLED = r"^\s*\d+(\.\d+)?\s*$"
 _LIKE_A_FLOW = re.compile(r"flow|discharge|demand|^(q|fi?t)(?![a-z])", re.IGNORECASE)
 
@@ -87,7 +88,9 @@ def _continues(table: Table, later: Table) -> bool:
 def load(table: Table, columns: set[int], options: LogOptions) -> pl.DataFrame:
     """Some columns of the rows that --where keeps, from all of a table's files, each named by its number."""
     filters = {_column_called(table, header): value for header, value in options.filters().items()}
-    columns, blocks, rows, seen = columns | filters.keys(), [], 0, set()
+    texts = set(table.values) - set(table.numeric) if table.tag is None else set()
+    sites = {index for index in texts if _SITE.fullmatch(plain(table.headings[index].name))}
+    columns, blocks, rows, seen = columns | filters.keys() | sites, [], 0, set()
     labels = [str(index) for index in (table.tag, table.unit) if index in columns]
     floats = set(table.numeric) - filters.keys() if options.decimal != "comma" else set()
     for part in (table, *table.more):
@@ -113,7 +116,15 @@ def load(table: Table, columns: set[int], options: LogOptions) -> pl.DataFrame:
             blocks.append(block)
     if filters and not rows:
         raise InputError(f"no row meets --where. Its columns hold {', '.join(map(repr, sorted(seen)[:20]))}.")
-    return pl.concat(blocks, how="diagonal_relaxed") if len(blocks) > 1 else blocks[0]
+    frame = pl.concat(blocks, how="diagonal_relaxed") if len(blocks) > 1 else blocks[0]
+    for index in sites:
+        header, counts = table.headings[index].name, frame[str(index)].drop_nulls().value_counts().rows()
+        if len(names := sorted(str(name) for name, count in counts if count > 1 and name != header)) > 1:
+            raise InputError(
+                f"its rows are of several places: {', '.join(names[:20])}. "
+                f"Choose one, as with --where '{header}={names[0]}'."
+            )
+    return frame
 
 
 def _column_called(table: Table, header: str) -> int:

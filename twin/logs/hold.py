@@ -50,7 +50,7 @@ def refuse_doubtful_gaps(times: Times, longest_ms: float) -> None:
     gaps = waits[waits > longest_ms]
     if not len(gaps):
         return
-    share, in_bursts = gaps.sum() / waits.sum(), len(gaps) >= max(3, len(times) / 100)
+    share, in_bursts = gaps.sum() / waits.sum(), len(gaps) >= max(2, len(times) / 100)
     if (share > 0.5 and in_bursts) or (share > 0.1 and not _regular(waits)):
         raise InputError(
             f"it falls silent {len(gaps):,} times, for {share:.0%} of its period. If it is logged on change, pass "

@@ -23,9 +23,12 @@ _TAG = re.compile(
 _VALUE = re.compile(
     r"(_|v|var|real|float|tag|num|numeric_?)?val(ue)?|(mess)?wert|valeur|valore?|waarde|reading"
 )
-_QUALITY = re.compile(r"qualit|validity|(^|[_.])(qual|q?flags?|qc|cd)$|^(status|statuscode|good|isgood)$")
+_QUALITY = re.compile(
+    r"qualit|validity|(^|[_.])(qual|q?flags?|qc|cd)$|^(status|statuscode|(is)?(good|valid)|questionable)$"
+)
 _ROW_QUALITY = re.compile(r"(opc|data)?_?(quality_?(detail|code|flag)?|validity)")
-_ENDING = re.compile(r"ending|^he$|(^|interval|period|hour|time)_?end(?!e)")
+_ENDING = re.compile(r"^he$|(^|interval|period|hour|time|[\W_])end(ing|time|_|\b)")
+_STARTING = re.compile(r"start|begin|^from")
 _UNIT = re.compile(r"(eng\.?|engineering)?_?units?(_?name|ofmeasure)?|uom|einheit|unité")
 _COUNTER = re.compile(
     r"#|record|rec|row|index|id|no\.?|nr\.?|seq|site_no|__index_level_0__|unnamed:0|(time_)?ms"
@@ -41,6 +44,7 @@ _CALENDAR = (
 _REMARK = re.compile(
     r"^column|comm[ae]nt|note|remark|bemerkung|annot|alarm|event|host|coupler|stopped|endof|complete|code"
 )
+_ABOUT_ZONE = re.compile(r"(?i)\W*(time[ _]?zone|zeitzone|(all )?time(stamp)?s (are|in)\b)")
 _ZONE_HEADER = re.compile(r"zone|tz|offset")
 _MEASURED = re.compile(r"-?\d{1,3}(?:[.,]\d+)?").fullmatch  # most cells, and never a time
 _DECIMALS = re.compile(r"-?\d+[.,]\d{3,}").fullmatch
@@ -89,12 +93,16 @@ class Table:
             and not _times_repeat(self.sample, self.stamps[0])
         )
 
-    def stamps_end(self, value: int, quantity: Quantity) -> bool:
-        """Whether a header says that each stamp ends its interval, or a market numbers its hours from 1 to 24."""
+    def stamps_mark(self, value: int, quantity: Quantity) -> str | None:
+        """The start or end of its interval, where the file says which each stamp marks."""
         parts = self.stamp_columns(value)
+        names = [plain(self.headings[index].name) for index in parts]
+        if any(map(_STARTING.search, names)) or re.search(r"\d [-\u2013] \d", self.sample[-1][parts[-1]]):
+            return "start"
+        # Markets number a day's hours from 1 to 24.
         hours = {row[parts[-1]].lstrip("0") for row in self.sample} if quantity == "price" else set()
-        numbered = {"1", "24"} <= hours and "" not in hours and len(parts) in (2, 4)
-        return numbered or any(_ENDING.search(plain(self.headings[index].name)) for index in parts)
+        numbered = {"1", "24"} <= hours and "" not in hours
+        return "end" if numbered or any(map(_ENDING.search, names)) else None
 
 
 def find_table(grid: Grid) -> Table | None:
@@ -220,7 +228,7 @@ def _with_roles(
         tag = _tag_column(names, sample, stamps[0], texts)
         if tag is not None:
             values = numeric = [value]
-    zone = _stated_zone(grid.head[:first_row], [headings[index] for index in stamps[0]], names, cells)
+    zone = _stated_zone(grid.head[:first_row], [headings[index] for index in stamps[0]], names, cells, time)
     qualities = [
         i
         for i, name in enumerate(names)
@@ -231,13 +239,6 @@ def _with_roles(
 
 def _times_repeat(sample: list[list[str]], stamp: list[int]) -> bool:
     return len(sample) > 1.2 * len({tuple(row[index] for index in stamp) for row in sample})
-
-
-def telling_column(sample: list[list[str]], stamp: list[int], columns: list[int]) -> int | None:
-    """The first of `columns` that tells apart the rows of one time."""
-    times = [tuple(row[index] for index in stamp) for row in sample] if columns else []
-    pairs = {i: {(time, row[i]) for time, row in zip(times, sample, strict=True)} for i in columns}
-    return next((index for index in columns if len(pairs[index]) > 1.2 * len(set(times))), None)
 
 
 def _named(names: list[str], pattern: re.Pattern[str] | str) -> int | None:
@@ -290,8 +291,10 @@ def _stamp_columns(names: list[str], cells: list[list[str]], time: int) -> tuple
 
 
 def _tag_column(names: list[str], sample: list[list[str]], stamp: list[int], texts: list[int]) -> int | None:
-    if (telling := telling_column(sample, stamp, texts)) is not None:  # whatever its header
-        return telling
+    times = [tuple(row[index] for index in stamp) for row in sample] if texts else []
+    for index in texts:  # whatever its header, a column holds tags if it tells apart the rows of one time
+        if len({(time, row[index]) for time, row in zip(times, sample, strict=True)}) > 1.2 * len(set(times)):
+            return index
     named = (
         index
         for index in texts
@@ -301,7 +304,7 @@ def _tag_column(names: list[str], sample: list[list[str]], stamp: list[int], tex
 
 
 def _stated_zone(
-    above: list[list[str]], stamp: list[Heading], names: list[str], cells: list[list[str]]
+    above: list[list[str]], stamp: list[Heading], names: list[str], cells: list[list[str]], time: int
 ) -> str | None:
     texts = [label for heading in stamp for label in heading.labels[::-1]]
     texts += [
@@ -309,5 +312,6 @@ def _stated_zone(
         for name, column in zip(names, cells, strict=True)
         if column and _ZONE_HEADER.search(name) and "/" in column[0]
     ]
-    texts += [" ".join(row) for row in above if row and re.match(r"(?i)\W*(time[ _]?zone|zeitzone)", row[0])]
+    texts += [" ".join(row) for row in above if row and _ABOUT_ZONE.match(row[0])]
+    texts += re.findall(r"\([A-Z/]+\)", " ".join(cells[time][:1]))
     return next(filter(None, map(zone_named_in, texts)), None)

@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 
 from twin.clock import DAY_MS, HOUR_MS
 from twin.errors import InputError
+from twin.logs.units import Unit
 from twin.series import Floats, Times
 
 # One digit over and over, or the top of a register, with the decimal point where a scale may put it.
@@ -19,6 +20,7 @@ _WHOLE_CODES = [
 _CODES = np.array(
     [code / scale for code in _WHOLE_CODES for scale in (1, 10, 100, 1000) if code >= 300 * scale]
 )
+_SMALL_CODES = (99, 99.9, 99.99)  # these are often real
 _LONGEST_FAULT = 1000  # readings
 _COUNTER = re.compile(r"(?i)total|counter|cumul|accum|z(ä|ae)hler|index")
 
@@ -26,7 +28,7 @@ _COUNTER = re.compile(r"(?i)total|counter|cumul|accum|z(ä|ae)hler|index")
 def error_codes(values: Floats, lowest: float = 0) -> NDArray[np.intp]:
     """The rows that hold a code of size `lowest` or more. A storm may pass through 999, but does not jump to it."""
     sizes = np.abs(values)
-    suspects = np.flatnonzero(sizes >= max(lowest, 300))
+    suspects = np.flatnonzero(sizes >= max(lowest, _SMALL_CODES[0]))
     if not len(suspects):
         return suspects
     coded = suspects[pl.Series(sizes[suspects]).is_in(_CODES).to_numpy()]
@@ -34,40 +36,47 @@ def error_codes(values: Floats, lowest: float = 0) -> NDArray[np.intp]:
         sizes[coded] = np.nan
         others = np.flatnonzero(~np.isnan(sizes))
         around, after = np.pad(sizes[others], 1), np.searchsorted(others, coded)
-        jumps = np.abs(values[coded]) > 2 * np.maximum(around[after], around[after + 1])
-        # Nothing that is read turns so far negative, nor holds such a value all the time.
-        coded = coded[(values[coded] < 0) | (jumps & ((len(others) > 0) | (values[coded] >= 9999)))]
-    if np.fmax.reduce(sizes) >= 1e5:
-        wild = _far_above(sizes, 1000)
-        coded = np.union1d(coded, wild[sizes[wild] >= 1e5])
-    return coded
+        jumps = values[coded] > 2 * np.maximum(around[after], around[after + 1])
+        # A pump may really give 999 or nothing, but nothing that is read turns so far negative.
+        coded = coded[(values[coded] < 0) | (jumps & (around.any() | (values[coded] >= 9999)))]
+    wild = _far_above(sizes, 300)
+    wild = wild[(sizes[wild] >= 20_000) | (np.isin(sizes[wild], _SMALL_CODES) & (sizes[wild] >= lowest))]
+    return np.union1d(coded, wild)
 
 
 def _far_above(sizes: Floats, ratio: float) -> NDArray[np.intp]:
     """The few sizes that are `ratio` times all the rest. A storm also has the sizes in between."""
     positive = sizes[sizes > 0]
-    few = min(max(5, len(positive) // 100), len(positive) // 2)
+    if not len(positive) or positive.max() <= ratio * positive.min():
+        return np.zeros(0, np.intp)
+    few = min(max(5, len(positive) // 100), len(positive) // 3)
     top = np.sort(np.partition(positive, -few - 1)[-few - 1 :]) if few else positive[:0]
     steps = np.flatnonzero(top[1:] > ratio * top[:-1])
     return np.flatnonzero(sizes > top[steps[0]]) if len(steps) else steps
 
 
-def refuse_running_total(values: Floats, header: str, unit: str) -> None:
+def refuse_running_total(values: Floats, header: str, unit: Unit) -> None:
     """Volumes of intervals fall about as often as they rise. A counter falls seldom, and then far."""
+    if not (unit.volume or _COUNTER.search(header)):
+        return
     values = values[~np.isnan(values)]
     steps = np.diff(values)
     rises, falls = np.count_nonzero(steps > 0), np.count_nonzero(steps < 0)
     resets = np.count_nonzero(values[1:] < values[:-1] / 2)
     creeps = rises > falls - resets and np.median(steps[steps > 0]) < 0.01 * np.median(values)
-    if (
+    if not unit.volume and creeps and rises > 6 * falls + 5:
+        raise InputError(
+            "it rises like a meter's running total. Pass --unit 'm3 total', or --true-unit for a rate."
+        )
+    if unit.volume and (
         (rises >= 6 and rises > 6 * falls)
         or (rises >= 9 and rises > 2 * falls and resets > 0.9 * falls)
         or (falls == resets and creeps)
         or (falls - resets <= rises / 4 and _COUNTER.search(header))
     ):
         raise InputError(
-            f"the volumes hardly ever fall, like a meter's running total. Pass --unit '{unit} total' "
-            f"if they are one, or --unit '{unit}/interval' if each belongs to its own interval."
+            f"the volumes hardly ever fall, like a meter's running total. Pass --unit '{unit.text} total' "
+            f"if they are one, or --unit '{unit.text}/interval' if each belongs to its own interval."
         )
 
 
@@ -81,7 +90,7 @@ def rises_of_total(times: Times, totals: Floats) -> tuple[Floats, int]:
     waits = np.diff(times[changes + 1], prepend=times[0])  # since the total last changed
     rates = rises[changes] / waits
     # A meter that is exchanged leaps once. At the log's ends, nothing vouches for a rise.
-    alone, unvouched = _far_above(rates, 80), _far_above(rates, 10)
+    alone, unvouched = _far_above(rates, 30), _far_above(rates, 10)
     at_edge = (unvouched < 3) | (unvouched >= len(rates) - 3)
     leaps = [_far_above(rates, 1000), *(each[_single(each)] for each in (alone, unvouched[at_edge]))]
     leaps_at = changes[np.unique(np.concatenate(leaps))]
@@ -110,9 +119,9 @@ def _without_excursions(times: Times, totals: Floats) -> NDArray[np.bool_]:
     daily = (on_the_hour >= max(2, 0.3 * (times[-1] - times[0]) / DAY_MS)) & (
         totals[falls + 1] < totals[falls] / 2
     )
-    daily &= np.median(totals) > 0 and np.percentile(totals, 30) < 0.7 * np.percentile(
-        totals, 70
-    )  # a sawtooth
+    at_once = totals[np.minimum(falls + 4, len(steps))] > totals[falls]
+    daily &= 2 * np.count_nonzero(daily & at_once) <= np.count_nonzero(daily)
+    steep = 10 * np.median(steps[steps > 0]) if (steps > 0).any() else 0
     for fall in falls[~daily]:
         first = max(fall - _LONGEST_FAULT, 0)
         before = first + np.flatnonzero(sound[first : fall + 1])
@@ -121,7 +130,11 @@ def _without_excursions(times: Times, totals: Floats) -> NDArray[np.bool_]:
         back = fall + 1 + np.flatnonzero(totals[fall + 1 : fall + _LONGEST_FAULT] >= high)[:1]
         spans = [(before[-1], end) for end in back]  # it dropped out
         spans += [(start, fall + 1) for start in before[totals[before] <= low][-1:]]  # or it had leapt
-        spans = [(start, end) for start, end in spans if steps[start:end].max() >= 0.6 * (high - low)]
+        spans = [
+            (start, end)
+            for start, end in spans
+            if steps[start:end].max() >= min(0.6 * (high - low), steep if end - start < 12 else np.inf)
+        ]
         if spans:
             start, end = min(spans, key=lambda span: np.count_nonzero(sound[span[0] : span[1]]))
             sound[start + 1 : end] = False

@@ -26,8 +26,7 @@ from twin.logs.hold import (
     refuse_doubtful_gaps,
     usual_spacing_ms,
 )
-from twin.logs.layout import telling_column
-from twin.logs.plausible import error_codes, refuse_running_total
+from twin.logs.plausible import error_codes
 from twin.logs.records import Column, ColumnNotes, Log, LogOptions, Quantity
 from twin.logs.rows import ALL_TIME_MS, TOLERATED, Rows, Stamps, dated_rows, without_repeats
 from twin.logs.stamps import read_stamps
@@ -130,9 +129,10 @@ def _read_rows(
         source = "option" if options.timezone else "file" if table.zone else "plant"
         source = source if stamps.local.any() else "stamps"
         clock = find_zone(table.zone) if table.zone and source == "file" else zone
-        ends = options.stamps or (
-            "end" if table.stamps_end(channel.column, columns[name].quantity) else "start"
-        )
+        marked = table.stamps_mark(channel.column, columns[name].quantity)
+        if (marked, options.stamps) == ("start", "end"):
+            raise InputError("the file gives the start of each interval. Leave out --stamps.")
+        ends = options.stamps or marked or "start"
         with _faults_of(f"column {channel.name!r}"):
             rows = dated_rows(frame, stamps, channel, columns[name], options, clock)
         of_intervals = rows.unit.quantity in ("flow", "price") and rows.unit.volume != "total"
@@ -160,7 +160,7 @@ def _account(
     if voided > TOLERATED * len(asked.times):
         raise InputError(
             f"rows of the same time differ, at {local_text(conflicts[0], zone)} and {voided - 1:,} other "
-            f"times. {_how_to_part(column.channel)}"
+            "times. Remove the wrong rows, or if they are of several places, choose one with --where."
         )
     series, times, values, usual_ms, wrong = _hold(rows, column, max_gap_s, last_ms)
     spans = (series if period == ALL_TIME_MS else series.between(*period)).spans()
@@ -198,17 +198,6 @@ def _account(
     return series if whole else series.between(spans[0, 0], spans[-1, 1]), (times, values), notes
 
 
-def _how_to_part(channel: Channel) -> str:
-    table = channel.table
-    others = sorted(
-        table.values, key=lambda index: (index in table.numeric, len({row[index] for row in table.sample}))
-    )
-    telling = telling_column(table.sample, table.stamp_columns(channel.column), others)
-    if telling is None or telling == channel.column or "." in table.sample[0][telling]:
-        return "Remove the wrong rows, or if they are of several places, choose one with --where."
-    return f"Choose one place, as with --where '{table.headings[telling].name}={table.sample[0][telling]}'."
-
-
 def _hold(
     rows: Rows, column: _Read, max_gap_s: float | None, last_ms: int
 ) -> tuple[Series, Times, Floats, int, int]:
@@ -225,8 +214,6 @@ def _hold(
     values, wrong = rows.values * unit.factor, 0
     if unit.quantity == "flow" and max_gap_s is None:
         refuse_doubtful_gaps(rows.times[~rows.blank] if rows.blank.any() else rows.times, longest_ms)
-    if unit.volume == "bare":
-        refuse_running_total(rows.values, column.channel.name, unit.text)
     if unit.volume == "total":
         values, wrong = flows_of_total(rows.times, values, longest_ms)
     elif unit.volume:

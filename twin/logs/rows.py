@@ -1,6 +1,7 @@
 """One channel's rows: each with a time in UTC and a value, in time order."""
 
 import math
+import re
 from dataclasses import dataclass, replace
 from datetime import tzinfo
 
@@ -13,13 +14,14 @@ from twin.errors import InputError
 from twin.logs.cells import bad_quality, decimal_mark, read_numbers
 from twin.logs.channels import Channel
 from twin.logs.hold import usual_spacing_ms
-from twin.logs.plausible import error_codes
+from twin.logs.plausible import error_codes, refuse_running_total
 from twin.logs.records import Column, LogOptions
 from twin.logs.units import EXAMPLES, SCALED_EXAMPLES, Unit, parse_unit, unhonoured
 from twin.logs.zones import standard_time, to_utc
 from twin.series import Floats, Times
 
 ALL_TIME_MS = (-25_567 * DAY_MS, 84_006 * DAY_MS)  # 1900 to 2200
+_RATE = re.compile(r"[ -~]+/(s|h|d|[kM]Wh)").fullmatch
 TOLERATED = 0.01  # the share of rows that may lack a time, or contradict another, before a log is refused
 
 
@@ -74,12 +76,18 @@ def dated_rows(
             )
     stated = [channel.unit, numbers.unit]
     if table.unit is not None:
-        stated += map(parse_unit, frame[str(table.unit)].unique(maintain_order=True).drop_nulls())
+        texts = frame[str(table.unit)].unique(maintain_order=True).drop_nulls()
+        stated += (
+            parse_unit(text) or Unit(None, 1, text) for text in texts if parse_unit(text) or _RATE(text)
+        )
     unit = _agreed_unit([unit for unit in stated if unit], channel, wanted, options, stamps.ms, values)
     blank = cells.is_null().to_numpy() if cells.has_nulls() else np.zeros(len(cells), bool)
     rows = Rows(stamps.ms, values, unreadable, blank, unit, examples, skipped)
     kept = slice(None) if dated.all() else dated
-    return _in_utc_order(rows.only(kept), stamps.local[kept], zone)
+    rows = _in_utc_order(rows.only(kept), stamps.local[kept], zone)
+    if unit.volume == "bare" or (unit.quantity == "flow" and not (unit.volume or options.true_unit)):
+        refuse_running_total(rows.values, channel.name, unit)
+    return rows
 
 
 def _skipped_texts(undated: pl.DataFrame, channel: Channel, values: Floats, all_rows: int) -> pl.Series:

@@ -51,7 +51,11 @@ class Grid:
 def log_files(path: Path) -> list[LogFile]:
     """A file, or the files of a folder or zip archive in the order of their names."""
     if path.is_dir():
-        inner = sorted(each for each in path.iterdir() if each.is_file() and not _HIDDEN.search(each.name))
+        inner = sorted(
+            each
+            for each in path.rglob("*")
+            if each.is_file() and not _HIDDEN.search(each.relative_to(path).as_posix())
+        )
         files = [file for each in inner for file in log_files(each)]
     elif zipfile.is_zipfile(path) and not _WORKBOOK_PARTS & set(
         (archive := zipfile.ZipFile(path)).namelist()

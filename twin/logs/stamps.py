@@ -39,7 +39,10 @@ _YEAR_LAST = r"[A-Z][a-z]{2} ([A-Z][a-z]{2}) +(\d\d?) (\d\d:\d\d:\d\d(?: [A-Z]{3
 _CLOCK_FIRST = r"^(\d\d?:\d\d(?::\d\d)?(?: [AP]M)?),? +(\d+[-/.]\w+[-/.]\d+)$"
 _WEEKDAY = r"[A-Za-z][a-z]\.?,? "  # in two letters
 _ZONE_ID = r"\[[\w/+-]+\]"
-_UNTIL = r" ?[-\u2013] ?((?:[\d./-]{8,10}[ T])?\d\d?:\d\d(?::\d\d)?)"  # the end of an interval
+_SEASON = r"(?: \([A-Z/]{3,9}\))?"
+_UNTIL = (
+    rf"{_SEASON} ?[-\u2013] ?((?:[\d./-]{{8,10}}[ T])?\d\d?:\d\d(?::\d\d)?){_SEASON}"  # an interval's end
+)
 _INTERVAL = re.compile(rf":\d\d{_UNTIL}$")
 HOURS = r"(\d\d?)(?:\s?h|\s?[-\u2013]\s?\d\d?)?"  # an hour alone, or 06 - 07
 # These two find stamps among other cells, so they also take what _tidied mends.

@@ -50,7 +50,7 @@ _SCALED = re.compile(
 _MULTIPLIER = re.compile(
     r"(?i)(?<![a-z\d])(?:[x\u00d7*\u00f7] ?(?:10+|0[.,]0*1|1e-?\d)|10+ ?[x\u00d7]|1e-?\d|'000s?|thousands?|millions?|"
     r"hundreds?|mio|tsd|imperial)(?![a-z\d])|[ (\[]/ ?10+\b|[(\[](?:1,?000s?|k)[)\]]|\b1,?000+ (?=[a-z])"
-    r"|(?<=/[hsd])[x*/]10+\b"
+    r"|\bk (?=m3|gal)|\b[km](?:gp[mhd]|cfs)\b|(?<=/[hsd])[x*/]10+\b"
 )
 _ISO_CODES = (
     "eur usd gbp dkk sek nok chf pln czk huf ron bgn aud nzd cad jpy cny krw inr sgd zar brl mxn clp isk"
@@ -189,6 +189,13 @@ def split_header(header: str) -> tuple[str, Unit | None]:
             and (len(ending) > 2 or (unit.quantity and cut.end()) or "3" in ending)
         ):
             return name[: cut.start()], unit
+    for word in re.finditer(r"(?<![^\s(\[])[^\s(\[,/]+/[^\s)\],]+", header):  # "Flow l/s mean"
+        if (
+            (unit := parse_unit(word[0]))
+            and unit.quantity
+            and not _MODIFIER.search(header[: word.start()].rstrip())
+        ):
+            return header.replace(word[0], ""), unit
     return header, None
 
 

@@ -23,6 +23,12 @@ ZONE = re.compile(rf"(?:UTC|GMT)? ?[-+](?:[01]?\d)(?::?[0-5]\d)?|{'|'.join(_HOUR
 _CHANGING = {
     **{"WET": "Europe/Lisbon", "CET": "CET", "EET": "EET", "EPT": "America/New_York"},
     **{"CPT": "America/Chicago", "MPT": "America/Denver", "PPT": "America/Los_Angeles"},
+    **{
+        "ET": "America/New_York",
+        "CT": "America/Chicago",
+        "MT": "America/Denver",
+        "PT": "America/Los_Angeles",
+    },
 }
 _SUMMER = {
     **{"WEST": "Europe/Lisbon", "BST": "Europe/London", "CEST": "CET", "MESZ": "CET", "EEST": "EET"},
@@ -36,7 +42,7 @@ _SUMMER = {
 }
 _ZONE_NAME = re.compile(
     r"(?:Africa|America|Asia|Atlantic|Australia|Europe|Pacific|US|Etc)/[\w/+-]+"
-    r"|(?:(?:UTC|GMT) ?|(?<=[(\[]))[-+][01]?\d(?::?[0-5]\d)?"
+    r"|(?:(?i:UTC|GMT) ?|(?<=[(\[]))[-+][01]?\d(?::?[0-5]\d)?"
 )
 _MILLISECOND = timedelta(milliseconds=1)
 
@@ -75,6 +81,7 @@ def zone_named_in(text: str) -> str | None:
         if word in _CHANGING or word in _HOURS:
             return _CHANGING.get(word) or str(timezone(offset_ms(word) * _MILLISECOND))
     unknown = re.search(r"(?:[(\[]|(?i:time|zone)\W+)(?!LS?T\b|START)([A-Z]{1,3}T|MSK)\b", text)
+    unknown = unknown or re.search(r"\b(?!Local)(\w+ (?:Standard|Daylight|Summer) Time)", text)
     return unknown[1] if unknown else None
 
 

@@ -97,7 +97,7 @@ def test_a_few_corrupt_readings_change_the_volume_by_no_more_than_their_share(re
     [
         [400, 999, 700],
         [6000, 9999, 9999, 7000],
-        [5000],
+        [2500],
         [20_000, 31_000, 12_000],
         [4000, 60_000, 99_999, 8000],
     ],
