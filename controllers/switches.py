@@ -8,23 +8,21 @@ import numpy as np
 from twin.errors import InputError
 from twin.kernel.compiled import Entry, Record, inlined, layout, record, row
 from twin.kernel.panel import drive_of, settings_of
-from twin.kernel.records import GAUGE, PANEL
+from twin.kernel.records import GAUGE, PANEL, SWITCH
 from twin.model.plant import Plant
 from twin.model.schema import suggest
 from twin.observation import Observation
 from twin.routine import Routine, routine_layout
 from twin.seams import StationLogic
 
-# Levels are negated for a filling pump, so that one comparison serves both kinds.
-SWITCH = layout(drive=int, tank=int, sign=float, start_m=float, stop_m=float, on=float)
 GROUP = layout(first=int, count=int, lead=int, rotate=bool, working=bool)
-SWITCHES = routine_layout(switches_at=int, groups_at=int, group_count=int)
+SWITCHES = routine_layout(groups_at=int, group_count=int)
 
 
 @inlined
 def _member(own: Record, group: Record, place: int) -> int:
     """The drive that is `place` behind the group's lead pump."""
-    return row(own.switches_at, group.first + (group.lead + place) % group.count, SWITCH).drive
+    return row(own.thresholds_at, group.first + (group.lead + place) % group.count, SWITCH).drive
 
 
 @inlined
@@ -32,7 +30,7 @@ def _share_duty(own: Record, group: Record, panel: Record, settings: Record) -> 
     """The pumps that are available take the duty, assist and standby levels in turn."""
     working = False
     for role in range(group.count):
-        working |= row(own.switches_at, group.first + role, SWITCH).on > 0
+        working |= row(own.thresholds_at, group.first + role, SWITCH).on > 0
     if group.rotate and group.working and not working:
         group.lead = (group.lead + 1) % group.count
     group.working = working
@@ -41,14 +39,14 @@ def _share_duty(own: Record, group: Record, panel: Record, settings: Record) -> 
         drive = _member(own, group, place)
         settings[drive] = 0.0
         if drive_of(panel, drive).available:
-            settings[drive] = row(own.switches_at, group.first + role, SWITCH).on
+            settings[drive] = row(own.thresholds_at, group.first + role, SWITCH).on
             role += 1
 
 
 @Entry
 def _decide(routine_at: int, panel_at: int) -> int:
     own, panel, settings = record(routine_at, SWITCHES), record(panel_at, PANEL), settings_of(routine_at)
-    switches_at, gauges_at = own.switches_at, panel.gauges_at  # read once: a store might have changed them
+    switches_at, gauges_at = own.thresholds_at, panel.gauges_at  # read once: a store might have changed them
     for index in range(panel.drive_count):
         switch = row(switches_at, index, SWITCH)
         level_m = switch.sign * row(gauges_at, switch.tank, GAUGE).level_m
@@ -109,7 +107,7 @@ class SwitchRoutine(Routine):
             _decide,
             SWITCHES,
             every_step=True,
-            switches=self._switches,
+            thresholds=self._switches,
             groups=np.array(groups, GROUP),
             group_count=len(groups),
         )

@@ -1,8 +1,15 @@
 from itertools import groupby
 
+import pytest
+
 from controllers.switches import LevelSwitches
 from tests.twin.stations import MONDAY_MS, PUMP, column, run, well
+from twin.conditions import generated
+from twin.loop import Loop
+from twin.model.plant import load_plant
+from twin.model.scenario import Scenario
 from twin.observation import Observation
+from twin.simulation import Twin, simulate
 
 ASSIST = PUMP | {"start_level_m": 8, "stop_level_m": 4}
 STANDBY = PUMP | {"start_level_m": None, "stop_level_m": None}
@@ -61,3 +68,17 @@ def test_the_reason_names_the_level_that_it_waits_for():
     observation.take(MONDAY_MS, 0, [6.5], [0])
     routine.decide(observation)
     assert "p1 is on until the level is below 2 m" in routine.reason(observation)
+
+
+@pytest.mark.parametrize("trace", [False, 3600.0])
+@pytest.mark.parametrize("name", ["storm-station", "supply-reservoir"])
+def test_leaving_them_alone_between_their_levels_changes_no_number(name, trace):
+    plant = load_plant(name)
+    sensor = {"kind": "stuck", "tank": next(iter(plant.tanks)), "at": "30h", "duration": "9h"}
+    scenario = Scenario.model_validate({"storms": {"per_week": 10}, "faults": [sensor]})
+    conditions = generated(plant, "3d", scenario=scenario)
+    skipping = simulate(plant, conditions, LevelSwitches(), trace=trace)
+    with Loop(Twin(plant, conditions, trace=trace), LevelSwitches()) as loop:
+        list(loop)
+    assert skipping == loop.result() and skipping.starts > 2
+    assert not trace or skipping.trace.frame().equals(loop.result().trace.frame())

@@ -124,8 +124,17 @@ DRIVE = layout(
 METER = layout(flow_m3s=float)
 
 # What every compiled controller's record begins with.
-ROUTINE_FIELDS = {"entry_at": int, "settings_at": int, "every_step": bool, "unsure": bool, "status": int}
+ROUTINE_FIELDS = {
+    "entry_at": int,
+    "settings_at": int,
+    "every_step": bool,
+    "unsure": bool,
+    "status": int,
+    "thresholds_at": int,  # a SWITCH for each drive, if nothing else changes its settings
+}
 ROUTINE = layout(**ROUTINE_FIELDS)
+# Levels are negated for a filling pump, so that one comparison serves both kinds.
+SWITCH = layout(drive=int, tank=int, sign=float, start_m=float, stop_m=float, on=float)
 
 FEED = layout(value=float, since_ms=int, until_ms=int, cursor=int, count=int, edges_at=int, values_at=int)
 

@@ -31,6 +31,7 @@ from twin.kernel.records import (
     OUTSIDE,
     PANEL,
     PROBE,
+    SWITCH,
     TANK,
     TRACE_LINK,
     TRACE_ROW,
@@ -56,12 +57,17 @@ def _read_faulty_sensor(net: Record, index: int, gauge: Record) -> None:
 
 
 @inlined
-def _sense(net: Record, panel: Record) -> bool:
-    """Whether all is calm: every sensor sound, and no float reached."""
+def _read_clock(net: Record, panel: Record) -> None:
     panel.time_ms, panel.elapsed_ms = net.time_ms, net.last_step_ms
     panel.local_ms = net.time_ms + int(value_at(record(net.offset_feed_at, FEED), net.time_ms))
     panel.price_per_kwh = value_at(record(net.price_feed_at, FEED), net.time_ms)
     tick(panel)
+
+
+@inlined
+def _sense(net: Record, panel: Record) -> bool:
+    """Whether all is calm: every sensor sound, and no float reached."""
+    _read_clock(net, panel)
     calm, tanks_at, gauges_at = True, net.tanks_at, panel.gauges_at
     for index in range(net.tank_count):
         tank, gauge = row(tanks_at, index, TANK), row(gauges_at, index, GAUGE)
@@ -107,6 +113,24 @@ def _nothing_new(panel: Record, settings: Record) -> bool:
             return False
         drive.requested = drive.applied
     return True
+
+
+@inlined
+def _nothing_switches(net: Record, panel: Record, switches_at: int) -> bool:
+    """Whether every level is short of its next switch, float and dry-run level, so that no reading matters."""
+    tanks_at, reached = net.tanks_at, False
+    for index in range(panel.drive_count):
+        switch = row(switches_at, index, SWITCH)
+        level_m = switch.sign * row(tanks_at, switch.tank, TANK).level_m
+        room_m = level_m - switch.stop_m if switch.on > 0 else switch.start_m - level_m
+        reached |= not room_m > 0.001  # a reading is rounded to that
+    for index in range(net.float_count):
+        tank = row(tanks_at, index, TANK)
+        reached |= tank.level_m >= tank.high_float_m or tank.level_m <= tank.low_float_m
+    for index in range(net.dry_run_count):
+        link = link_of(net, index)
+        reached |= link.source != OUTSIDE and tank_of(net, link.source).level_m <= link.dry_run_m
+    return not reached
 
 
 @inlined
@@ -198,12 +222,27 @@ def advance(net_at: int, steps: int) -> int:
     net = record(net_at, records.NETWORK)
     panel = record(net.panel_at, PANEL)
     # Whoever calls may have changed anything, so a plan never outlives a call.
-    plan_until_ms, plan_changes = -NEVER, 0
+    plan_until_ms, plan_changes, overflows = -NEVER, 0, 0
     whole_step_s = panel.step_ms / 1000.0
+    # Plain level switches on sound sensors need no consulting between their levels.
+    switches_at, settled = record(net.routine_at, records.ROUTINE).thresholds_at, False
+    may_skip = switches_at != 0 and net.pause == records.NO_PAUSE and not net.estimating
+    for index in range(net.tank_count if may_skip else 0):
+        may_skip &= not tank_of(net, index).faulty
     while True:
-        status = _decide(net, panel, False)
-        if status != records.READY_TO_MOVE:
-            return status
+        # A trace row, and whoever comes after this call, need a fresh reading.
+        last = steps == 1 or net.time_ms + panel.step_ms >= net.until_ms
+        read = last or (net.trace_stride > 0 and net.trace_steps_left == 0)
+        if settled and not read and _nothing_switches(net, panel, switches_at):
+            _read_clock(net, panel)
+            for index in range(net.tank_count if net.overflow_steps > overflows else 0):
+                tank_of(net, index).spilled_m3 = 0.0
+        else:
+            status = _decide(net, panel, False)
+            if status != records.READY_TO_MOVE:
+                return status
+            settled = may_skip and _nothing_new(panel, settings_of(net.routine_at))
+        overflows = net.overflow_steps
         step_ms, step_s = panel.step_ms, whole_step_s
         if step_ms > net.span_end_ms - net.time_ms:
             step_ms = net.span_end_ms - net.time_ms

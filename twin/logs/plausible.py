@@ -65,9 +65,7 @@ def refuse_running_total(values: Floats, header: str, unit: Unit) -> None:
     resets = np.count_nonzero(values[1:] < values[:-1] / 2)
     creeps = rises > falls - resets and np.median(steps[steps > 0]) < 0.01 * np.median(values)
     if not unit.volume and creeps and rises > 6 * falls + 5:
-        raise InputError(
-            "it rises like a meter's running total. Pass --unit 'm3 total', or --true-unit for a rate."
-        )
+        raise InputError("it rises like a meter's total. Pass --unit 'm3 total', or --true-unit for a rate.")
     if unit.volume and (
         (rises >= 6 and rises > 6 * falls)
         or (rises >= 9 and rises > 2 * falls and resets > 0.9 * falls)
