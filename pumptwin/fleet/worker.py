@@ -23,6 +23,7 @@ _ENVIRONMENT = {
     # Each worker has one core, and sums in the same order on every machine.
     **dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "1"),
     "PYTHONFAULTHANDLER": "",  # a crash is told in its case's row
+    "LOKY_MAX_MEMORY_LEAK_SIZE": "1e15",  # or loading PyTorch would pass for a leak
 }
 _started_early: list["Worker"] = []
 
