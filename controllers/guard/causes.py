@@ -4,7 +4,7 @@ FOLLOWED, START_LIMIT, ABOVE_RANGE, BELOW_RANGE, STILL_LEVEL, NEAR_LIMIT, STORM,
 UNAVAILABLE, FAILED, UNKNOWN_STATE, DEAD_SENSOR = range(8, 12)
 
 CAUSES = {
-    START_LIMIT: ("start_limit", "holds a pump of {tank} as it is, since it has had its starts for the day"),
+    START_LIMIT: ("start_limit", "holds a pump of {tank} as it is, since its starts for the day run out"),
     ABOVE_RANGE: ("above_range", "brings {tank} down, since the level rose past its operating range"),
     BELOW_RANGE: ("below_range", "lets {tank} rise, since the level fell past its operating range"),
     STILL_LEVEL: (

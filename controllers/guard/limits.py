@@ -12,6 +12,7 @@ from twin.observation import Observation
 
 BAND_S = 300  # of pumping flat out, or else this share of the room:
 BAND_SHARE = 0.25
+SWITCH_BAND_SHARE = 2 / 3  # so that riding an edge of the range takes under twice the switches' starts
 STILL_SHARE = 0.02  # of a tank's volume, which any working sensor shows
 STILL_FLOW_SHARE = 0.1  # of the largest pump's flow, which is more than the inflow estimate is out
 SATURATED_SHARE = 0.01  # of a tank's height: this near the floor or the top, a true level may stand still
@@ -103,13 +104,14 @@ def _set_range(limits: Record, plant: Plant, station: Station, drives: Rows) -> 
     limits["return_s"] = max(short_band_m3 / (station.capacity_m3s or 1), plant.step_s)
     limits["rotation"] = drives["rated_m3s"].min() >= 0.9 * drives["rated_m3s"].max()
     if ((drives["notches"] == 1) | (drives["min_setting"] > 0)).any():
-        # With half the switches' band, riding an edge costs twice their starts, which is an agent's allowance.
         parts = (plant.pumps.get(name) or plant.valves[name] for name in station.pumps)
         switch_band_m3 = min(
             abs(tank.volume_m3(start_m) - tank.volume_m3(stop_m))
             for start_m, stop_m in filter(None, map(plant.switch_levels, parts))
         )
-        limits["range_band_m3"] = max(min(switch_band_m3, most_m3 - least_m3) / 2, short_band_m3)
+        limits["range_band_m3"] = max(
+            SWITCH_BAND_SHARE * min(switch_band_m3, most_m3 - least_m3), short_band_m3
+        )
 
 
 def _set_sensor(limits: Record, plant: Plant, station: Station, drives: Rows) -> None:

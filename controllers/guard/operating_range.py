@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from controllers.guard.starts import out_of_starts
+from controllers.guard.starts import starts_left
 from twin.kernel.compiled import Record, inlined, layout
 from twin.kernel.panel import drive_of, gauge_of, start_wait_ms
 
@@ -58,7 +58,9 @@ def keep_to_range(
             setting, adjusts = asked, wrong_m3s > 0 and (beyond_m3 > 0 or drive.notches > 1)
             if edge < 0:
                 setting = 0.0 if held else _lowered(drive, asked, wrong_m3s) if adjusts else asked
-            elif others and (start_wait_ms(panel, drive) > 0 or out_of_starts(panel, allowances_at, index)):
+            elif others and (
+                start_wait_ms(panel, drive) > 0 or starts_left(panel, allowances_at, index) <= 0
+            ):
                 continue
             elif adjusts or (held and asked == 0):
                 setting = _raised(drive, asked, wrong_m3s if adjusts else 0.0)

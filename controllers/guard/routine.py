@@ -33,7 +33,7 @@ from controllers.guard.sensor import (
 from controllers.guard.starts import allowances, keep_to_starts, renew_allowances
 from controllers.stations import stations
 from controllers.switches import LevelSwitches
-from twin.clock import DAY_MS
+from twin.clock import DAY_MS, HOUR_MS
 from twin.kernel.compiled import Entry, Record, inlined, layout, pointer, record, row
 from twin.kernel.panel import attainable, consult, drive_of, gauge_of, settings_of, thousandths
 from twin.kernel.records import NEVER, PANEL, ROUTINE
@@ -146,8 +146,8 @@ class GuardRoutine(Routine):
         self._outside = [part for part in inner.family() if isinstance(part, PythonRoutine)]
         for part in self._outside:
             part.guarded = True
-        sensors = np.zeros(len(self._stations), SENSOR_STATE)
-        sensors["volume_m3"] = np.nan
+        self._sensors = np.zeros(len(self._stations), SENSOR_STATE)
+        self._sensors["volume_m3"] = np.nan
         super().__init__(
             plant,
             _decide,
@@ -159,7 +159,7 @@ class GuardRoutine(Routine):
             limits=station_limits(plant, self._stations),
             causes=self._causes,
             ranges=np.zeros(len(self._stations), RANGE_STATE),
-            sensors=sensors,
+            sensors=self._sensors,
             allowances=allowances(plant),
             day=-NEVER,
             drives=np.array([drive for station in self._stations for drive in station.drives], np.int64),
@@ -186,4 +186,11 @@ class GuardRoutine(Routine):
         }
         guard = {"overrides": int(self._tallies["overrides"].sum()), "causes": causes}
         errors = [part.last_error for part in self._outside if part.last_error]
-        return super().notes() | {"guard": guard | ({"last_error": errors[-1]} if errors else {})}
+        alarms = [
+            f"The level of {station.tank} stood still whatever the pumps did, so its sensor was taken for dead "
+            f"for {stuck_ms / HOUR_MS:.3g} h."
+            for station, stuck_ms in zip(self._stations, self._sensors["stuck_ms"].tolist(), strict=True)
+            if stuck_ms
+        ]
+        guard |= {"last_error": errors[-1]} if errors else {}
+        return super().notes() | {"guard": guard} | ({"alarms": alarms} if alarms else {})

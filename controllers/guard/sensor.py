@@ -19,12 +19,15 @@ SENSOR_STATE = layout(
     inflow_m3s=float,
     unseen_m3=float,  # by how much the volume should have changed since then
     test_setting=float,
+    stuck_ms=int,
 )
 
 
 @inlined
 def check_sensor(panel: Record, limits: Record, state: Record) -> None:
     gauge = gauge_of(panel, limits.tank)
+    if state.verdict == STUCK:
+        state.stuck_ms += panel.elapsed_ms
     if gauge.volume_m3 == state.volume_m3 and limits.empty_m < gauge.level_m < limits.full_m:
         net_m3s = state.inflow_m3s + gauge.moved_m3s
         if abs(net_m3s) > limits.still_m3s:

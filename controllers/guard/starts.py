@@ -29,20 +29,23 @@ def renew_allowances(panel: Record, allowances_at: int) -> None:
 
 
 @inlined
-def out_of_starts(panel: Record, allowances_at: int, index: int) -> bool:
-    return drive_of(panel, index).starts >= row(allowances_at, index, ALLOWANCE).until
+def starts_left(panel: Record, allowances_at: int, index: int) -> int:
+    return row(allowances_at, index, ALLOWANCE).until - drive_of(panel, index).starts
 
 
 @inlined
 def keep_to_starts(
     panel: Record, limits: Record, drives: Record, allowances_at: int, settings: Record, raising: bool
 ) -> int:
-    """A pump without starts stays off. If the guard is `raising` settings, it runs on to the end of the range."""
+    """A pump with no start left stays off. While the guard is `raising` settings, one with at most one stays on.
+
+    That leaves it to the range's other edge to stop the pump, so that a scarce start clears the whole range.
+    """
     cause = FOLLOWED
     for place in range(limits.count):
         index = drives[place]
-        if out_of_starts(panel, allowances_at, index):
-            applied = drive_of(panel, index).applied
-            if settings[index] > 0 if applied == 0 else raising and settings[index] == 0:
-                settings[index], cause = applied, START_LIMIT
+        applied, left = drive_of(panel, index).applied, starts_left(panel, allowances_at, index)
+        refused = applied == 0 and settings[index] > 0 and left <= 0
+        if refused or (applied > 0 and settings[index] == 0 and left <= 1 and raising):
+            settings[index], cause = applied, START_LIMIT
     return cause
