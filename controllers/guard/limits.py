@@ -101,7 +101,6 @@ def _set_range(limits: Record, plant: Plant, station: Station, drives: Rows) -> 
     least_m3, most_m3 = sorted(limits["sign"] * tank.volume_m3(level_m) for level_m in station.range_m)
     limits["range_least_m3"], limits["range_most_m3"] = least_m3, most_m3
     short_band_m3 = min(station.capacity_m3s * BAND_S, BAND_SHARE * (most_m3 - least_m3))
-    limits["return_s"] = max(short_band_m3 / (station.capacity_m3s or 1), plant.step_s)
     limits["rotation"] = drives["rated_m3s"].min() >= 0.9 * drives["rated_m3s"].max()
     if ((drives["notches"] == 1) | (drives["min_setting"] > 0)).any():
         parts = (plant.pumps.get(name) or plant.valves[name] for name in station.pumps)
@@ -112,6 +111,9 @@ def _set_range(limits: Record, plant: Plant, station: Station, drives: Rows) -> 
         limits["range_band_m3"] = max(
             SWITCH_BAND_SHARE * min(switch_band_m3, most_m3 - least_m3), short_band_m3
         )
+    # Any quicker, and a centimetre of noise would call for another pump.
+    band_m3 = max(limits["range_band_m3"], short_band_m3)
+    limits["return_s"] = max(band_m3 / (station.capacity_m3s or 1), plant.step_s)
 
 
 def _set_sensor(limits: Record, plant: Plant, station: Station, drives: Rows) -> None:

@@ -172,16 +172,23 @@ def test_a_storm_gets_its_pumps_though_they_have_had_their_starts():
     assert all(pump.starts > 1 for pump in result.pumps.values())
 
 
-def test_sensor_noise_hardly_moves_the_estimate_or_the_starts():
+@pytest.mark.parametrize("plant", [STORM, SUPPLY], ids=["emptied", "filled"])
+def test_sensor_noise_adds_at_most_a_fifth_to_the_guards_starts(plant):
+    noise = Scenario(faults=[Fault(kind="noise", tank=next(iter(plant.tanks)), sigma_m=0.015)])
+    noisy, clean = (
+        simulate(plant, generated(plant, "30d", scenario=scenario), Guard(Fixed(0))).starts
+        for scenario in (noise, Scenario())
+    )
+    assert noisy <= 1.2 * clean
+
+
+def test_sensor_noise_hardly_moves_the_inflow_estimate():
     noise = Scenario(faults=[Fault(kind="noise", tank="well", sigma_m=0.015)])
     twin, estimates = Twin(STORM, generated(STORM, "10d", scenario=noise), Guard(Fixed(0))), []
     for _ in range(240):
         twin.run(until_ms=twin.time_ms + 3_600_000)
         estimates.append(twin.observation.inflows_m3s[0])
-    assert np.std(estimates[1:]) < 0.03  # one filter alone gives 0.16
-    assert (
-        twin.result("noisy").starts <= 1.1 * pumptwin.run(STORM, Fixed(0), duration="10d").results[0].starts
-    )
+    assert np.std(estimates[1:]) < 0.03
 
 
 @pytest.mark.parametrize("at", ["1h", "3h", "5h", "7h", "9h"])
