@@ -109,11 +109,14 @@ def keep_within_limits(
         + (needed_m3s + limits.surge_m3s - limits.capacity_m3s) * step_s
         - limits.most_m3
     )
-    storm_m3 = limits.sign * gauge.smooth_m3 + unmoved_m3 - storm_ceiling_m3(limits, needed_m3s)
+    smooth_m3 = limits.sign * gauge.smooth_m3
+    storm_m3 = smooth_m3 - storm_ceiling_m3(limits, needed_m3s, unmoved_m3)
     overrun_m3 = limits.least_m3 - (lower_m3 - committed_m3 + min(needed_m3s, 0.0) * step_s)
     excess_m3 = max(near_m3, storm_m3)
     # An override outlasts its cause by a band, or else it would start and stop a pump on every step.
     more_m3 = limits.band_m3 if previous_cause in (NEAR_LIMIT, STORM) else 0.0
+    if previous_cause == STORM and smooth_m3 > limits.storm_m3:  # a controller may ride this one for days
+        more_m3 = max(more_m3, limits.range_band_m3)
     less_m3 = limits.band_m3 if previous_cause == OVERRUN else 0.0
     # Where both limits are in reach, as in a very small tank, the nearer one counts.
     if overrun_m3 + less_m3 > 0 and (

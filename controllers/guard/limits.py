@@ -29,6 +29,8 @@ STATION_LIMITS = layout(
     margin_m=float,
     surge_m3s=float,
     storm_m3=float,  # the most when the inflow reaches the capacity
+    lead_m3s=float,  # while the pump that the switches start first keeps up,
+    lead_m3=float,  # no storm is feared below its start level
     growth_s=float,  # the least time in which a storm grows by a factor of e
     band_m3=float,  # how far an override outlasts its cause
     # The operating range
@@ -57,7 +59,7 @@ def needed_flow_m3s(panel: Record, tank: int, sign: float, drives: Record, count
 
 
 @inlined
-def storm_ceiling_m3(limits: Record, needed_m3s: float) -> float:
+def storm_ceiling_m3(limits: Record, needed_m3s: float, unmoved_m3: float = 0.0) -> float:
     """The volume that the pumps can bring down to `storm_m3` before a rising inflow reaches their capacity.
 
     For exponential growth they clear growth_s x (c ln(c/q) - c + q). A ratio that is never larger
@@ -65,7 +67,9 @@ def storm_ceiling_m3(limits: Record, needed_m3s: float) -> float:
     """
     c = limits.capacity_m3s
     q = min(max(needed_m3s, 0.0), c)
-    return limits.storm_m3 + limits.growth_s * (c - q) * (c - q) * (2.0 * c + q) / (c * c + (4.0 * c + q) * q)
+    cleared_m3 = limits.growth_s * (c - q) * (c - q) * (2.0 * c + q) / (c * c + (4.0 * c + q) * q)
+    ceiling_m3 = limits.storm_m3 + cleared_m3 - unmoved_m3
+    return max(ceiling_m3, limits.lead_m3) if needed_m3s < limits.lead_m3s else ceiling_m3
 
 
 def _lags_m3(drives: Rows, step_ms: int) -> tuple[float, float]:
@@ -88,12 +92,28 @@ def _set_hard_limits(limits: Record, plant: Plant, station: Station, drives: Row
     limits["least_m3"], limits["most_m3"] = least_m3 + more_m3, most_m3 - less_m3
     limits["margin_m"] = min(assumed.margin_m, (station.high_m - station.low_m) / 4)
     limits["surge_m3s"] = assumed.surge * station.capacity_m3s
-    limits["growth_s"] = assumed.doubling_s / math.log(2)
-    # Storms reach only tanks that are emptied. A demand is taken to stay within the pumps' capacity.
-    limits["storm_m3"] = 1e30 if station.fills else tank.volume_m3(station.last_stop_m)
     # Pumps that can vary their speed settle at the limit, and need no band.
     if (drives["notches"] == 1).any():
         limits["band_m3"] = min(station.capacity_m3s * BAND_S, BAND_SHARE * (most_m3 - least_m3))
+
+
+def _switch_levels_m(plant: Plant, station: Station) -> dict[int, tuple[float, float]]:
+    """The start and stop levels of the pumps that have them, by their place in the station."""
+    levels_m = (plant.switch_levels(plant.pumps.get(name) or plant.valves[name]) for name in station.pumps)
+    return {place: levels for place, levels in enumerate(levels_m) if levels}
+
+
+def _set_storm(limits: Record, plant: Plant, station: Station, drives: Rows) -> None:
+    tank, levels_m = plant.tanks[station.tank], _switch_levels_m(plant, station)
+    limits["growth_s"] = plant.guard.doubling_s / math.log(2)
+    if station.fills:  # storms do not reach it, and a demand is taken to stay within the pumps' capacity
+        limits["storm_m3"] = 1e30
+        return
+    lead = min(levels_m, key=levels_m.__getitem__)
+    overshoot_m3 = max(limits["band_m3"], 2 * station.capacity_m3s * plant.step_s)
+    limits["storm_m3"] = tank.volume_m3(station.last_stop_m)
+    limits["lead_m3s"] = drives["rated_m3s"][lead]
+    limits["lead_m3"] = tank.volume_m3(levels_m[lead][0]) + overshoot_m3
 
 
 def _set_range(limits: Record, plant: Plant, station: Station, drives: Rows) -> None:
@@ -103,10 +123,9 @@ def _set_range(limits: Record, plant: Plant, station: Station, drives: Rows) -> 
     short_band_m3 = min(station.capacity_m3s * BAND_S, BAND_SHARE * (most_m3 - least_m3))
     limits["rotation"] = drives["rated_m3s"].min() >= 0.9 * drives["rated_m3s"].max()
     if ((drives["notches"] == 1) | (drives["min_setting"] > 0)).any():
-        parts = (plant.pumps.get(name) or plant.valves[name] for name in station.pumps)
         switch_band_m3 = min(
             abs(tank.volume_m3(start_m) - tank.volume_m3(stop_m))
-            for start_m, stop_m in filter(None, map(plant.switch_levels, parts))
+            for start_m, stop_m in _switch_levels_m(plant, station).values()
         )
         limits["range_band_m3"] = max(
             SWITCH_BAND_SHARE * min(switch_band_m3, most_m3 - least_m3), short_band_m3
@@ -133,6 +152,6 @@ def station_limits(plant: Plant, found: list[Station]) -> Rows:
     for limits, station in zip(rows, found, strict=True):
         limits["tank"], limits["sign"] = station.tank_index, -1.0 if station.fills else 1.0
         limits["capacity_m3s"], drives = station.capacity_m3s, nameplates[list(station.drives)]
-        for describe in (_set_hard_limits, _set_range, _set_sensor):
+        for describe in (_set_hard_limits, _set_storm, _set_range, _set_sensor):
             describe(limits, plant, station, drives)
     return rows

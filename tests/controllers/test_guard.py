@@ -261,6 +261,23 @@ def test_a_safe_controller_is_left_alone():
     assert guarded.pumps == bare.pumps
 
 
+@pytest.mark.parametrize("granted", [None, [1, 5]])
+def test_the_storm_ceiling_is_no_stricter_than_the_switches_in_dry_weather(granted):
+    pump = {"from": "well", "outlet_m": 30, "flow_m3s": 0.1}
+    plant = pumptwin.Plant.model_validate(
+        {
+            "step_s": 60,
+            "tanks": {"well": {"area_m2": 500, "height_m": 6, "initial_level_m": 2}},
+            "inflows": {"sewer": {"to": "well", "flow_m3s": 0.05}},
+            "pumps": {"duty": pump | {"start_level_m": 3, "stop_level_m": 1}, "standby": pump},
+            "duty": {"both": {"pumps": ["duty", "standby"]}},
+        }
+    ).changed(tanks={"well": {"operating_range_m": granted}})
+    guarded, idle, plc = pumptwin.run(plant, [Guard(LevelSwitches()), Fixed(0), "plc"], duration="9d").results
+    assert guarded.pumps == plc.pumps
+    assert idle.starts <= 2 * plc.starts
+
+
 def test_overrides_do_not_short_cycle_a_pump_that_has_no_start_limit():
     free = {"max_starts_per_hour": None, "min_run_s": None, "min_rest_s": None}
     plant = ROOMY.changed(pumps=dict.fromkeys(STORM.pumps, free))
