@@ -66,17 +66,22 @@ def in_order_of_influence(found: list[Station]) -> list[list[int]]:
 
 
 def program_limits_m(plant: Plant) -> dict[str, tuple[float, float]]:
-    """Short of a spill by what the pumps move in a step, but never inside the level switches' own band."""
+    """The levels beyond which a PLC program ignores an outside agent.
+
+    They lie just outside the operating range, so that the guard acts first, and short of each hard limit. They are
+    never inside the level switches' own band, where the switches would not bring the level back.
+    """
     limits: dict[str, tuple[float, float]] = {}
     actuators = plant.actuators
     for station in stations(plant):
         tank = plant.tanks[station.tank]
         step_m = station.capacity_m3s * plant.step_s * tank.height_m / tank.volume_m3(tank.height_m)
         spare_m = max(_LIMIT_MARGIN * tank.height_m, step_m)
+        overshoot_m = plant.guard.margin_m + 2 * step_m
         levels_m = [level for name in station.pumps for level in plant.switch_levels(actuators[name]) or ()]
         levels_m += limits.get(station.tank, ())
         limits[station.tank] = (
-            min(round(station.low_m + spare_m, 3), *levels_m),
-            max(round(station.high_m - spare_m, 3), *levels_m),
+            min(round(max(station.range_m[0] - overshoot_m, station.low_m + spare_m), 3), *levels_m),
+            max(round(min(station.range_m[1] + overshoot_m, station.high_m - spare_m), 3), *levels_m),
         )
     return limits

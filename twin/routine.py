@@ -44,7 +44,7 @@ class Routine:
     """
 
     needs_estimate = True  # the twin skips the inflow estimate if nobody reads it
-    alarms: tuple[str, ...] = ()  # sentences for the result, known before the run
+    alarms: tuple[str, ...] = ()  # sentences for the result
     remake: "Callable[[], Routine] | None" = None  # `attach` sets it
     borrowed = False  # someone else holds it, or its controller, so a copy must not share that
     _fitting, _panel_at = object(), 0  # the last observation, which is known to fit

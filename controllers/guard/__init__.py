@@ -5,10 +5,6 @@ for emptying pumps the volume in the tank, and for filling pumps its negative, s
 docs/reference/safety.md states the guarantee. plc_programs/templates/guard.st.jinja repeats the arithmetic.
 """
 
-from controllers.guard.limits import STATION_LIMITS as WATCH
-from controllers.guard.limits import needed_flow_m3s as load_rate_m3s
-from controllers.guard.limits import station_limits as watches
-from controllers.guard.limits import storm_ceiling_m3
 from controllers.guard.routine import Guard, GuardRoutine
 
-__all__ = ["WATCH", "Guard", "GuardRoutine", "load_rate_m3s", "storm_ceiling_m3", "watches"]
+__all__ = ["Guard", "GuardRoutine"]

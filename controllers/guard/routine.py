@@ -174,6 +174,15 @@ class GuardRoutine(Routine):
         ]
         return " ".join([*overrides, self.inner.reason(observation)]).strip()
 
+    @property
+    def alarms(self) -> list[str]:  # type: ignore[override]
+        return [
+            f"The level of {station.tank} stood still whatever the pumps did, so its sensor was taken for dead "
+            f"for {stuck_ms / HOUR_MS:.3g} h."
+            for station, stuck_ms in zip(self._stations, self._sensors["stuck_ms"].tolist(), strict=True)
+            if stuck_ms
+        ]
+
     def notes(self) -> dict[str, Any]:
         causes = {
             CAUSES[cause][0]: {
@@ -186,11 +195,5 @@ class GuardRoutine(Routine):
         }
         guard = {"overrides": int(self._tallies["overrides"].sum()), "causes": causes}
         errors = [part.last_error for part in self._outside if part.last_error]
-        alarms = [
-            f"The level of {station.tank} stood still whatever the pumps did, so its sensor was taken for dead "
-            f"for {stuck_ms / HOUR_MS:.3g} h."
-            for station, stuck_ms in zip(self._stations, self._sensors["stuck_ms"].tolist(), strict=True)
-            if stuck_ms
-        ]
         guard |= {"last_error": errors[-1]} if errors else {}
-        return super().notes() | {"guard": guard} | ({"alarms": alarms} if alarms else {})
+        return super().notes() | {"guard": guard}

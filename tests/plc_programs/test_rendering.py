@@ -149,6 +149,13 @@ def test_the_supervisor_needs_the_enable_sane_setpoints_and_a_level_within_limit
     assert station.step(15, [1000], flags1=1) == ([0], 1)  # tripped
 
 
+@pytest.mark.parametrize(("granted", "top_m"), [(None, 4), ([1, 6], 6)])
+def test_the_supervisor_keeps_an_unguarded_agent_to_the_operating_range(granted, top_m):
+    station = Supervised(load_plant("storm-station").changed(tanks={"well": {"operating_range_m": granted}}))
+    assert station.step(top_m + 0.05, [0, 0, 0]) == ([0, 0, 0], 1)
+    assert station.step(top_m + 0.15, [0, 0, 0]) == ([1000, 1000, 1000], 0)
+
+
 def test_a_duty_group_keeps_the_pump_that_the_agent_left_running():
     plant = load_plant("storm-station").changed(duty={"all": {"pumps": ["p1", "p2", "p3"]}})
     station = Supervised(plant)
