@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -10,21 +10,27 @@ import numpy as np
 import polars as pl
 
 from controllers.switches import LevelSwitches
+from plc_programs.tags import TagMap
 from pumptwin.api.choices import PathLike
+from pumptwin.api.station_log import station_log
 from twin.clock import local_time
 from twin.conditions import Conditions
 from twin.errors import InputError
 from twin.estimation.blind_spots import Cause, runs
 from twin.estimation.capacities import fit_capacities
-from twin.estimation.columns import split_shared_meters, station_columns
+from twin.estimation.columns import STATES
 from twin.estimation.evidence import integral_to
 from twin.estimation.fit import Fit, fit, mean_m3s
+from twin.estimation.meter_fit import best_efficiency
+from twin.estimation.meters import compare
+from twin.estimation.station_log import StationLog
 from twin.estimation.switch_events import RUNNING, Duty
 from twin.files import atomic_folder, write_summary
-from twin.logs import Log, LogOptions, log_columns, read_log
+from twin.logs import LogOptions
+from twin.logs.units import split_header
 from twin.model.nameplates import rated_flow_m3s
 from twin.model.plant import Plant, PlantLike, load_plant
-from twin.series import Series, Times
+from twin.series import Floats, Series, Times
 from twin.simulation import Progress, simulate
 
 HELD_OUT = 0.25
@@ -68,9 +74,7 @@ class Calibration:
                 integral_to(flow, times_ms + step_ms), integral_to(flow, times_ms)
             )
             means = np.where(known_s * 2000 >= step_ms, volumes_m3 / np.maximum(known_s, 1e-9), np.nan)
-            # A spreadsheet would run a header that begins like a formula.
-            header = re.sub(r"^[=+\-@\s]+", "", name)
-            columns.append(pl.Series(f"{header} (m3/s)", means, nan_to_null=True).round(9).round_sig_figs(5))
+            columns.append(_flow_column(self.plant.flows[name].column or name, means, step_ms / 1000))
         return pl.DataFrame(columns)
 
     def save(self, out: PathLike, overwrite: bool = False) -> None:
@@ -82,60 +86,74 @@ class Calibration:
                 self.flow_log().write_csv(folder / "inflow.csv", datetime_format="%Y-%m-%d %H:%M:%S%:z")
 
 
+def _flow_column(column: str, means_m3s: Floats, step_s: float) -> pl.Series:
+    """Under the header that the plant file looks for, and so in any unit which that header names."""
+    header = re.sub(r"^[=+\-@\s]+", "", column)  # A spreadsheet would run one that begins like a formula.
+    if not (unit := split_header(header)[1]) or unit.quantity != "flow":
+        header, values = f"{header} (m3/s)", means_m3s
+    else:
+        values = means_m3s * (step_s if unit.volume else 1) / unit.factor
+    if unit and unit.volume == "total":
+        return pl.Series(header, np.nancumsum(values) - values, nan_to_null=True).round(6)
+    return pl.Series(header, values, nan_to_null=True).round(9).round_sig_figs(5)
+
+
 def calibrate(
     plant: PlantLike,
     log: PathLike,
     *,
     column: str | Sequence[str] | Mapping[str, str] | None = None,
+    tags: PathLike | TagMap | None = None,
     level_unit: str = "m",
     progress: Progress | None = None,
     **log_options: str | None,
 ) -> Calibration:
-    """Estimate a station's inflow, capacities and switch levels. `log_options` are those of `replay`.
+    """Estimate a station's inflow, capacities, efficiencies and switch levels from a log.
 
-    `column` gives headers by the name of a tank, pump, valve or metered flow, as a mapping or as NAME=HEADER.
+    `column` gives headers by the name of a part or a signal, as a mapping or as NAME=HEADER.
+    `tags` is a tag map that describes the log's columns, with their scales and units.
+    `level_unit` serves for levels whose header gives none. `log_options` are those of `replay`.
+
+    Returns the updated plant, its flows and a summary. Raises InputError if the log cannot serve.
     """
     plant, options, report = load_plant(plant), LogOptions(**log_options), progress or (lambda share: None)
-    columns = station_columns(plant, log_columns(log), given_headers(column), bool(options.unit), level_unit)
-    read = read_log(log, columns, options, plant.timezone)
-    metered = {name for name in plant.actuators if name in columns and columns[name].quantity == "flow"}
-    metered |= split_shared_meters(plant, read)
+    modes = [f"{pump}.{state}" for pump in plant.actuators for state in STATES]
+    read = station_log(plant, log, column, tags, level_unit, options, modes)
     report(0.1)
-    whole = fit(plant, read, metered)
+    whole = fit(plant, read)
     report(0.5)
     summary = {
         "format": 1,
         "plant": plant.name,
-        "pumps": {name: _pump_summary(plant, whole, name, name in metered) for name in plant.actuators},
-        "flows": {name: _flow_summary(flow, name in columns) for name, flow in whole.flows.items()},
+        "pumps": {name: _pump_summary(plant, whole, name) for name in plant.actuators},
+        "flows": {name: _flow_summary(flow, name in read.flows) for name, flow in whole.flows.items()},
         "tanks": {name: _tank_summary(whole, name) for name in whole.noise},
-        "held_out": _held_out(plant, read, metered, whole),
+        "held_out": _held_out(plant, whole),
         "notes": whole.notes + _blind_notes(whole),
-        "log": read.summary()["columns"],
+        "log": read.columns,
     }
     report(1)
     return Calibration(whole.plant, whole.flows, summary)
 
 
-def given_headers(column: str | Sequence[str] | Mapping[str, str] | None) -> Mapping[str, str]:
-    if isinstance(column, Mapping):
-        return column
-    texts = [column] if isinstance(column, str) else column or []
-    for text in (text for text in texts if "=" not in text):
-        raise InputError(f"Say which tank or pump {text!r} belongs to, as in --column NAME={text!r}.")
-    return {name.strip(): header.strip() for name, _, header in (text.partition("=") for text in texts)}
-
-
-def _pump_summary(filed: Plant, found: Fit, name: str, metered: bool) -> dict[str, Any]:
+def _pump_summary(filed: Plant, found: Fit, name: str) -> dict[str, Any]:
     def described(plant: Plant) -> dict[str, float | None]:
         part = plant.actuators[name]
         start_m, stop_m = plant.switch_levels(part) or (None, None)
-        return {"flow_m3s": rated_flow_m3s(plant, part), "start_level_m": start_m, "stop_level_m": stop_m}
+        pump = plant.pumps.get(name)
+        return {
+            "flow_m3s": rated_flow_m3s(plant, part),
+            "start_level_m": start_m,
+            "stop_level_m": stop_m,
+            "efficiency": best_efficiency(pump) if pump else None,
+            "friction_m": pump.friction_m if pump else None,
+        }
 
-    error = found.errors[name]
     return described(found.plant) | {
-        "flow_from": "plant file" if error is None else "meter" if metered else "level",
-        "flow_error": None if metered else error,
+        "flow_from": found.pumps.sources[name],
+        "flow_error": found.pumps.errors.get(name),
+        "efficiency_from": "meter" if name in found.pumps.powers else "plant file",
+        "suspect": name in found.pumps.suspects,
         **dict(zip(("starts", "stops"), map(asdict, found.levels.get(name, ())), strict=False)),
         "before": described(filed),
     }
@@ -185,14 +203,14 @@ def _blind_notes(found: Fit) -> list[str]:
     return notes
 
 
-def _held_out(filed: Plant, log: Log, metered: set[str], whole: Fit) -> dict[str, Any]:
+def _held_out(filed: Plant, whole: Fit) -> dict[str, Any]:
     """Fit again without the end of the log, and run that twin and the plant file's over the end."""
-    tanks = whole.evidence.tanks
+    tanks, log = whole.evidence.tanks, whole.pumps.log
     usable_ms = np.concatenate([tank.times_ms[:-1][tank.balance.usable] for tank in tanks.values()])
     start_ms = int(np.quantile(usable_ms, 1 - HELD_OUT, method="lower"))
     end_ms = min(int(tank.times_ms[-1]) for tank in tanks.values())
-    early = fit(filed, log, metered, until_s=start_ms / 1000)
-    late, late_errors, _ = fit_capacities(filed, log, metered, (start_ms / 1000, np.inf))
+    early = fit(filed, log, until_s=start_ms / 1000)
+    late = fit_capacities(filed, replace(log, meters=[]), (start_ms / 1000, np.inf))
     conditions = Conditions(start_ms, end_ms, logged=early.flows)
     if end_ms <= start_ms or not len(spans := conditions.spans):
         raise InputError("The tanks' logs do not overlap in their last quarter. Choose a period with --to.")
@@ -210,7 +228,7 @@ def _held_out(filed: Plant, log: Log, metered: set[str], whole: Fit) -> dict[str
         for label, plant in (("calibrated", early.plant), ("before", filed))
     }
     pumps: dict[str, Any] = {}
-    for name in (name for name in filed.pumps if name in log.samples):
+    for name in (name for name in filed.pumps if name in log.pumps):
         duty = whole.evidence.duties[name]
         running = Duty(duty.times_s, (duty.settings > RUNNING).astype(float))
         starts = duty.switches()[duty.settings[duty.switches()] <= RUNNING] + 1
@@ -222,8 +240,8 @@ def _held_out(filed: Plant, log: Log, metered: set[str], whole: Fit) -> dict[str
             key: {"log": value, **{label: getattr(twin.pumps[name], key) for label, twin in twins.items()}}
             for key, value in logged.items()
         }
-        if late_errors[name] is not None and name not in metered:
-            plants = {"log": late, "calibrated": early.plant, "before": filed}
+        if name in late.errors:
+            plants = {"log": late.plant, "calibrated": early.plant, "before": filed}
             pumps[name]["flow_m3s"] = {
                 label: rated_flow_m3s(plant, plant.pumps[name]) for label, plant in plants.items()
             }
@@ -240,4 +258,24 @@ def _held_out(filed: Plant, log: Log, metered: set[str], whole: Fit) -> dict[str
             for key, value in (("mean_level_m", mean_m), ("std_level_m", std_m))
         }
     start = local_time(start_ms, filed.timezone).isoformat(timespec="seconds")
-    return {"from": start, "duration_s": conditions.duration_s, "pumps": pumps, "tanks": levels}
+    meters = _against_meters({"calibrated": early.plant, "before": filed}, log, start_ms / 1000)
+    return {
+        "from": start,
+        "duration_s": conditions.duration_s,
+        "pumps": pumps,
+        "tanks": levels,
+        "meters": meters,
+    }
+
+
+def _against_meters(plants: dict[str, Plant], log: StationLog, start_s: float) -> dict[str, dict[str, float]]:
+    """The sums of the meters, and of each twin at the logged levels and settings."""
+    sums: dict[str, dict[str, float]] = {}
+    for label, plant in plants.items():
+        totals = compare(plant, log, (start_s, np.inf))
+        for key, quantity in (("pumped_m3", "flow"), ("energy_kwh", "power")):
+            if own := [each for each in totals if each.quantity == quantity and each.follows]:
+                sums.setdefault(key, {"log": sum(each.metered for each in own)})[label] = sum(
+                    each.twin for each in own
+                )
+    return {key: each for key, each in sums.items() if len(each) > len(plants)}

@@ -5,17 +5,18 @@ import tempfile
 import threading
 from collections.abc import Callable
 from contextlib import ExitStack
-from dataclasses import replace
+from dataclasses import asdict, replace
 from pathlib import Path
 
 from gateway.links.addresses import parse_url
-from plc_programs.tags import load_tags
 from pumptwin.api.choices import Choices, PathLike
+from pumptwin.api.export import tags_for
 from pumptwin.api.inputs import Columns
+from pumptwin.api.station_log import station_log
 from pumptwin.report.live import LivePage
 from pumptwin.shadow.candidates import Candidate, candidates_of
 from pumptwin.shadow.folders import default_folder, describe, journal_in
-from pumptwin.shadow.historian import Export, read_export
+from pumptwin.shadow.historian import Export
 from pumptwin.shadow.journal import JOURNAL, Writer, create_journal, drop_side_files, sole_writer
 from pumptwin.shadow.monitor import Watch
 from pumptwin.shadow.outcome import Outcome, read_journal
@@ -25,6 +26,7 @@ from pumptwin.shadow.trial import Trial
 from twin.clock import DAY_MS
 from twin.durations import seconds
 from twin.errors import InputError
+from twin.estimation.meters import compare
 from twin.files import atomic_folder, refuse_existing
 from twin.logs import LogOptions
 from twin.model.plant import Plant, PlantLike, load_plant
@@ -66,7 +68,11 @@ def _on_log(
     progress: Progress,
 ) -> Outcome:
     """A log can be read again, so its trial appears whole or not at all."""
-    described = describe(candidates, seed, "log", export.log.file) | {"log": export.log.summary()["columns"]}
+    described = describe(candidates, seed, "log", export.log.file) | {
+        "log": export.log.columns,
+        "remarks": export.log.remarks,
+        "metered": [asdict(total) for total in compare(export.plant, export.log, export.period_s)],
+    }
     with ExitStack() as stack:
         if out and (out / JOURNAL).exists():
             stack.enter_context(sole_writer(out))
@@ -131,15 +137,18 @@ def shadow(
         if folder:
             refuse_existing(folder, overwrite)
         candidates = candidates_of(plant, controllers, tags, guard)
-        export = read_export(
-            plant, log, column, level_unit, options, math.inf if duration is None else seconds(duration)
+        # The inflow is always inferred, so a flow is read only for a candidate that has a meter on it.
+        unmetered = plant.flows.keys() - {meter.of for meter in plant.meters.values()}
+        read = station_log(
+            plant, log, column, tags, level_unit, options, [f"{name}.flow" for name in unmetered]
         )
+        export = Export(plant, read, options.max_gap, math.inf if duration is None else seconds(duration))
         return _on_log(export, candidates, seed, folder, overwrite, progress)
     if column or options != LogOptions():
         raise InputError("--column, --unit, --timezone, --from and the like describe a log. Add --log.")
     duration_s, poll_s = _timing(plant, duration, poll_every)
     name = "a simulated station" if plc is None else str(parse_url(plc))
-    if tag_map := load_tags(tags) if tags and plc else None:
+    if tag_map := tags_for(plant, tags) if tags and plc else None:
         check_tags(plant, tag_map)
     candidates = candidates_of(plant, controllers, tags, guard)
     described = describe(candidates, seed, "simulation" if plc is None else "plc", name)

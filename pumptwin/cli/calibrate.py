@@ -14,6 +14,8 @@ from pumptwin.cli.output import amount, check_out, period, print_table, progress
 
 _FIGURES = {
     "starts": "starts",
+    "pumped_m3": "volume, m3",
+    "energy_kwh": "energy, kWh",
     "run_h": "run hours",
     "flow_m3s": "capacity, m3/s",
     "mean_level_m": "mean level, m",
@@ -28,8 +30,11 @@ def calibrate(
     log: Annotated[Path, Argument(metavar="LOG", help="A log of levels and of pump states or flows.")],
     column: Annotated[
         list[str] | None,
-        Option("--column", metavar="NAME=HEADER", help="The column of a tank, pump, valve or metered flow."),
+        Option(
+            "--column", metavar="NAME=HEADER", help="The column of a part, or of a signal such as p1.power."
+        ),
     ] = None,
+    tags: Annotated[Path | None, Option("--tags", help="A tag map that describes the log's columns.")] = None,
     level_unit: o.LevelUnit = "m",
     out: Annotated[
         Path | None, Option("--out", help="A folder for plant.toml, inflow.csv and summary.json.")
@@ -38,12 +43,12 @@ def calibrate(
     force: o.Force = False,
     **log_options: Any,
 ) -> None:
-    """Estimate the inflow, pump capacities and switch levels from a log of levels."""
+    """Estimate the inflow, the pumps' capacities and efficiencies, and the switch levels from a log."""
 
     check_out(out, force)
     with progress("Calibrating") as report:
         found = pumptwin.calibrate(
-            plant, log, column=column, level_unit=level_unit, progress=report, **log_options
+            plant, log, column=column, tags=tags, level_unit=level_unit, progress=report, **log_options
         )
     if as_json:
         print(json.dumps(found.summary, indent=1))
@@ -78,6 +83,17 @@ def _print_calibration(summary: dict[str, Any]) -> None:
             for name, pump in summary["pumps"].items()
         ],
     )
+    if powered := {
+        name: pump for name, pump in summary["pumps"].items() if pump["efficiency_from"] == "meter"
+    }:
+        print_table(
+            "\nFrom the meters of power",
+            ["Pump", "Best efficiency", "was", "Friction m", "was"],
+            [
+                [name, *change(pump, "efficiency", ".1%"), *change(pump, "friction_m", ".2f")]
+                for name, pump in powered.items()
+            ],
+        )
     for name, flow in summary["flows"].items():
         volume = f"{amount(flow['volume_m3'])} m3 in {period(flow['duration_s'])}"
         print(f"{name}: {volume}, a mean of {flow['mean_m3s']:.4g} m3/s")
@@ -87,7 +103,11 @@ def _print_calibration(summary: dict[str, Any]) -> None:
         ["", "Log", "Calibrated twin", "Twin before"],
         [
             [f"{name} {_FIGURES[key]}", *map(amount, values.values())]
-            for name, figures in (*held_out["pumps"].items(), *held_out["tanks"].items())
+            for name, figures in (
+                *held_out["pumps"].items(),
+                *held_out["tanks"].items(),
+                ("metered", held_out["meters"]),
+            )
             for key, values in figures.items()
         ],
     )

@@ -113,7 +113,8 @@ def _model(fit: Fields) -> list[Block]:
             Cell(pump["status"], _TONES[pump["status"]]),
             ""
             if pump["flow_ratio"] is None
-            else f"{pump['flow_ratio']:.1%} ± {2 * pump['standard_error']:.1%}",
+            else f"{pump['flow_ratio']:.1%}"
+            + (f" ± {2 * pump['standard_error']:.1%}" if pump["standard_error"] else " by its meter"),
             f"{pump['share_of_pumping']:.0%}",
         ]
         for name, pump in fit["pumps"].items()
@@ -122,6 +123,7 @@ def _model(fit: Fields) -> list[Block]:
         "The real controller's recorded actions ran on a twin. Each switch should bend the real level as it bends "
         "the twin's, and the size of the bend gives the pump's real flow. The calibrate command corrects a plant file.",
         Table(["Pump or valve", "Test", "Real flow over the twin's", "Share of the pumping"], rows, 2),
+        *fit.get("remarks", []),
     ]
 
 

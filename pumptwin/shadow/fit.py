@@ -3,6 +3,7 @@
 A twin that replays the recorded actions on the inferred inflow follows the real level whatever the plant
 file says, since the inflow has absorbed the error. But a real inflow does not jump whenever a pump
 switches. So the twin's pump flows are scaled until it no longer does, and the scale should be 1.
+Where a log has meters of flow or power, the twin must also meet those.
 """
 
 import io
@@ -11,18 +12,19 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from pumptwin.shadow.journal import Journal
+from pumptwin.shadow.metered import MAIN_SHARE, TOLERATED, Metered
 from pumptwin.shadow.samples import Samples
 from pumptwin.shadow.steps import Steps, total_up_to
 from twin.estimation.balance import MIN_READINGS, Balance, estimate_capacities
 from twin.estimation.inflow import Inferred, volumes_m3
+from twin.estimation.meters import Total
 from twin.estimation.scales import flow_scales_m3s, mean_areas_m2, ratings_m3s, signs
 from twin.estimation.sensors import MARGIN_M, Flags
 from twin.model.plant import Plant
 from twin.series import Floats
 
-TOLERATED = 0.10  # error in a pump's flow
+BESIDE_A_METER = 0.15  # by which the level may differ from a flow meter
 EXCLUDED = 0.15  # an error of this size must lie outside the measurement's 95% interval
-MAIN_SHARE = 0.10  # of its tank's pumping, for a pump that has to pass
 WORST_BACKWARD_SHARE = 0.10
 WORST_REPLAY_SHARE = 0.03  # of a tank's height
 
@@ -150,21 +152,30 @@ def judge_model(journal: Journal, days: list[dict[str, Any]], real: dict[str, An
     plant, compared_s = journal.plant, max(sum(day["compared_s"] for day in days), 1e-9)
     ratios, errors = _measure(plant, journal.readings(_DAYS))
     moved_m3 = {name: pump["pumped_m3"] for name, pump in real["pumps"].items()} | real["links_m3"]
-    pumps, poor, untested = {}, [], []
+    meters = Metered([Total(**each) for each in journal.trial.get("metered", [])])
+    pumps, poor, untested = {}, meters.energy_problems(), []
     for (name, part), ratio, error in zip(
         plant.actuators.items(), ratios.tolist(), errors.tolist(), strict=True
     ):
         tank_m3 = sum(moved_m3[other] for other, each in plant.actuators.items() if each.tank == part.tank)
         share, told = moved_m3[name] / (tank_m3 or 1), np.isfinite(error)
         status = _status(ratio, error, share)
+        found = f"{ratio:.0%} (give or take {2 * error:.0%}) of the flow in the plant file"
+        # A flow meter goes before the level, unless they differ so far that it or the tank's area is wrong.
+        meter = meters.of_flow(name) if abs(ratio - 1) <= max(BESIDE_A_METER, 3 * error) else None
+        if meter:
+            status = "good" if meters.agrees(meter) else "poor"
+            ratio, error, told = meter.metered / (meter.twin or 1e-9), 0.0, True
         pumps[name] = {
+            "tested_by": "meter" if meter else "level" if told else None,
             "status": status,
             "flow_ratio": ratio if told else None,
             "standard_error": error if told else None,
             "share_of_pumping": share,
         }
-        found = f"{ratio:.0%} (give or take {2 * error:.0%}) of the flow in the plant file"
-        if status == "poor":
+        if status == "poor" and meter:
+            poor.append(f"Column {meter.header!r} shows {ratio:.0%} of the flow in the plant file.")
+        elif status == "poor":
             poor.append(f"The level shows that {name} moves {found}.")
         elif status == "untested" and share >= MAIN_SHARE:
             doubt = f"The level shows only that {name} moves {found}."
@@ -189,4 +200,12 @@ def judge_model(journal: Journal, days: list[dict[str, Any]], real: dict[str, An
     if not any(pump["status"] == "good" for pump in pumps.values()) and not untested:
         untested.append("No pump has switched often enough to show its flow.")
     status = "poor" if poor else "untested" if untested else "good"
-    return {"status": status, "problems": poor or untested, "pumps": pumps, "tanks": tanks}
+    return {
+        "status": status,
+        "problems": list(dict.fromkeys(poor or untested)),
+        "pumps": pumps,
+        "tanks": tanks,
+        "pumped_m3": meters.sums("flow"),
+        "energy_kwh": meters.sums("power"),
+        "remarks": meters.remarks(),
+    }

@@ -8,8 +8,9 @@ import numpy as np
 from pumptwin.report.wording import amount, counted, period
 from pumptwin.shadow.agreement import drift_alarm, largest
 from pumptwin.shadow.candidates import REAL
-from pumptwin.shadow.fit import MAIN_SHARE, judge_model
+from pumptwin.shadow.fit import judge_model
 from pumptwin.shadow.journal import Journal
+from pumptwin.shadow.metered import MAIN_SHARE
 from pumptwin.shadow.periods import CAUSES, EXCUSED, Period, joined, longest
 from pumptwin.shadow.saving import CONFIDENCE, daily_costs, saving_interval
 from twin.clock import local_time
@@ -233,7 +234,7 @@ def summarise(journal: Journal) -> Fields:
             "model_fit": fit,
             "data": data,
             "alarms": _alarms(journal, days, left_out, candidates),
-            "caveats": _unproven_pumps(fit, results),
+            "caveats": [*journal.trial.get("remarks", []), *_unproven_pumps(fit, results)],
             "left_out": [
                 _dated(plant, *each[:2]) | {"cause": each.cause, "part": each.part or None}
                 for each in longest(left_out, LISTED_PERIODS)

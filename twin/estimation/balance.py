@@ -33,6 +33,7 @@ _PRECISE = 0.003  # a relative error that is not worth improving
 _LONGEST_DRIFT_S = 600
 _STORM_S = 7200
 _ROUGHEST = 1e4
+_BLOCKS = 12
 _OUTLIER = 3.0  # standard deviations
 
 
@@ -245,7 +246,16 @@ def _robust_fit(problems: list[tuple[list[int], Floats, Floats]], rated: Floats)
             moment[pumps] += weighted.T @ slopes
         inverse = np.linalg.inv(normal)
         flows = inverse @ moment
-    return inverse @ moment, np.sqrt(np.diag(inverse @ scatter @ inverse))
+    # Errors that last, as when a pump rags for a day, do not average out as the rows' own would.
+    lasting = np.diag(prior)
+    for pumps, settings, slopes in problems:
+        scores = (
+            settings * np.clip(slopes - settings @ (inverse @ moment)[pumps], -_OUTLIER, _OUTLIER)[:, None]
+        )
+        sums = np.array([each.sum(axis=0) for each in np.array_split(scores, _BLOCKS)])
+        lasting[np.ix_(pumps, pumps)] += sums.T @ sums
+    variances = [np.diag(inverse @ each @ inverse) for each in (scatter, lasting)]
+    return inverse @ moment, np.sqrt(np.maximum(*variances))
 
 
 def smooth(balance: Balance, flows_m3s: Floats, noise: Noise) -> Smoothed:

@@ -10,11 +10,11 @@ from twin.estimation.balance import MIN_READINGS, Balance
 from twin.estimation.blind_spots import Cause, blind_intervals
 from twin.estimation.inflow import drained_m3s, volumes_m3
 from twin.estimation.sensors import Flags, Sensor, sensors_of
+from twin.estimation.signals import Signal
+from twin.estimation.station_log import PumpLog, StationLog
 from twin.estimation.switch_events import RUNNING, Duty
-from twin.logs import Log
-from twin.logs.hold import logged_on_change
-from twin.logs.units import parse_unit
-from twin.model.nameplates import notches, rated_flow_m3s
+from twin.logs.hold import usual_spacing_ms
+from twin.model.nameplates import rated_flow_m3s
 from twin.model.parts import Link, Tank
 from twin.model.plant import Plant
 from twin.rates import LinkRates
@@ -23,6 +23,7 @@ from twin.series import Floats, Series, Times
 # Levels are thinned to a step in this range, the longer the log the more. States keep all their samples.
 _STEP_MS = (5000, 60_000)
 _ENOUGH_READINGS = 500_000
+_MEAN_TIMING = 0.25  # of a row
 
 
 @dataclass(frozen=True, eq=False)
@@ -40,7 +41,6 @@ class Evidence:
     tanks: dict[str, TankEvidence]
     duties: dict[str, Duty]  # of a metered pump, its flow as a share of its rating
     rated_m3s: Floats  # of all pumps and valves
-    metered_shares: dict[str, float]  # what its meter shows of the flow that the plant file expects
 
 
 def volume_table(tank: Tank) -> tuple[Floats, Floats]:
@@ -58,65 +58,44 @@ def integral_to(series: Series, times_ms: Times) -> tuple[Floats, Floats]:
     return volumes, seconds
 
 
-def gather(plant: Plant, log: Log, metered: set[str]) -> Evidence:
-    """`metered` names the pumps and valves whose columns are flows, not states."""
+def gather(plant: Plant, log: StationLog) -> Evidence:
     rated = {name: rated_flow_m3s(plant, part) for name, part in plant.actuators.items()}
     for name in (name for name, flow_m3s in rated.items() if flow_m3s <= 0):
         raise InputError(f"By its head_curve, {name} cannot lift the water. Check the curve and elevations.")
-    duties = {name: _duty(plant, log, name, rated[name] if name in metered else None) for name in rated}
-    tanks = {
-        name: _tank(plant, log, name, sensor, duties, rated, metered)
-        for name, sensor in zip(plant.tanks, sensors_of(plant), strict=True)
-        if name in log.samples
+    duties = {
+        name: _duty(log.pumps.get(name), rated[name], log.levels.get(part.tank))
+        for name, part in plant.actuators.items()
     }
-    shares = {}
-    for name in metered:
-        times_ms, flows_m3s = log.samples[name]
-        if (running := flows_m3s > RUNNING * rated[name]).any():
-            times_s = times_ms[running] / 1000
-            rates = LinkRates(plant, [name])
-            settings = {key: _speed(duties[key].at(times_s), key in metered) for key in rates.plant.actuators}
-            expected = rates(_levels_at(rates.plant, log, times_s), settings).flows_m3s[name]
-            # Without its speed in the log, only its fastest running shows what it can do.
-            quantile = 0.98 if getattr(plant.actuators[name], "variable_speed", False) else 0.5
-            shares[name] = float(np.quantile(flows_m3s[running] / np.maximum(expected, 1e-9), quantile))
-    return Evidence(tanks, duties, np.array(list(rated.values())), shares)
+    tanks = {
+        name: _tank(plant, log, name, sensor, duties, rated)
+        for name, sensor in zip(plant.tanks, sensors_of(plant), strict=True)
+        if name in log.levels
+    }
+    return Evidence(tanks, duties, np.array(list(rated.values())))
 
 
-def _speed(settings: Floats, metered: bool) -> Floats:
-    return (settings > RUNNING).astype(float) if metered else settings
-
-
-def _duty(plant: Plant, log: Log, name: str, rated_m3s: float | None) -> Duty:
-    if name not in log.samples:
+def _duty(pump: PumpLog | None, rated_m3s: float, level: Signal | None) -> Duty:
+    if pump is None:
         return Duty(np.array([0.0, 1.0]), np.zeros(2))
-    (times_ms, settings), series = log.samples[name], log.series[name]
-    if rated_m3s:
-        unit = parse_unit(log.notes[name].unit) if name in log.notes else None
-        if (
-            unit
-            and settings.any()
-            and np.isin(settings, (0, unit.factor)).all()
-            and not 0.5 < unit.factor / rated_m3s < 2
-        ):
-            raise InputError(f"The column of {name} holds only 0 and 1, like a state. Drop --unit.")
-        return Duty(times_ms / 1000, np.where(settings > RUNNING / 2 * rated_m3s, settings / rated_m3s, 0))
-    part = plant.actuators[name]
-    if notches(part) == 1 and 0 < settings.max() < 0.95:
-        raise InputError(
-            f"The column of {name} reaches only {settings.max():.3g}, so it is no on/off state. If it is a flow, "
-            "pass --unit; if a speed, set variable_speed in the plant file."
-        )
-    polled = any(
-        np.array_equal(times_ms, log.samples[tank][0]) for tank in plant.tanks if tank in log.samples
-    )
-    if polled or not logged_on_change(times_ms, settings):
-        return Duty(times_ms / 1000, settings)
+    signal, scan_s, late_s = pump.setting, 0.0, 0.0
+    if pump.flow and pump.means:
+        flows_m3s = np.nan_to_num(pump.flow.at(pump.shares.times_ms)) / np.maximum(pump.shares.values, 1e-9)
+        signal = pump.while_running(flows_m3s / rated_m3s)
+    elif pump.flow:
+        shares = pump.flow.values / rated_m3s
+        return Duty(pump.flow.times_ms / 1000, np.where(shares > RUNNING / 2, shares, 0))
+    if not signal.on_change:
+        return Duty(signal.times_ms / 1000, signal.values)
+    if pump.means:  # A mean places a switch only roughly.
+        scan_s = _MEAN_TIMING * usual_spacing_ms(pump.shares.times_ms) / 1000
+        late_s = scan_s / 2
+    elif level:
+        scan_s = _scan_s(signal.times_ms, level.times_ms)
+    series = signal.series
     known = ~np.isnan(series.values)
-    scan_s = _scan_s(times_ms, log.samples[part.tank][0]) if part.tank in log.samples else 0.0
     return Duty.of_changes(
         series.edges_ms[:-1][known] / 1000, series.values[known], series.edges_ms[-1] / 1000, scan_s
-    )
+    ).delayed(late_s)
 
 
 def _scan_s(changes_ms: Times, readings_ms: Times) -> float:
@@ -128,23 +107,14 @@ def _scan_s(changes_ms: Times, readings_ms: Times) -> float:
     return usual_ms / 1000 if np.isin(changes_ms[1:], regular_ms).sum() > 0.8 * (len(changes_ms) - 1) else 0.0
 
 
-def _levels_at(plant: Plant, log: Log, times_s: Floats) -> dict[str, Floats]:
-    return {
-        name: np.interp(times_s, log.samples[name][0] / 1000, log.samples[name][1])
-        if name in log.samples
-        else np.full(len(times_s), tank.initial_level_m)
-        for name, tank in plant.tanks.items()
-    }
-
-
 def _columns(arrays: list[Floats], length: int) -> Floats:
     return np.column_stack(arrays) if arrays else np.zeros((length, 0))
 
 
-def _readings(name: str, tank: Tank, log: Log, sensor: Sensor) -> tuple[Times, Floats, int]:
+def _readings(name: str, tank: Tank, level: Signal, sensor: Sensor) -> tuple[Times, Floats, int]:
     """The levels to use, and how many spikes were left out."""
-    times_ms, levels_m = log.samples[name]
-    step_ms = np.clip(np.diff(log.series[name].spans()).sum() // _ENOUGH_READINGS, *_STEP_MS)
+    times_ms, levels_m = level.times_ms, level.values
+    step_ms = np.clip(np.diff(level.series.spans()).sum() // _ENOUGH_READINGS, *_STEP_MS)
     spaced = np.flatnonzero(np.diff(times_ms // step_ms, prepend=np.nan))
     times_ms, levels_m = times_ms[spaced], levels_m[spaced]
     if len(times_ms) < 5 * MIN_READINGS:
@@ -171,10 +141,10 @@ def _tread_middles(levels_m: Floats) -> Flags:
     return keep
 
 
-def _unlogged(log: Log, name: str, duty: Duty | None, times_ms: Times) -> Flags:
+def _unlogged(signal: Signal, duty: Duty | None, times_ms: Times) -> Flags:
     """The intervals in which a column has a gap, or waits so long that a pump may have cycled unseen."""
-    unknown = np.diff(integral_to(log.series[name], times_ms)[1]) < np.diff(times_ms) / 1000 - 0.01
-    if duty is not None and len(duty.times_s) == len(log.samples[name][0]) > 1:
+    unknown = np.diff(integral_to(signal.series, times_ms)[1]) < np.diff(times_ms) / 1000 - 0.01
+    if duty is not None and len(duty.times_s) == len(signal.times_ms) > 1:
         waits_s = np.diff(duty.times_s)
         if (
             np.mean(np.abs(waits_s / np.median(waits_s) - 1) < 0.2) > 0.8
@@ -185,7 +155,7 @@ def _unlogged(log: Log, name: str, duty: Duty | None, times_ms: Times) -> Flags:
 
 
 def _link_gains(
-    plant: Plant, log: Log, name: str, times_s: Floats, duties: dict[str, Duty], metered: set[str]
+    plant: Plant, log: StationLog, name: str, times_s: Floats, duties: dict[str, Duty]
 ) -> dict[str, Floats]:
     """The flow into a tank through each link, in each interval: of a pump or valve, for a setting of 1."""
     links = {key: link for key, link in plant.links.items() if name in (link.source, link.to)}
@@ -194,8 +164,11 @@ def _link_gains(
         left_s = times_s - delay_s
         arriving = [key for key, link in links.items() if _delay_s(link, name) == delay_s]
         rates = LinkRates(plant, arriving)
-        settings = {key: _while_running(duties[key], left_s, key in metered) for key in rates.plant.actuators}
-        flows_m3s = rates(_levels_at(rates.plant, log, (left_s[1:] + left_s[:-1]) / 2), settings).flows_m3s
+        settings = {
+            key: _while_running(duties[key], left_s, bool(key in log.pumps and log.pumps[key].flow))
+            for key in rates.plant.actuators
+        }
+        flows_m3s = rates(log.levels_at(rates.plant, 500 * (left_s[1:] + left_s[:-1])), settings).flows_m3s
         for key in arriving:
             gains[key] = (
                 (1 if links[key].to == name else -1) * flows_m3s[key] / np.maximum(settings.get(key, 1), 1e-9)
@@ -209,44 +182,49 @@ def _delay_s(link: Link, tank: str) -> float:
 
 def _while_running(duty: Duty, times_s: Floats, metered: bool) -> Floats:
     """The setting in each interval in which a pump runs at all."""
-    ends = duty.at(times_s)
-    fastest = np.maximum(np.maximum(ends[1:], ends[:-1]), duty.means(times_s)[0])
-    return np.ceil(fastest.round(6)) if np.isin(duty.settings, (0, 1)).all() else _speed(fastest, metered)
+    ends, means = duty.at(times_s), duty.means(times_s)[0]
+    fastest = np.maximum(np.maximum(ends[1:], ends[:-1]), means)
+    if metered:
+        return (fastest > RUNNING).astype(float)
+    return np.ceil(fastest.round(6)) if np.isin(duty.settings, (0, 1)).all() else fastest
 
 
-def _known_flows_m3s(plant: Plant, log: Log, name: str, times_ms: Times, levels_m: Floats) -> Floats:
+def _known_flows_m3s(plant: Plant, log: StationLog, name: str, times_ms: Times, levels_m: Floats) -> Floats:
     """The net flow into a tank from its metered inflows and demands, and from those that gravity sets."""
     unmetered = plant.model_copy(
-        update={"demands": {k: v for k, v in plant.demands.items() if k not in log.series}}
+        update={"demands": {k: v for k, v in plant.demands.items() if k not in log.flows}}
     )
     total_m3s = -drained_m3s(unmetered, name, (levels_m[1:] + levels_m[:-1]) / 2)
     for key, flow in plant.flows.items():
-        if flow.tank == name and key in log.series:
-            moved_m3 = np.diff(integral_to(log.series[key], times_ms)[0])
+        if flow.tank == name and key in log.flows:
+            moved_m3 = np.diff(integral_to(log.flows[key].series, times_ms)[0])
             total_m3s += (1000 if key in plant.inflows else -1000) * moved_m3 / np.diff(times_ms)
     return total_m3s
 
 
 def _tank(
     plant: Plant,
-    log: Log,
+    log: StationLog,
     name: str,
     sensor: Sensor,
     duties: dict[str, Duty],
     rated: dict[str, float],
-    metered: set[str],
 ) -> TankEvidence:
     tank = plant.tanks[name]
     parts = {key: part for key, part in plant.actuators.items() if name in (part.source, part.to)}
     own = {key: duties[key].delayed(_delay_s(part, name)) for key, part in parts.items()}
-    times_ms, levels_m, spike_count = _readings(name, tank, log, sensor)
+    times_ms, levels_m, spike_count = _readings(name, tank, log.levels[name], sensor)
     times_s = times_ms / 1000
 
-    gap = _unlogged(log, name, None, times_ms)
-    for key in parts.keys() & log.series:
-        gap |= _unlogged(log, key, duties[key], times_ms - round(1000 * _delay_s(parts[key], name)))
-    for key in (key for key, flow in plant.flows.items() if flow.tank == name and key in log.series):
-        gap |= _unlogged(log, key, None, times_ms)
+    gap = _unlogged(log.levels[name], None, times_ms)
+    for key in parts.keys() & log.pumps:
+        gap |= _unlogged(
+            log.pumps[key].flow or log.pumps[key].shares,
+            duties[key],
+            times_ms - round(1000 * _delay_s(parts[key], name)),
+        )
+    for key in (key for key, flow in plant.flows.items() if flow.tank == name and key in log.flows):
+        gap |= _unlogged(log.flows[key], None, times_ms)
     switches_s = np.sort(np.concatenate([[], *(duty.times_s[duty.switches()] for duty in own.values())]))
     crest_m = min((weir.crest_m for weir in plant.weirs.values() if weir.source == name), default=math.inf)
     hidden = blind_intervals(
@@ -258,9 +236,13 @@ def _tank(
         cause = max(blind, key=lambda cause: blind[cause].sum())
         raise InputError(f"Too few levels of {name} can be used ({cause}). Check the columns and the period.")
 
-    links_m3s = _link_gains(plant, log, name, times_s, duties, metered)
+    links_m3s = _link_gains(plant, log, name, times_s, duties)
     gains = {key: links_m3s.pop(key) / rated[key] for key in own}
-    gains |= {key: np.full(len(gap), 1.0 if parts[key].to == name else -1.0) for key in metered & set(own)}
+    gains |= {
+        key: np.full(len(gap), 1.0 if parts[key].to == name else -1.0)
+        for key in own
+        if key in log.pumps and log.pumps[key].flow
+    }
     table_m, table_m3 = volume_table(tank)
     means = [duty.means(times_s) for duty in own.values()]
     balance = Balance(

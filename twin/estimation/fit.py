@@ -5,16 +5,18 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+from scipy.ndimage import binary_dilation
 from scipy.optimize import isotonic_regression
 
 from twin.estimation.balance import Noise, Smoothed, fit_noise, smooth
 from twin.estimation.blind_spots import runs
-from twin.estimation.capacities import DISAGREEMENT, fit_capacities, with_keys
+from twin.estimation.capacities import DISAGREEMENT, FittedPumps, fit_capacities
 from twin.estimation.evidence import Evidence, gather, volume_table
 from twin.estimation.inflow import open_flows
 from twin.estimation.levels import Switching, SwitchLevel, levels_in_use, levels_to_write, unlisted_rotations
-from twin.estimation.switch_events import find_switches
-from twin.logs import Log
+from twin.estimation.meter_fit import with_keys
+from twin.estimation.station_log import StationLog
+from twin.estimation.switch_events import RUNNING, find_switches
 from twin.model.plant import Plant
 from twin.series import Floats, Series
 
@@ -23,7 +25,7 @@ from twin.series import Floats, Series
 class Fit:
     plant: Plant
     evidence: Evidence
-    errors: dict[str, float | None]  # of each capacity, relative; None where the log says nothing of it
+    pumps: FittedPumps
     levels: dict[str, tuple[SwitchLevel, SwitchLevel]]
     flows: dict[str, Series]  # of the plant's inflows and demands, over the whole log
     noise: dict[str, Noise]
@@ -34,18 +36,19 @@ def mean_m3s(flow: Series) -> float:
     return flow.integral() / (int(np.diff(flow.spans()).sum()) / 1000)
 
 
-def fit(filed: Plant, log: Log, metered: set[str], until_s: float = np.inf) -> Fit:
+def fit(filed: Plant, whole_log: StationLog, until_s: float = np.inf) -> Fit:
     """Capacities and switch levels from the log up to `until_s`, and with them the flows of all of it."""
-    plant, errors, notes = fit_capacities(filed, log, metered, (-np.inf, until_s))
-    evidence = gather(plant, log, metered)
+    pumps = fit_capacities(filed, whole_log, (-np.inf, until_s))
+    plant, log, notes = pumps.plant, pumps.log, whole_log.remarks + pumps.notes
+    evidence = gather(plant, log)
     noise, seen_m = {}, {}
-    flows = {name: log.series[name] for name in plant.flows if name in log.series}
+    flows = {name: signal.series for name, signal in log.flows.items()}
     switchings: dict[str, Switching] = {}
     keys: dict[str, dict[str, Any]] = {}
     for name, tank in evidence.tanks.items():
         noise[name] = fit_noise(tank.balance, evidence.rated_m3s)
         smoothed = smooth(tank.balance, evidence.rated_m3s, noise[name])
-        flows |= _unmetered_flows(plant, name, evidence, smoothed, set(flows), notes)
+        flows |= _unmetered_flows(plant, name, evidence, smoothed, set(flows), pumps.suspects, notes)
         switchings |= _switchings(plant, name, evidence, smoothed, until_s)
         levels_m = _levels_m(plant, name, smoothed.volumes_m3)
         early_m = levels_m[1:][tank.balance.usable & (tank.balance.times_s[1:] < until_s)]
@@ -59,16 +62,24 @@ def fit(filed: Plant, log: Log, metered: set[str], until_s: float = np.inf) -> F
         plant = plant.changed(duty={f"{name}_rotation": {"pumps": team}})
         notes.append(f"{', '.join(team)} take turns, so a duty group was added, with levels by role.")
     levels = levels_in_use(plant, switchings, evidence.duties)
+    # Where some pumps are not worked by the level, a start or two of another prove no switch level.
+    irregular = {
+        plant.actuators[name].tank
+        for name, pair in levels.items()
+        if any(each.count > 2 and not each.steady for each in pair)
+    }
     for name, pair in levels.items():
+        if name in pumps.suspects or (pair[0].count <= 2 and plant.actuators[name].tank in irregular):
+            continue
         keys[name], remark = levels_to_write(plant, name, pair, seen_m[plant.actuators[name].tank])
         notes += [remark] if remark else []
     # Once one flow names its column, a replay leaves the others as the plant file describes them.
     named = len(flows) < len(plant.flows) or any(flow.column for flow in plant.flows.values())
     for name, flow in plant.flows.items():
-        keys[name] = {"column": name if named and name in flows else None}
+        keys[name] = {"column": flow.column or (name if named and name in flows else None)}
         if name in flows and not (flow.peaks or flow.regime_means_m3s):
             keys[name]["flow_m3s"] = float(f"{mean_m3s(flows[name]):.4g}")
-    return Fit(with_keys(plant, keys), evidence, errors, levels, flows, noise, notes)
+    return Fit(with_keys(plant, keys), evidence, pumps, levels, flows, noise, notes)
 
 
 def _levels_m(plant: Plant, name: str, volumes_m3: Floats) -> Floats:
@@ -101,7 +112,13 @@ def _switchings(
 
 
 def _unmetered_flows(
-    plant: Plant, name: str, evidence: Evidence, smoothed: Smoothed, known: set[str], notes: list[str]
+    plant: Plant,
+    name: str,
+    evidence: Evidence,
+    smoothed: Smoothed,
+    known: set[str],
+    suspects: set[str],
+    notes: list[str],
 ) -> dict[str, Series]:
     """Share a tank's unmetered flow among the inflows and demands that the plant file gives it."""
     tank = evidence.tanks[name]
@@ -128,6 +145,12 @@ def _unmetered_flows(
     told = balance.usable | tank.blind["weir"] | (tank.blind["full"] & (sign > 0))
     told &= ~(tank.blind["empty"] | tank.blind["frozen"] | tank.blind["jump"])
     volumes_m3 = (sign * smoothed.unmetered_m3s + sum(steady_m3s.values())) * seconds
+    if unseen := [
+        evidence.rated_m3s[index]
+        for key, index in zip(tank.duties, balance.pumps, strict=True)
+        if key in suspects
+    ]:
+        told &= ~binary_dilation(volumes_m3 / seconds < -RUNNING * min(unseen), iterations=3)
     total_m3s = np.full(len(told), np.nan)
     for first, end in runs(told):
         # The nearest flow that is never negative; clipping would add water.

@@ -297,7 +297,7 @@ def test_pumps_that_take_turns_get_levels_by_role(fitted, drawn_duty):
         (lambda log: log[:50], {}, "50 levels"),
         (lambda log: log.with_columns(pl.nth(1) + 31), {}, "measured from its floor"),
         (lambda log: log.with_columns(-pl.nth(2) + 1), {}, "wrong way when p1 runs"),
-        (lambda log: log.with_columns(pl.nth(2) * 0.052), {}, "no on/off state.*--unit"),
+        (lambda log: log.with_columns(pl.nth(2) * 0.02 * pl.nth(1)), {}, "no on/off state.*--unit"),
         (lambda log: log.rename({"p1 running": "p1"}), {"unit": "m3/s"}, "only 0 and 1.*Drop --unit"),
     ],
 )
