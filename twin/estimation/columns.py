@@ -93,7 +93,7 @@ def unit_text(header: str, unit: Unit | None) -> str:
     return unit.text if unit else in_name[1] if in_name else ""
 
 
-def _pump_signal(words: set[str], unit: str, flows_lack_units: bool) -> str | None:
+def _pump_signal(words: set[str], unit: str, bare_is_flow: bool) -> str | None:
     """What a column with those words in its header says of a pump or valve."""
     quantity = parsed.quantity if (parsed := parse_unit(unit)) else None
     if quantity in ("level", "price") or words & _LEVEL:
@@ -108,7 +108,7 @@ def _pump_signal(words: set[str], unit: str, flows_lack_units: bool) -> str | No
         return "applied"
     if words & _STATE:
         return "running"
-    return None if words or unit else "flow" if flows_lack_units else "running"
+    return None if words or unit else "flow" if bare_is_flow else "running"
 
 
 class _Headers:
@@ -118,6 +118,10 @@ class _Headers:
         self.plant, self.unit_given = plant, unit_given
         self.units = {header: unit_text(header, unit) for header, unit in offered.items()}
         self.free = dict.fromkeys(offered)
+        # --unit must be meant for some column.
+        self.bare_is_flow = unit_given and not any(
+            not unit and self.words(h) & _FLOW for h, unit in self.units.items()
+        )
         self._names = [*plant.tanks, *plant.actuators, *plant.flows]
 
     def spelled(self, header: str) -> str | None:
@@ -162,7 +166,7 @@ class _Headers:
             name, headers = "pump", [h for h in self.free if _mentions(h, "pump") or self.words(h) & _STATE]
         for header in self.related(headers, name):
             words = self.words(header, name)
-            word = _pump_signal(words, self.units[header], False)
+            word = _pump_signal(words, self.units[header], self.bare_is_flow)
             if word and (word == "energy" or "total" not in words):
                 found.setdefault(word, []).append(header)
         for meter in meters if "flow" not in found else ():
@@ -218,7 +222,6 @@ def signal_name(plant: Plant, name: str) -> str | None:
 def _named(plant: Plant, given: Mapping[str, Source], headers: _Headers) -> dict[str, Source]:
     """By signal. The column of a bare pump holds what its header says, and no other may say when it ran."""
     named = {}
-    unitless_flows = any(not unit and headers.words(h) & _FLOW for h, unit in headers.units.items())
     for name, source in given.items():
         if name in plant.tanks or name in plant.flows:
             named[f"{name}.{'level' if name in plant.tanks else 'flow'}"] = source
@@ -232,10 +235,9 @@ def _named(plant: Plant, given: Mapping[str, Source], headers: _Headers) -> dict
                 f"--column: {plant.name} has no tank, pump or flow {unknown[0]}. {suggest(unknown[0], known)}"
             )
         else:
-            # --unit must be meant for some column.
-            as_flow, header = headers.unit_given and not unitless_flows, headers.spelled(source.header) or ""
+            header = headers.spelled(source.header) or ""
             words = headers.words(header or source.header) & _QUANTITIES
-            word = _pump_signal(words, headers.units.get(header, ""), as_flow) or "running"
+            word = _pump_signal(words, headers.units.get(header, ""), headers.bare_is_flow) or "running"
             word = "flow" if name not in plant.actuators and word not in METERED else word
             others = (
                 _OF_PUMPS if not source.header else () if word in METERED else ("running", "applied", "flow")
