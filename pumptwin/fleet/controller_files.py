@@ -32,6 +32,8 @@ def code_digest() -> str:
 
 
 def file_digest(path: Path) -> str:
+    if path.is_dir():  # a log of several files
+        return hashlib.sha256("".join(map(file_digest, sorted(path.iterdir()))).encode()).hexdigest()
     try:
         with path.open("rb") as file:
             return hashlib.file_digest(file, "sha256").hexdigest()

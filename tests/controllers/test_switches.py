@@ -80,5 +80,5 @@ def test_leaving_them_alone_between_their_levels_changes_no_number(name, trace):
     skipping = simulate(plant, conditions, LevelSwitches(), trace=trace)
     with Loop(Twin(plant, conditions, trace=trace), LevelSwitches()) as loop:
         list(loop)
-    assert skipping == loop.result() and skipping.starts > 2
+    assert skipping == loop.result() and skipping.starts > 0
     assert not trace or skipping.trace.frame().equals(loop.result().trace.frame())

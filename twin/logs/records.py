@@ -24,6 +24,12 @@ _CHOICES = {"date_order": ("dmy", "mdy", "ymd"), "decimal": ("point", "comma"), 
 
 @dataclass(frozen=True)
 class LogOptions:
+    """How to read a log. Each field is the option of its name; `start` and `end` are --from and --to.
+
+    Raises:
+        InputError: A value is not one of its choices, or both `unit` and `true_unit` are given.
+    """
+
     unit: str | None = None  # of the flows, or of the prices
     timezone: str | None = None
     start: str | None = None  # local time

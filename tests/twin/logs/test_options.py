@@ -2,6 +2,7 @@
 
 import gzip
 import zipfile
+from itertools import pairwise
 
 import pytest
 
@@ -127,3 +128,18 @@ def test_an_unknown_zone_in_a_header_needs_the_option(read):
 def test_a_number_is_read_as_it_is_written(read):
     log = read(day("2024-07-13", "time,P1 (Hz)", "-48.5"), "P1", "number")
     assert (log.series["q"].values[0], log.notes["q"].unit) == (-48.5, "Hz")
+
+
+def test_places_that_take_turns_are_not_one_flow(read):
+    rows = "".join(f"2024-03-13 0{hour}:00,{'AB'[hour % 2]},{hour},2\n" for hour in range(8))
+    with pytest.raises(InputError, match="--where 'Station=A'"):
+        read("time,Station,q (l/s),level (m)\n" + rows)
+
+
+def test_intervals_with_the_season_beside_them_run_through_the_repeated_hour(read):
+    clocks = ["01:00", "02:00 (CEST)", "02:00 (CET)", "03:00", "04:00"]
+    rows = "".join(f"27/10/2024 {start} - 27/10/2024 {end},5\n" for start, end in pairwise(clocks))
+    notes = read(text := "MTU (CET/CEST),EUR/MWh\n" + rows, quantity="price").notes["q"]
+    assert (notes.first, notes.duration_s, notes.gaps) == ("2024-10-27 01:00:00+02:00", 4 * 3600, 0)
+    with pytest.raises(InputError, match="Leave out --stamps"):
+        read(text, quantity="price", stamps="end")

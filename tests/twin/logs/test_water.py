@@ -205,3 +205,18 @@ def test_money_in_a_header_is_honoured(read, header, unit, per_kwh, currency):
 def test_money_that_the_unit_leaves_out_is_refused(read, header):
     with pytest.raises(InputError, match="--true-unit"):
         read(log_of([10, 10], header), quantity="price", unit="EUR/kWh")
+
+
+@pytest.mark.parametrize(
+    "wrong",
+    [
+        {10: 6e5, 11: 7e5, 12: 8e5},
+        {10: 0, 11: 9e6, 12: 17},
+        {0: 0},
+        {96: 0},
+        dict.fromkeys([3, 27, 51, 75], 0),
+    ],
+)
+def test_a_total_keeps_its_volume_through_any_short_excursion(read, wrong):
+    totals = [wrong.get(row, 1000 + 100 * row) for row in range(97)]
+    assert volume(read(log_of(totals, "meter (m3)"), unit="m3 total")) == pytest.approx(9600)
