@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from pumptwin.api.choices import PathLike
-from pumptwin.report.wording import amount, period
+from pumptwin.report.wording import amount, headed, period
 from twin.clock import local_time
 from twin.files import atomic_folder, write_parquet, write_summary
 from twin.model.plant import Plant
@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 
 ESTIMATED = "Cost, energy and volumes are estimated from the plant file, at the observed levels and settings."
 _TOTALS = (
-    *("cost", "energy_kwh", "pumped_m3", "below_reserve_s", "run_h", "inflow_m3", "demand_m3"),
+    *("cost", "demand_cost", "energy_kwh", "pumped_m3", "below_reserve_s", "run_h", "inflow_m3", "demand_m3"),
     *("overflow_m3", "overflow_rate", "shortfall_m3", "starts", "peak_kw", "peak_flow_m3s"),
 )
 _LEVELS = [f"{key}_level_m" for key in ("mean", "std", "final", "min", "max")]
@@ -49,6 +49,7 @@ class Observed:
             **{key: _known(getattr(result, key)) for key in _TOTALS},
             "spills": None if result.spills else 0,
             "balance_error_m3": None,
+            "currency": result.currency,
             "followed": _known(self.followed),
             "tanks": {
                 name: {key: getattr(tank, key) for key in _LEVELS} for name, tank in result.tanks.items()
@@ -89,7 +90,8 @@ def observed_table(summary: dict[str, Any]) -> tuple[str, list[str], list[str]]:
     result = summary["results"][0]
     cells = {
         "Controller": result["controller"],
-        "Cost": amount(result["cost"]),
+        headed("Cost", result.get("currency")): amount(result["cost"]),
+        **({"Demand charge": amount(result["demand_cost"])} if result.get("demand_cost") else {}),
         "kWh": amount(result["energy_kwh"]),
         "Pumped m3": amount(result["pumped_m3"]),
         "Starts": f"{result['starts']:,}",

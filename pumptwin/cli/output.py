@@ -9,7 +9,7 @@ from contextlib import ExitStack, contextmanager, redirect_stdout
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from pumptwin.report.wording import amount, period
+from pumptwin.report.wording import amount, headed, period
 
 if TYPE_CHECKING:
     from pumptwin.api.summary import Summary
@@ -85,7 +85,8 @@ def print_summary(summary: dict[str, Any]) -> None:
     margin = margin_heading(Plant.model_validate(summary["plant_file"])).removeprefix("Time ").capitalize()
     columns: dict[str, tuple[str, Callable[[Any], str], bool]] = {
         # heading: field, format, shown even if every value is zero
-        "Cost": ("cost", amount, True),
+        headed("Cost", results[0].get("currency")): ("cost", amount, True),
+        "Demand charge": ("demand_cost", amount, False),
         "Saving": ("saving", "{:.1%}".format, False),
         "Of possible": ("share_of_possible", "{:.0%}".format, False),
         "kWh": ("energy_kwh", amount, True),

@@ -12,7 +12,7 @@ import pumptwin
 from pumptwin.cli import app
 from pumptwin.cli import options as o
 from pumptwin.cli.output import check_out, print_table, progress
-from pumptwin.report.wording import amount, counted
+from pumptwin.report.wording import counted, money
 
 if TYPE_CHECKING:
     from pumptwin.fleet.results import StudyResult
@@ -38,7 +38,7 @@ def _print_ranking(result: "StudyResult") -> None:
         [
             *(row[key] for key in ("plant", "controller", "faults")),
             *saving_words(row),
-            amount(row["saved_per_year"]),
+            money(row["saved_per_year"], row["currency"]),
             ", ".join(_HARMS[field] for field in row["worse_in"]),
         ]
         for row in sorted(result.ranking, key=lambda row: bool(row["worse_in"]))[:MOST_PRINTED]

@@ -16,7 +16,7 @@ from twin.series import Floats
 SAME_WATER = ["plant", "inflow", "faults", "seed"]
 COUNTS = ["spills", "starts", "guard_overrides"]
 AMOUNTS = [
-    *("duration_s", "gap_s", "cost", "energy_kwh", "inflow_m3", "demand_m3", "pumped_m3", *HARMS),
+    *("duration_s", "gap_s", "cost", "demand_cost", "energy_kwh", "inflow_m3", "demand_m3", "pumped_m3", *HARMS),
     *("overflow_rate", "run_h", "stored_change_m3", "balance_error_m3", "peak_kw", "peak_flow_m3s"),
 ]
 SCHEMA: dict[str, Any] = {
@@ -26,7 +26,7 @@ SCHEMA: dict[str, Any] = {
     **dict.fromkeys(COUNTS, pl.Int64),
     "period_costs": pl.List(pl.Float64),
     **dict.fromkeys(["alarms", "policies"], pl.List(pl.String)),
-    **dict.fromkeys(["remark", "error", "key"], pl.String),
+    **dict.fromkeys(["currency", "remark", "error", "key"], pl.String),
 }
 
 
@@ -96,6 +96,7 @@ def _pooled(pairs: Sequence[tuple[Row, Row]]) -> Row:
         "saving_low": low,
         "saving_high": high,
         "saved_per_year": base_cost - sum(sum(case["period_costs"]) for case, _ in pairs) / years,
+        "currency": pairs[0][0].get("currency"),
         "worse_in": _worse_in(pairs),
         "harmful_cases": sum(does_harm(case, base) for case, base in pairs),
         "per_year": ours,

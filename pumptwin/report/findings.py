@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from pumptwin.report.page import Block, Callout, Stat, Stats, Tone
-from pumptwin.report.wording import amount, counted, period
+from pumptwin.report.wording import amount, money, counted, period
 from twin.model.plant import Plant
 from twin.model.storage import storages
 from twin.saving import saving
@@ -106,12 +106,13 @@ def _alone(result: Fields, duration_s: float) -> list[Block]:
         f"Over {period(duration_s)}, {result['controller']} pumped {amount(result['pumped_m3'])} m³ with "
         f"{amount(result['energy_kwh'])} kWh"
     )
+    cost = money(result["cost"], result.get("currency"))
     priced = result["cost"] or not result["energy_kwh"]
     sentence += (
-        f", at a cost of {amount(result['cost'])}. " if priced else ", on which no tariff put a price. "
+        f", at a cost of {cost}. " if priced else ", on which no tariff put a price. "
     )
     water = f"It had {harms}." if harms else _water_sentence(result, result)
-    stats = [Stat(amount(result["cost"]), "cost"), Stat(f"{amount(result['energy_kwh'])} kWh", "energy")]
+    stats = [Stat(cost, "cost"), Stat(f"{amount(result['energy_kwh'])} kWh", "energy")]
     return [
         Callout(sentence + water, "warning" if harms else "plain"),
         Stats([*stats, *_water_stats(result, result)]),
@@ -124,7 +125,7 @@ def headline(summary: Fields) -> list[Block]:
     base = baseline(results)
     others = [result for result in results if result is not base]
     rivals = [result for result in others if result["controller"] != "optimum"] or others
-    base_cost = fair_cost(base)
+    base_cost, currency = fair_cost(base), base.get("currency")
     if not rivals or base_cost <= 0:
         return _alone(base, duration_s)
     best = min(rivals, key=lambda r: (fair_cost(r) >= base_cost, does_harm(r, base), fair_cost(r)))
@@ -134,7 +135,7 @@ def headline(summary: Fields) -> list[Block]:
     difference = f"{share:.1%} {word} than" if saved else "the same as"
     sentences = [
         f"{name} cost {difference} {base['controller']} over {period(duration_s)}: "
-        f"{amount(fair_cost(best))} against {amount(base_cost)}"
+        f"{money(fair_cost(best), currency)} against {money(base_cost, currency)}"
         + (
             ", at equal stored water."
             if "cost_at_equal_storage" in best
@@ -152,7 +153,7 @@ def headline(summary: Fields) -> list[Block]:
         )
     stats = [Stat(f"{share:.1%}", f"{word} cost with {name}", tone)]
     if saved > 0 and duration_s >= 28 * 86_400:
-        stats.append(Stat(amount(saved * YEAR_S / duration_s), "saved a year, at this rate"))
+        stats.append(Stat(money(saved * YEAR_S / duration_s, currency), "saved a year, at this rate"))
     if name != "optimum" and "share_of_possible" in best:
         stats.append(Stat(f"{best['share_of_possible']:.0%}", "of the saving with perfect foresight"))
     stats += _water_stats(best, base)

@@ -141,6 +141,7 @@ def _pack_conditions(plant: Plant, rows: _Thinned) -> dict[str, Any]:
         if not weir.to:
             crests_m[weir.source].append(weir.crest_m)
     return {
+        "currency": plant.tariff.currency,
         "price": series("price_per_kwh"),
         "drives": as_plotly(list(plant.actuators)),
         "tanks": [

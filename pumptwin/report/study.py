@@ -1,5 +1,6 @@
 """The report of a study: stations ranked by saving."""
 
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -24,7 +25,7 @@ from pumptwin.report.page import (
     write_page,
 )
 from pumptwin.report.runs import colours_of
-from pumptwin.report.wording import amount, counted, period
+from pumptwin.report.wording import amount, money, counted, period
 
 MOST_CHARTED = 40
 MOST_LISTED = 2000
@@ -69,7 +70,7 @@ def _table(rows: Sequence[Row], labels: Mapping[str, str], ranked: bool = False)
             *([str(place)] if ranked else []),
             *(row[key] for key in labels.values()),
             *saving_words(row),
-            amount(row["saved_per_year"]),
+            money(row["saved_per_year"], row.get("currency")),
             *(compared(row, *measure) for measure in measures.values()),
             f"{row['harmful_cases']} of {row['cases']}",
         ]
@@ -143,17 +144,21 @@ def _headline(best: Sequence[Row], ranking: Sequence[Row]) -> list[Block]:
     caution = f" At {counted(len(risky), 'station')} a larger saving comes with harm." if risky else ""
     if not safe:
         return [Callout(text + caution, "warning")]
-    saved, spent = (
-        sum(row["saved_per_year"] for row in safe),
-        sum(r["baseline_per_year"]["cost"] for r in best),
-    )
+    saved: dict[str | None, float] = defaultdict(float)
+    for row in safe:
+        saved[row.get("currency")] += row["saved_per_year"]
+    spent = sum(row["baseline_per_year"]["cost"] for row in best)
     top = safe[0]
     text += f" {top['plant']} gains most: {top['saving']:.1%} with {top['controller']}."
     stats = [
         Stat(f"{len(safe)} of {len(best)}", "stations save with no harm", "good"),
-        Stat(amount(saved), "saved a year at those, if they share a currency"),
-        Stat(f"{saved / spent:.1%}" if spent > 0 else "", "of the fleet's cost"),
+        *(
+            Stat(money(total, code), "saved a year at those" + ("" if code else ", if they share a currency"))
+            for code, total in saved.items()
+        ),
     ]
+    if spent > 0 and len({row.get("currency") for row in best}) == 1:
+        stats.append(Stat(f"{sum(saved.values()) / spent:.1%}", "of the fleet's cost"))
     return [Callout(text + caution, "good"), Stats(stats)]
 
 
@@ -183,12 +188,15 @@ def _costs(table: pl.DataFrame) -> Table:
         * YEAR_S
         / pl.col("duration_s").sum()
     )
-    stations = (
-        table.drop_nulls("cost").group_by("plant", "controller", "faults", maintain_order=True).agg(yearly)
-    )
+    labels = ["plant", "controller", "faults", pl.col("^currency$")]  # an older study has no such column
+    stations = table.drop_nulls("cost").group_by(labels, maintain_order=True).agg(yearly)
     rows = [
-        [*row[:3], *map(amount, row[3:])]
-        for row in stations.sort("cost", descending=True).head(MOST_LISTED).rows()
+        [
+            *(row[key] for key in ("plant", "controller", "faults")),
+            money(row["cost"], row.get("currency")),
+            *(amount(row[key]) for key in ("energy_kwh", "overflow_m3", "spills", "starts")),
+        ]
+        for row in stations.sort("cost", descending=True).head(MOST_LISTED).to_dicts()
     ]
     headers = ["Station", "Controller", "Faults", "Cost", "Energy, kWh", "Overflow, m³", "Spills", "Starts"]
     return Table(headers, rows, 3, "Amounts are for a year.")

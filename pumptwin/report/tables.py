@@ -5,7 +5,7 @@ from typing import Any
 
 from pumptwin.report.findings import HARMS, Fields, baseline, is_worse, with_margins
 from pumptwin.report.page import Block, Bullets, Callout, Cell, Folded, Table
-from pumptwin.report.wording import amount, period
+from pumptwin.report.wording import amount, money, period
 
 MOST_OPEN_ROWS = 15
 
@@ -13,6 +13,8 @@ Measure = tuple[str, str, Callable[[Any], str]]  # heading, field, format
 
 _count, _metres = "{:,}".format, "{:.2f}".format
 COST, ENERGY = ("Cost", "cost", amount), ("Energy, kWh", "energy_kwh", amount)
+DEMAND_COST = ("Of which the demand charge", "demand_cost", amount)
+_COSTS = ("cost", "demand_cost", "cost_at_equal_storage")
 SAVING = ("Saving", "saving", "{:.1%}".format)
 PUMPED, OVERFLOW = ("Pumped, m³", "pumped_m3", amount), ("Overflow, m³", "overflow_m3", amount)
 SPILLS, STARTS = ("Spills", "spills", _count), ("Pump starts", "starts", _count)
@@ -22,6 +24,7 @@ MARGIN = ("Least time to spill or reserve", "time_to_spill_s", period)
 OUTSIDE_RANGE = ("Time outside the range", "outside_range_s", period)
 _RESULT: list[Measure] = [
     COST,
+    DEMAND_COST,
     ("Cost at equal stored water", "cost_at_equal_storage", amount),
     SAVING,
     ("Share of the possible saving", "share_of_possible", "{:.0%}".format),
@@ -58,6 +61,8 @@ def cell(result: Fields, base: Fields, measure: Measure) -> str | Cell:
     _, field, show = measure
     if result.get(field) is None or (result is base and field in ("saving", "share_of_possible")):
         return ""
+    if field in _COSTS:
+        return money(result[field], result.get("currency"))
     worse = field in (*HARMS, "spills") and is_worse(result, base, field)
     return Cell(show(result[field]), "bad") if worse else show(result[field])
 
@@ -69,6 +74,7 @@ def relevant(measures: list[Measure], results: list[Fields]) -> list[Measure]:
         measure
         for measure in measures
         if any(measure[1] in result for result in results)
+        and (measure != DEMAND_COST or any(result.get("demand_cost") for result in results))
         and (supplies or measure not in (SHORTFALL, RESERVE))
     ]
 
@@ -76,8 +82,9 @@ def relevant(measures: list[Measure], results: list[Fields]) -> list[Measure]:
 def side_by_side(results: list[Fields]) -> Table:
     results = [with_margins(result) for result in results]
     base = baseline(results)
-    caption = (
-        "Costs are in the tariff's currency. Spills are counted by the 12/24 rule: one for the first 12 h "
+    caption = "" if base.get("currency") else "Costs are in the tariff's currency. "
+    caption += (
+        "Spills are counted by the 12/24 rule: one for the first 12 h "
         "of a discharge, and one for each 24 h after that. The time to spill is how long the tightest tank "
         "would have lasted had its pumps stopped at the worst moment; for a filled tank it runs to the reserve."
     )
@@ -96,8 +103,9 @@ def side_by_side(results: list[Fields]) -> Table:
 
 def _by_part(results: list[Fields], key: str, heading: str, measures: list[Measure]) -> list[Block]:
     base = baseline(results)
+    currency = {"currency": base.get("currency")}
     rows = [
-        [name, result["controller"], *(cell(result[key][name], base[key][name], m) for m in measures)]
+        [name, result["controller"], *(cell(result[key][name] | currency, base[key][name], m) for m in measures)]
         for name in base.get(key, ())
         for result in results
     ]

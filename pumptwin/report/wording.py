@@ -5,6 +5,15 @@ def amount(value: float) -> str:
     return f"{value:,.0f}" if abs(value) >= 100 or value == 0 else f"{value:.3g}"
 
 
+def money(value: float, currency: str | None) -> str:
+    return f"{amount(value)} {currency}" if currency else amount(value)
+
+
+def headed(heading: str, currency: str | None) -> str:
+    """The heading of a column or a chart of costs."""
+    return f"{heading}, {currency}" if currency else heading
+
+
 def period(duration_s: float) -> str:
     units = (("y", 365 * 86_400), ("d", 86_400), ("h", 3600), ("min", 60))
     unit, size = next((pair for pair in units if duration_s >= 2 * pair[1]), ("s", 1))

@@ -154,8 +154,8 @@ async function panelsOf(history, tank, views) {
       title: `${flows.join(" and ")}, m³/s`, height: 110, axis: { rangemode: "tozero" },
       traces: [...(await shared(tank.inflow, "Inflow", WATER)), ...(await shared(tank.demand, "Demand", "#8a5a2b"))],
     },
-    history.price && { title: "Tariff, per kWh", height: 70, axis: { rangemode: "tozero" }, traces: await shared(history.price, "Tariff", "#8c7a1c", "hvh") },
-    costs.some((totals) => totals.at(-1)) && { title: "Cost of the whole plant, added up from the left", height: 130, axis: { tickformat: ",~r" }, traces: await each((c, view) => totalTrace(c.cost, view, c)) },
+    history.price && { title: `Tariff, ${history.currency ?? "price"} per kWh`, height: 70, axis: { rangemode: "tozero" }, traces: await shared(history.price, "Tariff", "#8c7a1c", "hvh") },
+    costs.some((totals) => totals.at(-1)) && { title: `Cost of the whole plant${history.currency ? ` in ${history.currency}` : ""}, added up from the left`, height: 130, axis: { tickformat: ",~r" }, traces: await each((c, view) => totalTrace(c.cost, view, c)) },
     {
       title: "Overflow of the whole plant, added up from the left, m³", height: 80, axis: { rangemode: "nonnegative", tickformat: ",~r" },
       traces: await each((c, view) => totalTrace(c.overflow, view, c)),

@@ -56,6 +56,7 @@ class Board:
         self._fixed = {
             "title": title,
             "plant": plant.name,
+            "currency": plant.tariff.currency,
             "tanks": [{"name": name, "height_m": tank.height_m} for name, tank in plant.tanks.items()],
             "drives": list(plant.actuators),
             "lines": as_plotly(list(plant.tanks)[:CHARTED_TANKS]),

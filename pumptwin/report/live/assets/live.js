@@ -26,14 +26,14 @@ function table(id, headers, rows) {
   ]);
 }
 
-function showStats(now) {
+function showStats({ now, currency }) {
   const link = now.link;
   const costs = [{ name: "real", cost: now.cost }, ...now.advice].filter((each) => each.cost != null);
   fill("stats", [
     ...(link
       ? [stat(link.up ? "Link up" : "Link down", `${link.url}, interruptions: ${link.interruptions}. ${link.fault}`, link.up ? "good" : "bad")]
       : []),
-    ...costs.map((each) => stat(amount(each.cost), `cost so far, ${each.name}`)),
+    ...costs.map((each) => stat(amount(each.cost) + (currency ? ` ${currency}` : ""), `cost so far, ${each.name}`)),
     ...Object.entries(now.facts).map(([label, value]) => stat(value, label)),
   ]);
 }
@@ -81,7 +81,7 @@ function show(state) {
   byId("content").hidden = !now;
   if (!now) return;
   fill("alarms", now.alarms.map((alarm) => element("p", "callout bad", `${alarm.text} Since ${alarm.from}.`)));
-  showStats(now);
+  showStats(state);
   showLevels(state);
   showSettings(state);
   table("past", ["From", "To", "Alarm"],
