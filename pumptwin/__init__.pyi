@@ -74,4 +74,5 @@ from twin.outside import attach as attach
 from twin.results import Result as Result
 from twin.seams import Controller as Controller
 from twin.seams import Process as Process
+from twin.series import Series as Series
 from twin.simulation import Twin as Twin

@@ -16,7 +16,17 @@ from twin.series import Floats
 SAME_WATER = ["plant", "inflow", "faults", "seed"]
 COUNTS = ["spills", "starts", "guard_overrides"]
 AMOUNTS = [
-    *("duration_s", "gap_s", "cost", "demand_cost", "energy_kwh", "inflow_m3", "demand_m3", "pumped_m3", *HARMS),
+    *(
+        "duration_s",
+        "gap_s",
+        "cost",
+        "demand_cost",
+        "energy_kwh",
+        "inflow_m3",
+        "demand_m3",
+        "pumped_m3",
+        *HARMS,
+    ),
     *("overflow_rate", "run_h", "stored_change_m3", "balance_error_m3", "peak_kw", "peak_flow_m3s"),
 ]
 SCHEMA: dict[str, Any] = {

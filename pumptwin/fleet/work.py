@@ -76,6 +76,7 @@ def _row(fields: Row, conditions: Conditions, costs: list[float]) -> Row:
         "gap_s": conditions.gap_s,
         "guard_overrides": guard.get("overrides"),
         "alarms": [*fields["alarms"], *map(_without_scratch, handed_over)],
+        "currency": fields["currency"],
         "remark": fields.get("remark"),
         "period_costs": np.diff(costs, prepend=0).tolist(),
     }

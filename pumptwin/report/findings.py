@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from pumptwin.report.page import Block, Callout, Stat, Stats, Tone
-from pumptwin.report.wording import amount, money, counted, period
+from pumptwin.report.wording import amount, counted, money, period
 from twin.model.plant import Plant
 from twin.model.storage import storages
 from twin.saving import saving
@@ -108,9 +108,7 @@ def _alone(result: Fields, duration_s: float) -> list[Block]:
     )
     cost = money(result["cost"], result.get("currency"))
     priced = result["cost"] or not result["energy_kwh"]
-    sentence += (
-        f", at a cost of {cost}. " if priced else ", on which no tariff put a price. "
-    )
+    sentence += f", at a cost of {cost}. " if priced else ", on which no tariff put a price. "
     water = f"It had {harms}." if harms else _water_sentence(result, result)
     stats = [Stat(cost, "cost"), Stat(f"{amount(result['energy_kwh'])} kWh", "energy")]
     return [

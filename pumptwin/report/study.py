@@ -25,7 +25,7 @@ from pumptwin.report.page import (
     write_page,
 )
 from pumptwin.report.runs import colours_of
-from pumptwin.report.wording import amount, money, counted, period
+from pumptwin.report.wording import amount, counted, money, period
 
 MOST_CHARTED = 40
 MOST_LISTED = 2000

@@ -105,7 +105,11 @@ def _by_part(results: list[Fields], key: str, heading: str, measures: list[Measu
     base = baseline(results)
     currency = {"currency": base.get("currency")}
     rows = [
-        [name, result["controller"], *(cell(result[key][name] | currency, base[key][name], m) for m in measures)]
+        [
+            name,
+            result["controller"],
+            *(cell(result[key][name] | currency, base[key][name], m) for m in measures),
+        ]
         for name in base.get(key, ())
         for result in results
     ]
