@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
-from twin.clock import DAY_MS, WEEK_MS, local_time, to_local_ms, utc_offsets
+from twin.clock import DAY_MS, HOUR_MS, WEEK_MS, local_time, to_local_ms, utc_offsets
 from twin.errors import InputError
 from twin.model.plant import Plant
 from twin.prices import fixed_prices, publications_ms, read_market, with_fees
@@ -14,6 +14,7 @@ from twin.series import Floats, Series, Times
 
 USUAL_DAYS = 28
 LOOK_EVERY_S = 1.0
+_EARLIER_MIDNIGHT_MS = 2 * HOUR_MS  # a market's day may end before the plant's, as CET's does in Lisbon
 _QUARTER_MS, _QUARTERS = 900_000, 96
 
 
@@ -129,7 +130,8 @@ class CurrentPrices:
         published_ms, horizons_ms = publications_ms(self._plant, time_ms, time_ms)
         spans = market.spans()
         ends_ms = spans[spans[:, 0] <= time_ms, 1]
-        if len(ends_ms) and ends_ms[-1] >= horizons_ms[published_ms <= time_ms][-1]:
+        due_ms = horizons_ms[published_ms <= time_ms][-1] - _EARLIER_MIDNIGHT_MS
+        if len(ends_ms) and ends_ms[-1] >= max(due_ms, time_ms + 1):
             return ""
         lacks = "no price for now"
         if len(ends_ms):

@@ -56,6 +56,12 @@ def test_usual_prices_are_those_of_the_same_kind_of_day_with_the_bands_on_top(fi
     assert prices.logged().edges_ms[-1] == ms("15")
 
 
+def test_a_market_whose_day_ends_an_hour_early_raises_no_alarm_until_that_hour(file):
+    prices = current(file, timezone="UTC+1", published_at="24:00")
+    assert not prices.alarm(ms("07 22:59"))
+    assert "no price from 2024-05-07 23:00" in prices.alarm(ms("07 23:00"))
+
+
 def test_a_hole_in_the_file_is_filled_and_raises_the_alarm(file):
     download(file, [6, 8, 9])
     prices = current(file)

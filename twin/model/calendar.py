@@ -26,14 +26,11 @@ def _named(text: str, names: tuple[str, ...], remedy: str) -> list[str]:
     """The short names in a list such as `"mon-wed, saturday"`. A range may pass the end of `names`."""
     found: list[str] = []
     for part in text.split(","):
+        words = [word.removesuffix("s") for word in re.split(r" ?[-\u2013] ?| to ", part.strip())]
         ends = [
-            next(
-                (index for index, name in enumerate(names) if len(word) > 2 and f"{name}s".startswith(word)),
-                -1,
-            )
-            for word in re.split(r" ?[-\u2013] ?| to ", part.strip().replace("weds", "wed"))
+            place for word in words for place, name in enumerate(names) if word[2:] and name.startswith(word)
         ]
-        require(len(ends) <= 2 and min(ends) >= 0, f"{part.strip()!r} names no {remedy}")
+        require(len(ends) == len(words) <= 2, f"{part.strip()!r} names no {remedy}")
         found += (names * 2)[ends[0] : ends[0] + (ends[-1] - ends[0]) % len(names) + 1]
     return [name[:3] for name in found]
 
