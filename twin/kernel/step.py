@@ -116,21 +116,34 @@ def _nothing_new(panel: Record, settings: Record) -> bool:
 
 
 @inlined
-def _nothing_switches(net: Record, panel: Record, switches_at: int) -> bool:
-    """Whether every level is short of its next switch, float and dry-run level, so that no reading matters."""
-    tanks_at, reached = net.tanks_at, False
+def _share_of_room(tank: Record, room_m: float) -> float:
+    """How much of the way to a level the tank goes in each step of the present plan. Infinite once it is there."""
+    room_m -= 0.001  # a reading is rounded to that
+    if not room_m > 0:
+        return np.inf
+    return abs(tank.gain_m3 - tank.draw_m3) * tank.per_area / room_m if tank.shape == records.PRISM else 1.0
+
+
+@inlined
+def _steps_without_switching(net: Record, panel: Record, switches_at: int) -> int:
+    """How many steps, from this one on, begin short of every switch, float and dry-run level."""
+    tanks_at, share = net.tanks_at, 1e-6
     for index in range(panel.drive_count):
         switch = row(switches_at, index, SWITCH)
-        level_m = switch.sign * row(tanks_at, switch.tank, TANK).level_m
+        tank = row(tanks_at, switch.tank, TANK)
+        level_m = switch.sign * tank.level_m
         room_m = level_m - switch.stop_m if switch.on > 0 else switch.start_m - level_m
-        reached |= not room_m > 0.001  # a reading is rounded to that
+        share = max(share, _share_of_room(tank, room_m))
     for index in range(net.float_count):
         tank = row(tanks_at, index, TANK)
-        reached |= tank.level_m >= tank.high_float_m or tank.level_m <= tank.low_float_m
+        room_m = min(tank.high_float_m - tank.level_m, tank.level_m - tank.low_float_m)
+        share = max(share, _share_of_room(tank, room_m))
     for index in range(net.dry_run_count):
         link = link_of(net, index)
-        reached |= link.source != OUTSIDE and tank_of(net, link.source).level_m <= link.dry_run_m
-    return not reached
+        if link.source != OUTSIDE:
+            tank = row(tanks_at, link.source, TANK)
+            share = max(share, _share_of_room(tank, tank.level_m - link.dry_run_m))
+    return int(np.ceil(1 / share))
 
 
 @inlined
@@ -222,7 +235,7 @@ def advance(net_at: int, steps: int) -> int:
     net = record(net_at, records.NETWORK)
     panel = record(net.panel_at, PANEL)
     # Whoever calls may have changed anything, so a plan never outlives a call.
-    plan_until_ms, plan_changes, overflows = -NEVER, 0, 0
+    plan_until_ms, plan_changes, overflows, free_steps = -NEVER, 0, 0, 0
     whole_step_s = panel.step_ms / 1000.0
     # Plain level switches on sound sensors need no consulting between their levels.
     switches_at, settled = record(net.routine_at, records.ROUTINE).thresholds_at, False
@@ -233,7 +246,9 @@ def advance(net_at: int, steps: int) -> int:
         # A trace row, and whoever comes after this call, need a fresh reading.
         last = steps == 1 or net.time_ms + panel.step_ms >= net.until_ms
         read = last or (net.trace_stride > 0 and net.trace_steps_left == 0)
-        if settled and not read and _nothing_switches(net, panel, switches_at):
+        if settled and free_steps <= 0:
+            free_steps = _steps_without_switching(net, panel, switches_at)
+        if settled and free_steps > 0 and not read:
             _read_clock(net, panel)
             for index in range(net.tank_count if net.overflow_steps > overflows else 0):
                 tank_of(net, index).spilled_m3 = 0.0
@@ -242,7 +257,7 @@ def advance(net_at: int, steps: int) -> int:
             if status != records.READY_TO_MOVE:
                 return status
             settled = may_skip and _nothing_new(panel, settings_of(net.routine_at))
-        overflows = net.overflow_steps
+        overflows, free_steps = net.overflow_steps, free_steps - 1
         step_ms, step_s = panel.step_ms, whole_step_s
         if step_ms > net.span_end_ms - net.time_ms:
             step_ms = net.span_end_ms - net.time_ms
@@ -252,6 +267,7 @@ def advance(net_at: int, steps: int) -> int:
             _open_trace_row(net, panel)
         if net.time_ms + step_ms > plan_until_ms or panel.changes != plan_changes:
             plan_until_ms, plan_changes = plan_step(net, panel, step_ms, step_s), panel.changes
+            free_steps = 0
         if not move_water(net, step_ms, step_s, price_per_kwh, False):
             plan_until_ms = -NEVER
         _end_step(net, panel, step_ms, price_per_kwh)

@@ -155,7 +155,7 @@ def _account(
     codes = error_codes(rows.values, lowest=9999 if rows.unit.quantity == "price" else 0)
     rows.values[codes], coded = np.nan, len(codes[within(rows.times[codes])])
     duplicates, conflicts = duplicates[within(duplicates)], conflicts[within(conflicts)]
-    asked, quantity = rows.only(within(rows.times)), rows.unit.quantity
+    asked, quantity = rows if period == ALL_TIME_MS else rows.only(within(rows.times)), rows.unit.quantity
     voided = 0 if quantity == "state" else len(set(conflicts.tolist()))
     if voided > TOLERATED * len(asked.times):
         raise InputError(

@@ -83,8 +83,10 @@ def dated_rows(
     unit = _agreed_unit([unit for unit in stated if unit], channel, wanted, options, stamps.ms, values)
     blank = cells.is_null().to_numpy() if cells.has_nulls() else np.zeros(len(cells), bool)
     rows = Rows(stamps.ms, values, unreadable, blank, unit, examples, skipped)
-    kept = slice(None) if dated.all() else dated
-    rows = _in_utc_order(rows.only(kept), stamps.local[kept], zone)
+    local = stamps.local
+    if not dated.all():
+        rows, local = rows.only(dated), local[dated]
+    rows = _in_utc_order(rows, local, zone)
     if unit.volume == "bare" or (unit.quantity == "flow" and not (unit.volume or options.true_unit)):
         refuse_running_total(rows.values, channel.name, unit)
     return rows
