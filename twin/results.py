@@ -41,6 +41,8 @@ class PumpResult:
 
 @dataclass(frozen=True)
 class Result:
+    """One controller's totals, with those of each tank and pump. docs/reference/results.md defines them."""
+
     controller: str
     cost: float
     demand_cost: float  # the part of `cost` that is the demand charge

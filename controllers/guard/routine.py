@@ -130,6 +130,8 @@ def _decide(routine_at: int, panel_at: int) -> int:
 
 @dataclass(frozen=True)
 class Guard(StationLogic):
+    """A controller behind the guard. The commands add it themselves; use it for a `Twin` or a `Loop`."""
+
     controller: AnyController
 
     def routine(self, plant: Plant, seed: int = 0) -> "GuardRoutine":

@@ -4,7 +4,7 @@ import re
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, Unpack
 
 import numpy as np
 import polars as pl
@@ -12,6 +12,7 @@ import polars as pl
 from controllers.switches import LevelSwitches
 from plc_programs.tags import TagMap
 from pumptwin.api.choices import PathLike
+from pumptwin.api.inputs import LogKeywords
 from pumptwin.api.station_log import station_log
 from twin.clock import local_time
 from twin.conditions import Conditions
@@ -47,6 +48,8 @@ _BLIND: dict[Cause, str] = {
 
 @dataclass(frozen=True, eq=False)
 class Calibration:
+    """What `calibrate` found: the `plant` with its fitted values, the inferred `flows`, and a `summary`."""
+
     plant: Plant  # updated
     flows: dict[str, Series]  # in m3/s, by the names of its inflows and demands
     summary: dict[str, Any]
@@ -106,15 +109,24 @@ def calibrate(
     tags: PathLike | TagMap | None = None,
     level_unit: str = "m",
     progress: Progress | None = None,
-    **log_options: str | None,
+    **log_options: Unpack[LogKeywords],
 ) -> Calibration:
-    """Estimate a station's inflow, capacities, efficiencies and switch levels from a log.
+    """Estimate a station's inflow, capacities, efficiencies and switch levels from its log.
 
-    `column` gives headers by the name of a part or a signal, as a mapping or as NAME=HEADER.
-    `tags` is a tag map that describes the log's columns, with their scales and units.
-    `level_unit` serves for levels whose header gives none. `log_options` are those of `replay`.
+    Args:
+        plant: A Plant, a plant file or the name of a bundled plant.
+        log: The file that holds the levels and each pump's state.
+        column: Headers by the name of a part or a signal, as a mapping or as NAME=HEADER.
+        tags: A tag map that describes the log's columns, with their scales and units.
+        level_unit: Serves where a header gives no unit.
+        progress: Called with the share that is done.
+        log_options: How to read the log, and which part: the fields of LogOptions.
 
-    Returns the updated plant, its flows and a summary. Raises InputError if the log cannot serve.
+    Returns:
+        The fitted plant and its inferred flows.
+
+    Raises:
+        InputError: The plant, the log or an option cannot be used.
     """
     plant, options, report = load_plant(plant), LogOptions(**log_options), progress or (lambda share: None)
     modes = [f"{pump}.{state}" for pump in plant.actuators for state in STATES]

@@ -7,11 +7,12 @@ from collections.abc import Callable
 from contextlib import ExitStack
 from dataclasses import asdict, replace
 from pathlib import Path
+from typing import Unpack
 
 from gateway.links.addresses import parse_url
 from pumptwin.api.choices import Choices, PathLike
 from pumptwin.api.export import tags_for
-from pumptwin.api.inputs import Columns
+from pumptwin.api.inputs import Columns, LogKeywords
 from pumptwin.api.station_log import station_log
 from pumptwin.report.live import LivePage
 from pumptwin.shadow.candidates import Candidate, candidates_of
@@ -114,12 +115,35 @@ def shadow(
     stop: threading.Event | None = None,
     progress: Progress | None = None,
     announce: Callable[[str], None] | None = None,
-    **log_options: str | None,
+    **log_options: Unpack[LogKeywords],
 ) -> Outcome:
-    """Judge candidates beside the PLC at the URL `plc`, on a historian's `log`, or beside a simulated station.
+    """Judge candidates beside a station, without writing to it.
 
-    The journal and the results go in `out`, where the same call resumes a live trial. Setting `stop` ends one
-    early, with its verdict so far. `announce` hears of each alarm. `log_options` are those of `replay`.
+    Args:
+        plant: A Plant, a plant file or the name of a bundled plant.
+        controllers: The candidates, given as for `run`.
+        plc, log, simulate: The station, as a PLC's URL, a historian's log, or a simulated one.
+        duration: How long a live or simulated trial lasts.
+        poll_every: The time between polls of the PLC.
+        tags: The tag map of the PLC or of the log's columns, and of a Structured Text candidate.
+        column, level_unit: For a log, as for `calibrate`.
+        seed: For generated flows, sensor noise and controllers that draw at random.
+        guard: False runs learned and user-written controllers without the guard.
+        out: The folder for the journal and the results. The same call resumes a live trial there.
+        overwrite: Replace an earlier result.
+        page: A LivePage to keep up to date.
+        stop: Setting it ends a trial early, with its verdict so far.
+        progress: Called with the share that is done.
+        announce: Hears of each alarm.
+        log_options: How to read the log, and which part: the fields of LogOptions.
+
+    Returns:
+        The verdict, and the results of the real controller and each candidate.
+
+    Raises:
+        InputError: The plant, the log, an option or a controller cannot be used.
+        ProgramError: A program or its tag map is wrong.
+        RunError: The trial could not go on.
     """
     plant, options, folder = load_plant(plant), LogOptions(**log_options), Path(out) if out else None
     progress, announce = progress or (lambda _: None), announce or (lambda _: None)
