@@ -105,6 +105,8 @@ def first_fault(error: ValidationError) -> str:
         message = "this key is required. Add it."
     elif fault["type"] in ("too_short", "too_long"):
         message = f"{fault['msg'].replace(' after validation', '')}."
+    elif fault["type"] in ("model_type", "dict_type"):
+        message = f"give a table, as in {{ key = value }}, not {fault['input']!r:.60}."
     elif fault["type"] == "tuple_type":
         message = f"give a pair, as in [1, 2], not {fault['input']!r:.60}."
     else:

@@ -98,6 +98,11 @@ def test_bands_follow_seasons_and_holidays(keys, holidays, start, duration, peak
     assert cost(plant.changed(), start, duration) == approx(100 * peak_hours)
 
 
+def test_a_band_without_times_takes_whole_days():
+    plant = steady(price_per_kwh=0, bands=[{"months": "jun", "price_per_kwh": 1}])
+    assert cost(plant, "2024-05-31", "32d") == approx(100 * 24 * 30)
+
+
 def test_bands_of_different_seasons_may_share_their_hours():
     bands = [PEAK | {"months": "oct-mar"}, PEAK | {"months": "apr-sep", "price_per_kwh": 0.5}]
     assert cost(steady(price_per_kwh=0, bands=bands), "2024-09-30", "2d") == approx(600)

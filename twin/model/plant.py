@@ -102,6 +102,7 @@ class Plant(Table):
         tuning = {"initial_level_m", "start_level_m", "stop_level_m", "fallback_setting"}
         tuning |= {"operating_range_m", "max_starts_per_day"}  # the guard holds these for any policy
         tuning |= {"sensor_range_m", "rated_hz"}  # these only describe signals
+        tuning |= {"shutoff_power_kw"}  # so that setting it to 0 keeps a plant of format 1 as it was
         parts = [
             [name, part.model_dump(exclude=tuning, exclude_defaults=True)]
             for name, part in (*self.tanks.items(), *self.actuators.items())

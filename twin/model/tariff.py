@@ -38,6 +38,17 @@ class Band(Table):
     days: Days = list(DAYS)
     months: Months = list(MONTHS)
 
+    @model_validator(mode="before")
+    @classmethod
+    def _whole_days(cls, given: object) -> object:
+        if (
+            isinstance(given, dict)
+            and given.keys() & {"days", "months"}
+            and not given.keys() & {"from", "to"}
+        ):
+            return {"from": "00:00", "to": "24:00"} | given
+        return given
+
     def minutes(self) -> Times:
         """The minutes of the week that it covers. A band may run past midnight."""
         start, end = (since_midnight_ms(edge) // 60_000 for edge in (self.start, self.to))
