@@ -4,7 +4,7 @@ import numpy as np
 
 from controllers.guard.causes import FOLLOWED, NEAR_LIMIT, OVERRUN, STORM
 from controllers.guard.limits import storm_ceiling_m3
-from controllers.guard.starts import starts_left
+from controllers.guard.starts import turn_to_run
 from twin.kernel.compiled import Record, inlined
 from twin.kernel.geometry import volume_at
 from twin.kernel.panel import attainable, drive_of, gauge_of, start_wait_ms
@@ -52,8 +52,9 @@ def _pump_more(
         for place in range(count):
             index = drives[place]
             drive, setting = drive_of(panel, index), settings[index]
-            own_turn = 0 if drive.applied > 0 else 2 if starts_left(panel, allowances_at, index) <= 0 else 1
-            if turn != own_turn or setting >= 1 or (turn > 0 and start_wait_ms(panel, drive) > 0):
+            if turn != turn_to_run(panel, allowances_at, index):
+                continue
+            if setting >= 1 or (turn > 0 and start_wait_ms(panel, drive) > 0):
                 continue
             if excess_m3 + (0.0 if turn > 0 else band_m3) > 0:
                 needed = setting + (excess_m3 + band_m3) * 1000.0 / (drive.rated_m3s * panel.step_ms)

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from controllers.guard.starts import starts_left
+from controllers.guard.starts import turn_to_run
 from twin.kernel.compiled import Record, inlined, layout
 from twin.kernel.panel import drive_of, gauge_of, start_wait_ms
 
@@ -48,19 +48,17 @@ def keep_to_range(
             asked_m3s += drive.rated_m3s * settings[drives[place]]
     wrong_m3s, changed = edge * (needed_m3s - asked_m3s) + beyond_m3 / limits.return_s, False
     # First the pumps that already do the right thing, which keep to it through the band. Then the others.
-    for others in range(2):
-        held = not others and beyond_m3 + limits.range_band_m3 > 0
+    for turn in range(3):
+        held = turn == 0 and beyond_m3 + limits.range_band_m3 > 0
         for place in range(limits.count):
             index = drives[(state.lead + place) % limits.count]
             drive, asked = drive_of(panel, index), settings[index]
-            if ((drive.applied > 0) == (edge > 0)) == others:
+            if turn != (turn_to_run(panel, allowances_at, index) if edge > 0 else int(drive.applied > 0)):
                 continue
             setting, adjusts = asked, wrong_m3s > 0 and (beyond_m3 > 0 or drive.notches > 1)
             if edge < 0:
                 setting = 0.0 if held else _lowered(drive, asked, wrong_m3s) if adjusts else asked
-            elif others and (
-                start_wait_ms(panel, drive) > 0 or starts_left(panel, allowances_at, index) <= 0
-            ):
+            elif turn > 0 and start_wait_ms(panel, drive) > 0:
                 continue
             elif adjusts or (held and asked == 0):
                 setting = _raised(drive, asked, wrong_m3s if adjusts else 0.0)

@@ -1,4 +1,7 @@
-"""`max_starts_per_day`, counted from local midnight. It outranks the operating range, but no hard limit."""
+"""`max_starts_per_day`, counted from local midnight. It binds the controller.
+
+It gives way to the range and the hard limits: the water has to be pumped anyway, so waiting would save no start.
+"""
 
 import numpy as np
 
@@ -29,8 +32,16 @@ def renew_allowances(panel: Record, allowances_at: int) -> None:
 
 
 @inlined
-def starts_left(panel: Record, allowances_at: int, index: int) -> int:
+def _starts_left(panel: Record, allowances_at: int, index: int) -> int:
     return row(allowances_at, index, ALLOWANCE).until - drive_of(panel, index).starts
+
+
+@inlined
+def turn_to_run(panel: Record, allowances_at: int, index: int) -> int:
+    """When the guard needs more flow: 0 for a running pump, 1 for one with starts left, and 2 for the rest."""
+    if drive_of(panel, index).applied > 0:
+        return 0
+    return 1 if _starts_left(panel, allowances_at, index) > 0 else 2
 
 
 @inlined
@@ -44,7 +55,7 @@ def keep_to_starts(
     cause = FOLLOWED
     for place in range(limits.count):
         index = drives[place]
-        applied, left = drive_of(panel, index).applied, starts_left(panel, allowances_at, index)
+        applied, left = drive_of(panel, index).applied, _starts_left(panel, allowances_at, index)
         refused = applied == 0 and settings[index] > 0 and left <= 0
         if refused or (applied > 0 and settings[index] == 0 and left <= 1 and raising):
             settings[index], cause = applied, START_LIMIT

@@ -119,10 +119,7 @@ def test_a_misread_level_in_a_wide_well_does_not_drain_its_narrow_sump():
 
 @given(stations(), CONTROLLERS, st.integers(0, 1000))
 def test_no_controller_leaves_the_range_by_more_than_the_pumps_timers_force(plant, controller, seed):
-    plant = plant.changed(
-        tanks={"tank": {"operating_range_m": None}},
-        pumps={name: {"max_starts_per_day": None} for name in plant.pumps},
-    )
+    plant = plant.changed(tanks={"tank": {"operating_range_m": None}})
     levels = simulate(plant, wandering_flow(plant, seed, most=0.8), Guard(controller)).tanks["tank"]
     pump, count, volume_m3 = plant.pumps["p0"], len(plant.pumps), plant.tanks["tank"].volume_m3
     wait_s = max(pump.min_rest_s, 3600 / (pump.max_starts_per_hour or np.inf), pump.min_run_s)
@@ -155,7 +152,7 @@ def limited(starts):
 
 
 def test_a_controller_gets_no_more_starts_than_the_day_allows():
-    plant = limited(3).changed(inflows={"sewer": {"flow_m3s": 0.1}})
+    plant = limited(3).changed(inflows={"sewer": {"flow_m3s": 0.04}})  # the range holds a day of it
     twin, counts = Twin(plant, generated(plant, "5d"), Guard(Random())), [np.zeros(3)]
     for _ in range(5):
         twin.run(until_ms=twin.time_ms + 86_400_000)
@@ -168,7 +165,7 @@ def test_a_storm_gets_its_pumps_though_they_have_had_their_starts():
     midnight_ms = generated(STORM, "1d").start_ms
     conditions = logged(limited(1), {"sewer": Series(flows.edges_ms + midnight_ms, flows.values)})
     result = simulate(limited(1), conditions, Guard(Random()))
-    assert result.overflow_m3 == 0
+    assert result.tanks["well"].max_level_m < 4.1
     assert all(pump.starts > 1 for pump in result.pumps.values())
 
 
