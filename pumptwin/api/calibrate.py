@@ -12,6 +12,7 @@ import polars as pl
 from controllers.switches import LevelSwitches
 from plc_programs.tags import TagMap
 from pumptwin.api.choices import PathLike
+from pumptwin.api.export import tags_for
 from pumptwin.api.inputs import LogKeywords
 from pumptwin.api.station_log import station_log
 from twin.clock import local_time
@@ -129,6 +130,8 @@ def calibrate(
         InputError: The plant, the log or an option cannot be used.
     """
     plant, options, report = load_plant(plant), LogOptions(**log_options), progress or (lambda share: None)
+    if tags and not any(tag.column for tag in tags_for(plant, tags).tags.values()):
+        raise InputError('No tag of the map is in a log. Give each its header, as column = "HEADER".')
     modes = [f"{pump}.{state}" for pump in plant.actuators for state in STATES]
     read = station_log(plant, log, column, tags, level_unit, options, modes)
     report(0.1)
@@ -204,12 +207,16 @@ def _tank_summary(found: Fit, name: str) -> dict[str, Any]:
 def _blind_notes(found: Fit) -> list[str]:
     notes = []
     for name, tank in found.evidence.tanks.items():
+        all_metered = all(
+            key in found.pumps.log.flows for key, flow in found.plant.flows.items() if flow.tank == name
+        )
         for cause, spans in _blind_spans(found, name).items():
             first = f"{local_time(spans[0, 0], found.plant.timezone):%Y-%m-%d %H:%M}"
             when = f"From {first}" if len(spans) == 1 else f"In {len(spans):,} periods from {first}"
-            notes.append(
-                f"{when}, " + _BLIND[cause].format(tank=name, time=f"{np.diff(spans).sum() / 3.6e6:,.1f} h")
+            what, effect = (
+                _BLIND[cause].format(tank=name, time=f"{np.diff(spans).sum() / 3.6e6:,.1f} h").rsplit("; ", 1)
             )
+            notes.append(f"{when}, {what}." if all_metered else f"{when}, {what}; {effect}")
         if tank.spikes:
             notes.append(f"Spikes in the level of {name} were left out: {tank.spikes:,}.")
     return notes

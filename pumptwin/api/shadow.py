@@ -72,6 +72,7 @@ def _on_log(
     described = describe(candidates, seed, "log", export.log.file) | {
         "log": export.log.columns,
         "remarks": export.log.remarks,
+        "means": any(pump.means for pump in export.log.pumps.values()),
         "metered": [asdict(total) for total in compare(export.plant, export.log, export.period_s)],
     }
     with ExitStack() as stack:

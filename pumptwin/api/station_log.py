@@ -11,7 +11,7 @@ from twin.errors import InputError
 from twin.estimation.columns import Source, signal_name
 from twin.estimation.station_log import StationLog
 from twin.estimation.station_reader import read_station
-from twin.logs import LogOptions, log_units
+from twin.logs import LogOptions
 from twin.model.plant import Plant
 from twin.model.schema import suggest
 
@@ -39,16 +39,15 @@ def _source(name: str, tag: Tag, header: str) -> Source:
     return Source(header, tag.si_unit or units[0], tag.scale * size, tag.offset * size, tag.valid_si)
 
 
-def _tagged(plant: Plant, tags: TagMap, headers: Mapping[str, object]) -> dict[str, Source]:
-    """A map may also serve a PLC, so a tag without a column counts only where the log has its name."""
+def _tagged(plant: Plant, tags: TagMap) -> dict[str, Source]:
+    """A map may also serve a PLC, so tags without a column are left alone."""
     sources = {}
     for name, tag in tags.tags.items():
-        header = tag.column or next((each for each in (tag.variable, name) if each in headers), None)
         signal = signal_name(plant, name)
-        if signal and header:
+        if signal and tag.column:
             if signal.endswith(".running") and tag.si_unit in _RUNNING_BY_UNIT:
                 signal = signal.removesuffix("running") + _RUNNING_BY_UNIT[tag.si_unit]
-            sources[signal] = _source(signal, tag, header)
+            sources[signal] = _source(signal, tag, tag.column)
         elif tag.column and not (tag.point or tag.node or tag.variable):
             known = [f"{tank}.level" for tank in plant.tanks] + [f"{flow}.flow" for flow in plant.flows]
             known += [
@@ -71,6 +70,6 @@ def station_log(
 ) -> StationLog:
     """`column` goes before `tags`, and both before the headers' own words. `unwanted` signals are not looked for."""
     given = dict.fromkeys(unwanted, Source(""))
-    given |= _tagged(plant, tags_for(plant, tags), log_units(path, options)) if tags else {}
+    given |= _tagged(plant, tags_for(plant, tags)) if tags else {}
     given |= {name: Source(header) for name, header in _given_headers(column).items()}
     return read_station(plant, path, given, level_unit, options)

@@ -153,6 +153,8 @@ def judge_model(journal: Journal, days: list[dict[str, Any]], real: dict[str, An
     ratios, errors = _measure(plant, journal.readings(_DAYS))
     moved_m3 = {name: pump["pumped_m3"] for name, pump in real["pumps"].items()} | real["links_m3"]
     meters = Metered([Total(**each) for each in journal.trial.get("metered", [])])
+    # Rows of means blur each bend, by more than the standard error knows.
+    beside_meter = BESIDE_A_METER * (2 if journal.trial.get("means") else 1)
     pumps, poor, untested = {}, meters.energy_problems(), []
     for (name, part), ratio, error in zip(
         plant.actuators.items(), ratios.tolist(), errors.tolist(), strict=True
@@ -162,7 +164,7 @@ def judge_model(journal: Journal, days: list[dict[str, Any]], real: dict[str, An
         status = _status(ratio, error, share)
         found = f"{ratio:.0%} (give or take {2 * error:.0%}) of the flow in the plant file"
         # A flow meter goes before the level, unless they differ so far that it or the tank's area is wrong.
-        meter = meters.of_flow(name) if abs(ratio - 1) <= max(BESIDE_A_METER, 3 * error) else None
+        meter = meters.of_flow(name) if abs(ratio - 1) <= max(beside_meter, 3 * error) else None
         if meter:
             status = "good" if meters.agrees(meter) else "poor"
             ratio, error, told = meter.metered / (meter.twin or 1e-9), 0.0, True

@@ -5,7 +5,7 @@ Signals have the names of a tag map: `well.level`, `p1.running`, `sewer.flow`. A
 """
 
 import re
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from functools import lru_cache
 
@@ -87,6 +87,12 @@ def _mentions(header: str, name: str) -> bool:
     return f" {' '.join(_words(name))} " in _spellings(header)
 
 
+def spelled(header: str, offered: Collection[str]) -> str:
+    """The log's own spelling of a header, which a user may give in another case or without its unit."""
+    alike = (each for each in offered if plain(header) in (plain(each), plain(split_header(each)[0])))
+    return header if header in offered else next(alike, header)
+
+
 def unit_text(header: str, unit: Unit | None) -> str:
     """The unit that the log gives a column, also where its name only ends in it, as in P1_kW."""
     in_name = _UNIT_IN_NAME.search(header)
@@ -123,11 +129,6 @@ class _Headers:
             not unit and self.words(h) & _FLOW for h, unit in self.units.items()
         )
         self._names = [*plant.tanks, *plant.actuators, *plant.flows]
-
-    def spelled(self, header: str) -> str | None:
-        """The log's own spelling of a header."""
-        alike = (each for each in self.units if plain(header) in (plain(each), plain(split_header(each)[0])))
-        return header if header in self.units else next(alike, None)
 
     def words(self, header: str, name: str = "") -> set[str]:
         bare = _UNIT_IN_NAME.sub("", split_header(header)[0])
@@ -178,7 +179,11 @@ class _Headers:
 
     def of_flow(self, name: str) -> list[str]:
         column = self.plant.flows[name].column
-        if column and (header := self.spelled(column)) in self.free and self.quantity(header) == "flow":
+        if (
+            column
+            and (header := spelled(column, self.units)) in self.free
+            and self.quantity(header) == "flow"
+        ):
             return [header]
         meters = [meter for meter, each in self.plant.meters.items() if each.of == name]
         headers = self.related([h for each in (name, *meters) for h in self.naming(each)], name)
@@ -235,8 +240,8 @@ def _named(plant: Plant, given: Mapping[str, Source], headers: _Headers) -> dict
                 f"--column: {plant.name} has no tank, pump or flow {unknown[0]}. {suggest(unknown[0], known)}"
             )
         else:
-            header = headers.spelled(source.header) or ""
-            words = headers.words(header or source.header) & _QUANTITIES
+            header = spelled(source.header, headers.units)
+            words = headers.words(header) & _QUANTITIES
             word = _pump_signal(words, headers.units.get(header, ""), headers.bare_is_flow) or "running"
             word = "flow" if name not in plant.actuators and word not in METERED else word
             others = (
@@ -255,7 +260,7 @@ def station_columns(
     headers, remarks = _Headers(plant, offered, unit_given), []
     sources = _named(plant, given, headers)
     for source in sources.values():
-        headers.free.pop(headers.spelled(source.header) or "", None)
+        headers.free.pop(spelled(source.header, headers.units), None)
 
     def take(signal: str, found: list[str], needed: bool) -> None:
         if signal in sources or not found:
@@ -288,7 +293,8 @@ def station_columns(
         take(f"{flow}.flow", headers.of_flow(flow), False)
     if len({(pump.tank, pump.fills) for pump in plant.pumps.values()}) == 1:
         for words in ({"flow"}, {"power", "energy"}):
-            if not all(any(f"{pump}.{word}" in sources for word in words) for pump in plant.pumps):
+            own = {name for name, source in sources.items() if source.header}
+            if not all(own & {f"{pump}.{word}" for word in words} for pump in plant.pumps):
                 for word in sorted(words, reverse=True):
                     take(word, headers.of_station(word), False)
     _require_essentials(plant, sources, list(offered))
@@ -304,6 +310,17 @@ def _shown(plant: Plant, sources: Mapping[str, Source], pump: str) -> bool:
         if "+" in name and name.endswith(".flow") and source.header
     )
     return all(own) or any(source and source.header for source in own) or any(shared)
+
+
+def is_spare(plant: Plant, sources: Mapping[str, Source], name: str) -> bool:
+    """Whether nobody asked for a column, and the station can be told without it."""
+    owner, _, word = name.rpartition(".")
+    others = {key: source for key, source in sources.items() if key != name}
+    return (
+        sources[name].guessed
+        and word != "level"
+        and (owner not in plant.actuators or _shown(plant, others, owner))
+    )
 
 
 def _require_essentials(plant: Plant, sources: Mapping[str, Source], offered: list[str]) -> None:

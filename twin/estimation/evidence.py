@@ -78,8 +78,8 @@ def _duty(pump: PumpLog | None, rated_m3s: float, level: Signal | None) -> Duty:
     if pump is None:
         return Duty(np.array([0.0, 1.0]), np.zeros(2))
     signal, scan_s, late_s = pump.setting, 0.0, 0.0
-    if pump.flow and pump.means:
-        flows_m3s = np.nan_to_num(pump.flow.at(pump.shares.times_ms)) / np.maximum(pump.shares.values, 1e-9)
+    if pump.flow and pump.means and np.array_equal(pump.flow.times_ms, pump.shares.times_ms):
+        flows_m3s = pump.flow.values / np.maximum(pump.shares.values, 1e-9)
         signal = pump.while_running(flows_m3s / rated_m3s)
     elif pump.flow:
         shares = pump.flow.values / rated_m3s

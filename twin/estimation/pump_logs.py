@@ -10,7 +10,7 @@ from twin.estimation.signals import Signal
 from twin.estimation.station_log import Meter, PumpLog, StationLog
 from twin.estimation.switch_events import RUNNING
 from twin.model.nameplates import notches, rated_flow_m3s, static_lift_m
-from twin.model.parts import GRAVITY
+from twin.model.parts import GRAVITY, Actuator, Valve
 from twin.model.plant import Plant
 from twin.series import Floats
 
@@ -41,7 +41,22 @@ def _decoded(
     return decoded
 
 
-def add_pumps(plant: Plant, log: StationLog, found: dict[str, Signal], units: dict[str, str]) -> None:
+def _stated(part: Actuator, told: dict[str, Signal], coded: bool) -> PumpLog:
+    """`told` holds its speed, its state, or both in that order. `coded` says that the first was only two codes."""
+    setting = signals.only_while(*told.values()) if len(told) == 2 else next(iter(told.values()))
+    varies, fractional = notches(part) > 1, not np.isin(setting.values, (0, 1)).all()
+    is_speed = varies and not coded and (fractional or next(iter(told)).endswith(".applied"))
+    if isinstance(part, Valve) and is_speed:
+        return PumpLog(setting.with_values(setting.values > 0), setting.values)
+    shares, means = signals.shares_of_rows(setting, _TURNING)
+    speeds = setting.values / np.maximum(shares, 1e-9) if is_speed else np.ones(len(shares))
+    return PumpLog(setting.with_values(shares), speeds.clip(0, 1), means, is_speed or not varies)
+
+
+def add_pumps(
+    plant: Plant, log: StationLog, found: dict[str, Signal], units: dict[str, str], headers: dict[str, str]
+) -> None:
+    """The three tables go by the names of signals. `log` has its levels and meters already."""
     decoded = _decoded(plant, log, found, units)
     own = {
         (meter.pumps[0], meter.quantity): meter.signal
@@ -51,21 +66,16 @@ def add_pumps(plant: Plant, log: StationLog, found: dict[str, Signal], units: di
     for name, part in plant.actuators.items():
         flow, rated_m3s, varies = own.get((name, "flow")), rated_flow_m3s(plant, part), notches(part) > 1
         keys = [key for key in (f"{name}.applied", f"{name}.running") if key in found]
-        told = [
-            decoded.get(key)
-            or found[key].with_values(signals.settings(name, part, found[key].values, units[key]))
-            for key in (keys if varies else keys[-1:])
-        ]
+        keys = keys if varies else keys[-1:]
+        told = {
+            key: decoded.get(key)
+            or found[key].with_values(
+                signals.settings(name, part, found[key].values, units[key], headers[key])
+            )
+            for key in keys
+        }
         if told:
-            setting = signals.only_while(*told) if len(told) == 2 else told[0]
-            is_speed = varies and (keys[0].endswith(".applied") or not np.isin(setting.values, (0, 1)).all())
-            is_speed &= keys[0] not in decoded
-            if name in plant.valves and is_speed:
-                pump = PumpLog(setting.with_values(setting.values > 0), setting.values)
-            else:
-                shares, means = signals.shares_of_rows(setting, _TURNING)
-                speeds = setting.values / np.maximum(shares, 1e-9) if is_speed else np.ones(len(shares))
-                pump = PumpLog(setting.with_values(shares), speeds.clip(0, 1), means, is_speed or not varies)
+            pump = _stated(part, told, keys[0] in decoded)
             log.pumps[name] = _with_meter(plant, log, name, pump, flow) if flow else pump
             continue
         least_kw = 0.1 * GRAVITY * rated_m3s * max(static_lift_m(plant, part), 0)

@@ -16,6 +16,7 @@ from twin.series import Floats, Series, Times
 _ELEVATION = re.compile(
     r"(?i)(?<![a-z])(m?aod|m?a?\.?s\.?l|a?msl|m?ahd|nap|nh?n|datum|elev(ation)?)(?![a-z])"
 )
+SPANS = ("%", "pct", "percent", "ma")  # the units of a level as a share of its sensor's span
 _PREFIXES = {"w": 1e-3, "k": 1.0, "m": 1e3}  # of kW or kWh
 _OVERSPEED = 1.05
 
@@ -47,7 +48,7 @@ class Signal:
 
 def levels_m(name: str, tank: Tank, values: Floats, unit: str, header: str) -> tuple[Floats, str | None]:
     """Levels above the floor, from metres or from a share of the sensor's span; and how they were read."""
-    if plain(unit) in ("%", "pct", "percent", "ma"):
+    if plain(unit) in SPANS:
         if not tank.sensor_range_m:
             raise InputError(
                 f"The level of {name} is in {unit}. Give [tanks.{name}] its sensor_range_m, the levels at the two "
@@ -131,25 +132,27 @@ def rise_with(state: Signal, level: Signal) -> float:
     return float(bends.mean() * np.sqrt(len(bends)) / (bends.std() + 1e-9))
 
 
-def settings(name: str, part: Actuator, values: Floats, unit: str) -> Floats:
+def settings(name: str, part: Actuator, values: Floats, unit: str, header: str) -> Floats:
     """From 0 to 1, of a column of states, of percent or of Hz."""
     highest = float(np.quantile(values[values > 0], 0.99)) if (values > 0).any() else 0.0
     if plain(unit) == "hz":
         rated_hz = getattr(part, "rated_hz", None) or (max(highest, 10) if notches(part) == 1 else None)
         if not rated_hz or highest > _OVERSPEED * rated_hz:
             raise InputError(
-                f"The speed of {name} is in Hz, and reaches {highest:.3g}. Give [pumps.{name}] its rated_hz, "
+                f"Column {header!r} is in Hz, and reaches {highest:.3g}. Give [pumps.{name}] its rated_hz, "
                 "the frequency at which it delivers what the plant file says."
             )
         return (values / rated_hz).clip(0, 1)
     if values.min() == -1 and not highest:  # true, to Visual Basic and the historians built on it
         return -values
-    percent = getattr(parse_unit(unit), "quantity", None) == "state" or 65 < highest <= 105  # above any Hz
+    percent = getattr(parse_unit(unit), "quantity", None) == "state" or (
+        not unit and 65 < highest <= 105
+    )  # above any Hz
     shares = values / 100 if percent else values
     top = highest / 100 if percent else highest
     if top > _OVERSPEED or (notches(part) == 1 and 0 < shares.max() < 0.95):
         raise InputError(
-            f"The column of {name} reaches {highest:.3g}, so it is no on/off state. If it is a flow, pass --unit. "
+            f"Column {header!r} reaches {highest:.3g}, so it is no on/off state. If it is a flow, pass --unit. "
             "If it is a speed, put (Hz) or (%) in its header and set variable_speed in the plant file. "
             "For any other number, give its scale and offset in a tag map, with --tags."
         )

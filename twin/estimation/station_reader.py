@@ -9,9 +9,18 @@ import numpy as np
 from twin.durations import seconds
 from twin.errors import InputError
 from twin.estimation import signals
-from twin.estimation.columns import STATES, Source, pumps_of, station_columns, unit_text
+from twin.estimation.columns import (
+    STATES,
+    Offered,
+    Source,
+    is_spare,
+    pumps_of,
+    spelled,
+    station_columns,
+    unit_text,
+)
 from twin.estimation.pump_logs import add_pumps
-from twin.estimation.signals import Signal
+from twin.estimation.signals import SPANS, Signal
 from twin.estimation.station_log import Meter, StationLog
 from twin.logs import Column, Log, LogOptions, log_units, read_log
 from twin.logs.hold import logged_on_change
@@ -19,20 +28,24 @@ from twin.logs.units import parse_unit, plain
 from twin.model.nameplates import rated_flow_m3s
 from twin.model.plant import Plant
 
-_SPANS = ("%", "pct", "percent", "ma")
 
-
-def _column(word: str, source: Source, unit: str) -> Column:
-    """The reader converts flows and lengths. All else comes as it is written."""
+def _column(name: str, source: Source, offered: Offered, level_unit: str) -> tuple[Column, str]:
+    """What to ask of the reader, and the unit that then remains. It converts only flows and lengths."""
+    word, header = name.rpartition(".")[2], spelled(source.header, offered)
+    unit = unit_text(header, offered.get(header)) if source.unit is None else source.unit
     if source.unit is None and word == "flow":
-        return Column(source.header, "flow")
-    if source.unit is None and word == "level" and plain(unit) not in _SPANS:
-        return Column(source.header, "level", unit)
+        return Column(source.header, "flow"), "m3/s"
+    if source.unit is None and word == "level":
+        stated = plain(unit) in SPANS or (
+            unit != "FT" and getattr(offered.get(header), "quantity", None) == "level"
+        )
+        unit = unit if stated else level_unit
+        if plain(unit) not in SPANS:
+            return Column(source.header, "level", unit), unit
     if word in ("level", "flow", "energy"):
-        return Column(source.header, "number")
-    return Column(
-        source.header, "state", selector=word == "auto", raw=word not in STATES or source.unit is not None
-    )
+        return Column(source.header, "number"), unit
+    raw = word not in STATES or source.unit is not None
+    return Column(source.header, "state", selector=word == "auto", raw=raw), unit
 
 
 def _signal(log: Log, name: str, source: Source, column: Column) -> Signal:
@@ -45,11 +58,9 @@ def _signal(log: Log, name: str, source: Source, column: Column) -> Signal:
     if source.unit is not None and len(values):
         low, high = source.valid or (-np.inf, np.inf)
         values = values * source.scale + source.offset
-        signal = signal.with_values(np.where((values >= low) & (values <= high), values, np.nan))
-        signal = (
-            signal.with_values(signal.values.clip(0))
-            if name.endswith("flow") and len(signal.values)
-            else signal
+        valid = (values >= low) & (values <= high)
+        signal = signal.with_values(
+            np.where(valid, values.clip(0) if name.endswith("flow") else values, np.nan)
         )
     if not len(signal.values):
         raise InputError(
@@ -68,18 +79,35 @@ def read_station(
     """`given` names columns by part or by signal. The others are found by their headers."""
     offered = log_units(path, options)
     sources, remarks = station_columns(plant, offered, given, bool(options.unit or options.true_unit))
-    columns, units = {}, {}
-    for name, source in sources.items():
-        word = name.rpartition(".")[2]
-        spelled = next((h for h in offered if plain(h).startswith(plain(source.header))), source.header)
-        spelled = source.header if source.header in offered else spelled
-        units[name] = unit_text(spelled, offered.get(spelled)) if source.unit is None else source.unit
-        if word == "level" and source.unit is None and plain(units[name]) not in _SPANS:
-            is_length = getattr(offered.get(spelled), "quantity", None) == "level" and units[name] != "FT"
-            units[name] = units[name] if is_length else level_unit
-        columns[name] = _column(word, source, units[name])
-    read = read_log(path, columns, options, plant.timezone)
-    found = {name: _signal(read, name, source, columns[name]) for name, source in sources.items()}
+    while True:
+        try:
+            return _read(plant, path, sources, offered, level_unit, options, list(remarks))
+        except InputError as error:
+            # A fault in a column that only helps must not cost the whole log.
+            named = [name for name, source in sources.items() if repr(source.header) in str(error)]
+            if not named or not is_spare(plant, sources, named[0]) or named[0].endswith(tuple(STATES)):
+                raise
+            remarks.append(f"Column {sources.pop(named[0]).header!r} was not used. {error}")
+
+
+def _read(
+    plant: Plant,
+    path: str | os.PathLike[str],
+    sources: dict[str, Source],
+    offered: Offered,
+    level_unit: str,
+    options: LogOptions,
+    remarks: list[str],
+) -> StationLog:
+    asked = {name: _column(name, source, offered, level_unit) for name, source in sources.items()}
+    read = read_log(path, {name: column for name, (column, _) in asked.items()}, options, plant.timezone)
+    found = {name: _signal(read, name, sources[name], column) for name, (column, _) in asked.items()}
+    # A unit may also stand beside the numbers, where only the reader sees it.
+    units = {
+        name: unit or (read.notes[name].unit if sources[name].unit is None else "")
+        for name, (_, unit) in asked.items()
+    }
+    max_gap_s = None if options.max_gap is None else seconds(options.max_gap)
     log = StationLog(read.file, _by_part(read.summary()["columns"]), remarks)
     for name, signal in found.items():
         (owner, _, word), header = name.rpartition("."), read.notes[name].column
@@ -99,12 +127,10 @@ def read_station(
             else:
                 signal = signals.power_kw(signal, units[name], header)
             if word == "energy":
-                signal = signals.power_of_energy(
-                    signal, options.stamps, (options.max_gap and seconds(options.max_gap)) or None
-                )
+                signal = signals.power_of_energy(signal, options.stamps, max_gap_s)
             quantity, guessed = "flow" if word == "flow" else "power", sources[name].guessed and not owner
             log.meters.append(Meter(quantity, pumps_of(plant, owner), signal, header, guessed))
-    add_pumps(plant, log, found, units)
+    add_pumps(plant, log, found, units, {name: source.header for name, source in sources.items()})
     return log
 
 

@@ -134,7 +134,7 @@ unit = "%"
 valid = [0, 100]
 [tags."p1.applied"]
 at = "%MW1"
-variable = "AI_4"
+column = "AI_4"
 scale = 0.1
 unit = "Hz"
 """
@@ -221,6 +221,13 @@ def test_the_stated_error_covers_the_real_one_under_level_control(written, means
     found = pumptwin.calibrate(larger, written(log)).summary["pumps"]["p1"]
     miss = found["flow_m3s"] / rated_flow_m3s(REAL, REAL.pumps["p1"]) - 1
     assert abs(miss) < min(max(3 * found["flow_error"], 0.01), 0.04)
+
+
+def test_a_fault_in_a_column_that_only_helps_costs_only_that_column(written):
+    log = CODED.select("time", LEVEL, RUNS.alias("p1 run"), (900 * RUNS * RIPPLE).alias("p1 speed (rpm)"))
+    found = pumptwin.calibrate(wrongly_rated().changed(pumps={"p1": {"variable_speed": True}}), written(log))
+    assert_one_pump(found)
+    assert "'p1 speed (rpm)' was not used" in found.summary["notes"][0]
 
 
 def test_hz_needs_the_rated_frequency(written):
