@@ -18,7 +18,7 @@ from twin.logs.units import Unit, parse_unit, plain, split_header, unhonoured
 
 MAX_ROWS = 100_000_000
 MAX_TAGS = 100_000
-_GLANCE_ROWS = 40
+_GLANCE_ROWS = 30
 _SITE = re.compile(r"(station|site|(price|map)?_?area|region|location|plant|place)_?(id|name|no|code)?")
 _SPILLED = r"^\s*\d+(\.\d+)?\s*$"
 _LIKE_A_FLOW = re.compile(r"flow|discharge|demand|^(q|fi?t)(?![a-z])", re.IGNORECASE)

@@ -24,7 +24,7 @@ def longest_hold_ms(usual_ms: int, max_gap_s: float | None) -> float:
 
 def held(times: Times, values: Floats, usual_ms: int, longest_ms: float) -> Series:
     """Each sample holds until the next; before a longer wait, for the usual time, and then comes a gap."""
-    before_gap = np.flatnonzero(np.diff(times) > max(longest_ms, usual_ms))
+    before_gap = np.flatnonzero(times[1:] - times[:-1] > int(max(longest_ms, usual_ms)))
     if not len(before_gap):
         return Series(np.append(times, times[-1] + usual_ms), values)
     edges = np.insert(
@@ -46,8 +46,8 @@ def _regular(waits: Times) -> bool:
 
 def refuse_doubtful_gaps(times: Times, longest_ms: float) -> None:
     """A flow that is logged on change falls silent while it is steady, just as a broken logger does."""
-    waits = np.diff(times)
-    gaps = waits[waits > longest_ms]
+    waits = times[1:] - times[:-1]
+    gaps = waits[waits > int(longest_ms)]
     if not len(gaps):
         return
     share, in_bursts = gaps.sum() / waits.sum(), len(gaps) >= max(2, len(times) / 100)

@@ -27,10 +27,11 @@ _COUNTER = re.compile(r"(?i)total|counter|cumul|accum|z(ä|ae)hler|index")
 
 def error_codes(values: Floats, lowest: float = 0) -> NDArray[np.intp]:
     """The rows that hold a code of size `lowest` or more. A storm may pass through 999, but does not jump to it."""
-    sizes = np.abs(values)
-    suspects = np.flatnonzero(sizes >= max(lowest, _SMALL_CODES[0]))
+    least = max(lowest, _SMALL_CODES[0])
+    suspects = np.flatnonzero((values >= least) | (values <= -least))
     if not len(suspects):
         return suspects
+    sizes = np.abs(values)
     coded = suspects[pl.Series(sizes[suspects]).is_in(_CODES).to_numpy()]
     if len(coded):
         sizes[coded] = np.nan
@@ -126,8 +127,11 @@ def _without_excursions(times: Times, totals: Floats) -> NDArray[np.bool_]:
         if not sound[fall + 1] or (low := totals[fall + 1]) >= (high := totals[before[-1]]):
             continue
         back = fall + 1 + np.flatnonzero(totals[fall + 1 : fall + _LONGEST_FAULT] >= high)[:1]
-        spans = [(before[-1], end) for end in back]  # it dropped out
-        spans += [(start, fall + 1) for start in before[totals[before] <= low][-1:]]  # or it had leapt
+        # It dropped out, unless it counts on down there
+        spans = [
+            (before[-1], end) for end in back if end < fall + 4 or np.mean(steps[fall + 1 : end] > 0) < 0.8
+        ]
+        spans += [(start, fall + 1) for start in before[totals[before] <= low][-1:]]  # or had leapt
         spans = [
             (start, end)
             for start, end in spans

@@ -144,7 +144,7 @@ def _account(
     column: _Read, period: tuple[int, int], max_gap_s: float | None, last_ms: int
 ) -> tuple[Series, tuple[Times, Floats], ColumnNotes]:
     def within(times: Times) -> slice:
-        return slice(*times.searchsorted(period))
+        return slice(None) if period == ALL_TIME_MS else slice(*times.searchsorted(period))
 
     zone, (rows, duplicates, conflicts) = column.zone, without_repeats(column.rows)
     if column.stamps == "end":
@@ -155,13 +155,14 @@ def _account(
     codes = error_codes(rows.values, lowest=9999 if rows.unit.quantity == "price" else 0)
     rows.values[codes], coded = np.nan, len(codes[within(rows.times[codes])])
     duplicates, conflicts = duplicates[within(duplicates)], conflicts[within(conflicts)]
-    asked, quantity = rows if period == ALL_TIME_MS else rows.only(within(rows.times)), rows.unit.quantity
+    asked, quantity = rows.only(within(rows.times)), rows.unit.quantity
     voided = 0 if quantity == "state" else len(set(conflicts.tolist()))
     if voided > TOLERATED * len(asked.times):
         raise InputError(
             f"rows of the same time differ, at {local_text(conflicts[0], zone)} and {voided - 1:,} other "
             "times. Remove the wrong rows, or if they are of several places, choose one with --where."
         )
+    negative = int(np.count_nonzero(asked.values < 0)) if quantity == "flow" else 0
     series, times, values, usual_ms, wrong = _hold(rows, column, max_gap_s, last_ms)
     spans = (series if period == ALL_TIME_MS else series.between(*period)).spans()
     if not len(spans):
@@ -176,7 +177,7 @@ def _account(
         rows=len(asked.times) + len(duplicates) + len(conflicts),
         valid=len(times),
         missing=len(asked.times) - len(times) - unreadable - voided - coded,
-        negative=int(np.count_nonzero(asked.values < 0)) if quantity == "flow" else 0,
+        negative=negative,
         duplicates=len(duplicates),
         conflicts=len(conflicts) + voided,
         unreadable=unreadable,
@@ -211,7 +212,7 @@ def _hold(
         raise InputError("one row does not say how long its value holds. A log needs two times or more.")
     usual_ms = usual_spacing_ms(rows.times)
     longest_ms = longest_hold_ms(usual_ms, max_gap_s)
-    values, wrong = rows.values * unit.factor, 0
+    values, wrong = np.multiply(rows.values, unit.factor, out=rows.values), 0
     if unit.quantity == "flow" and max_gap_s is None:
         refuse_doubtful_gaps(rows.times[~rows.blank] if rows.blank.any() else rows.times, longest_ms)
     if unit.volume == "total":
