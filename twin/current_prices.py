@@ -119,6 +119,10 @@ class CurrentPrices:
             self._covering = held
         return held
 
+    def is_usual(self, time_ms: int) -> bool:
+        """Whether a usual price stands in at that time."""
+        return self.market is not None and bool(np.isnan(_known_at(self.market, np.array([time_ms]))[0]))
+
     def alarm(self, time_ms: int) -> str:
         """What is wrong with the prices at that time, if anything."""
         if self.market and time_ms // 60_000 != self._alarm_minute:

@@ -13,6 +13,7 @@ from pumptwin.api.choices import Choice, Chooser, PathLike, named
 from pumptwin.api.export import tags_for
 from pumptwin.api.observed import Observed
 from pumptwin.api.probe import MIN_INTERVAL_S
+from pumptwin.report.wording import period
 from twin.durations import seconds
 from twin.errors import InputError, RunError
 from twin.loop import Loop
@@ -110,6 +111,7 @@ def drive(
     tag_map = tags_for(plant, tags)
     agent = RemoteAgent(attach(Chooser(plant, None, None, guard)(choice), plant, seed))
     standing: list[str] = []
+    unpriced_s = 0.0
     with (
         closing(agent),
         connect(plc, tag_map) as link,
@@ -119,8 +121,10 @@ def drive(
         if on_event:
             on_event(f"Driving the PLC at {link.url}. Ctrl-C hands control back to it.")
         with suppress(KeyboardInterrupt):
-            for _ in loop:
-                agent.count_following(remote.observation, remote.readings.following)
+            for observation in loop:
+                agent.count_following(observation, remote.readings.following)
+                if remote.prices.is_usual(observation.time_ms):
+                    unpriced_s += observation.elapsed_s
                 alarms = _alarms(remote, agent.sent_s > plant.step_s)
                 if on_event and alarms != standing:
                     on_event(" ".join(alarms) or "All is well again.")
@@ -132,5 +136,10 @@ def drive(
         cause = " ".join(standing) or "Give a longer --duration."
         raise RunError(f"The PLC at {link.url} never gave every level twice in a row. {cause}")
     assert isinstance(recorder, ReadingsRecorder)
-    period = recorder.start_ms, recorder.duration_s, recorder.gap_s
-    return Observed(plant, *period, loop.result(name), agent.followed, seed, link.url, link.interruptions)
+    result = loop.result(name)
+    if unpriced_s:
+        result.alarms.append(
+            f"For {period(unpriced_s)} the price log had no price, so the cost takes the usual one."
+        )
+    times = recorder.start_ms, recorder.duration_s, recorder.gap_s
+    return Observed(plant, *times, result, agent.followed, seed, link.url, link.interruptions)

@@ -49,6 +49,7 @@ class Observed:
             **{key: _known(getattr(result, key)) for key in _TOTALS},
             "spills": None if result.spills else 0,
             "balance_error_m3": None,
+            "alarms": result.alarms,
             "currency": result.currency,
             "followed": _known(self.followed),
             "tanks": {
@@ -119,6 +120,7 @@ def write_observed_report(
         "A tank reached its overflow. Levels cannot show how much it spilled, so no chart does.", "bad"
     )
     warnings = [spilled] if summary["results"][0]["spills"] is None else []
+    warnings += [Callout(alarm, "warning") for alarm in summary["results"][0].get("alarms", ())]
     sections = [
         Section("Totals", [*warnings, Table(headers, [row], caption=ESTIMATED)]),
         Section("Over time", [history(plant, trace, colours_of(row[:1]), next(iter(plant.tanks)))]),

@@ -64,7 +64,7 @@ def drive(
     else:
         caption, headers, row = observed_table(summary)
         print_table(f"{summary['plant']}: {caption}", headers, [row])
-        print(ESTIMATED)
+        print(ESTIMATED, *observed.result.alarms, sep="\n")
     if out:
         observed.save(out, force)
         print(f"Report: {out / 'report.html'}", file=sys.stderr)

@@ -20,7 +20,7 @@ from pumptwin.report.page import (
     Table,
     Tone,
 )
-from pumptwin.report.wording import period
+from pumptwin.report.wording import headed, period
 from pumptwin.shadow.periods import CAUSES
 from twin.model.plant import Plant
 
@@ -77,7 +77,8 @@ def _costs(summary: Fields, colours: dict[str, str]) -> list[Block]:
         }
         for number, (name, colour) in enumerate(colours.items())
     ]
-    layout = {"title": {"text": "Each day's cost at equal stored water"}, "height": 280, "showlegend": True}
+    title = headed("Each day's cost at equal stored water", results[0].get("currency"))
+    layout = {"title": {"text": title}, "height": 280, "showlegend": True}
     caption = "Water that is left in a tank, spilled or not supplied is paid for as if it had been pumped."
     chart = [Chart({"data": bars, "layout": layout}, caption)] if len(days) > 1 else []
     return [table, *chart]

@@ -98,13 +98,14 @@ def test_drive_falls_back_on_usual_prices_until_the_download_comes(tmp_path):
     agent = Listener(after)
     with supervisor(plant) as plc, pumptwin.connect(plc.urls[0], pumptwin.default_tags(plant)) as link:
         link.write({"tank.level": 10.0})
-        pumptwin.drive(
+        seen = pumptwin.drive(
             plant, plc.urls[0], agent, allow_writes=True, guard=False, duration=60, on_event=events.append
         )
-    assert [seen[0] for seen in agent.seen[:4]] == [0.25, 0.25, 0.25, 0.5]
+    assert [each[0] for each in agent.seen[:4]] == [0.25, 0.25, 0.25, 0.5]
     assert set(agent.seen[0][1].values) == {0.25}
     assert "prices.csv has no price from" in events[1]
     assert "prices.csv" not in events[-1]
+    assert "the cost takes the usual one" in seen.to_dict()["results"][0]["alarms"][0]
 
 
 def test_shadow_keeps_each_days_download_over_a_restart_and_charges_for_the_peak(tmp_path):
