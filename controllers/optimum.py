@@ -118,7 +118,7 @@ class Optimum(Hindsight):
             return schedule()
         # A schedule foresees neither faults nor what comes back round a loop, and a spill must not pass for a
         # saving. So it has to beat itself behind the guard, which need fear no storm, and the best fixed levels.
-        stormless, levels = plant.changed(guard={"doubling_s": 1e9}), [own for own, _ in best_levels(trials)]
+        stormless, levels = plant.changed(guard={"doubling_s": 1e9}), best_levels(trials)
         rivals: list[Callable[[], Routine]] = [
             schedule,
             lambda: GuardRoutine(stormless, schedule()),

@@ -74,52 +74,47 @@ def _rank(score: Score) -> tuple[bool, float, float]:
     return score.harmful, max(score.start_share, 1), score.cost
 
 
-def best_levels(trials: Trials, progress: Progress | None = None) -> list[tuple[Levels, Score]]:
-    """For each station, the cheapest levels in its range that do no more harm and keep to the start limit."""
+def _scores(trials: Trials, levels: list[Levels]) -> list[Score]:
+    return trials.scores(trials.run(RetunedSwitches(trials.plant, levels)))
+
+
+def _search(trials: Trials, present: list[Score], progress: Progress | None) -> list[tuple[Score, Levels]]:
+    """Each station's best: first on a grid, and then around the best point."""
     plant, found = trials.plant, trials.stations
 
-    def tried(levels: list[Levels]) -> list[Score]:
-        joined = {name: pair for own in levels for name, pair in own.items()}
-        return trials.scores(trials.run(SwitchRoutine(plant, joined)))
+    def tried(shapes: tuple[_Shape, ...]) -> list[tuple[Score, Levels, _Shape]]:
+        levels = [_levels(plant, station, shape) for station, shape in zip(found, shapes, strict=True)]
+        return list(zip(_scores(trials, levels), levels, shapes, strict=True))
 
-    def tried_shapes(shapes: tuple[_Shape, ...]) -> list[Score]:
-        return tried([_levels(plant, station, shape) for station, shape in zip(found, shapes, strict=True)])
-
-    present = [present_levels(plant, station) for station in found]
-    present_scores = tried(present)
-    proposed = [_grid(plant, station, score) for station, score in zip(found, present_scores, strict=True)]
-    history: list[list[tuple[Score, _Shape]]] = [[] for _ in found]
+    proposed = [_grid(plant, station, score) for station, score in zip(found, present, strict=True)]
+    runs = []
     for done, reach in enumerate((*REFINEMENTS, 0), 1):
-        runs = list(zip(*proposed, strict=True))
-        for shapes, scores in zip(runs, in_threads(tried_shapes, runs), strict=True):
-            for own, score, shape in zip(history, scores, shapes, strict=True):
-                own.append((score, shape))
-        best = [min(own, key=lambda entry: _rank(entry[0])) for own in history]
-        proposed = [_around(shape, reach) for _, shape in best]
+        runs += in_threads(tried, zip(*proposed, strict=True))
+        best = [min(own, key=lambda entry: _rank(entry[0])) for own in zip(*runs, strict=True)]
+        proposed = [_around(shape, reach) for *_, shape in best]
         if progress:
             progress(done / (len(REFINEMENTS) + 1))
+    return [(score, levels) for score, levels, _ in best]
+
+
+def best_levels(trials: Trials, progress: Progress | None = None) -> list[Levels]:
+    """For each station, the cheapest levels in its range that do no more harm and keep to the start limit."""
+    found = trials.stations
+    present = [present_levels(trials.plant, station) for station in found]
+    bars = _scores(trials, present)
     chosen = [
-        (_levels(plant, station, shape), score)
-        if _rank(score) < _rank(present_score)
-        else (own, present_score)
-        for station, (score, shape), present_score, own in zip(
-            found, best, present_scores, present, strict=True
-        )
+        levels if _rank(score) < _rank(bar) else own
+        for (score, levels), bar, own in zip(_search(trials, bars, progress), bars, present, strict=True)
     ]
-    # Each was scored beside other neighbours than it now has. Where that matters, the present levels stay.
+    # Each was scored beside other neighbours than it now has. Where that does harm, the present levels stay.
     while len(found) > 1:
-        ranks = zip(
-            found, map(_rank, tried([own for own, _ in chosen])), map(_rank, present_scores), strict=True
-        )
-        worse = {station.tank for station, rank, present_rank in ranks if rank[:2] > present_rank[:2]}
-        if not (
-            blamed := to_blame(
-                found, worse, [new != old for (new, _), old in zip(chosen, present, strict=True)]
-            )
-        ):
+        scores = zip(found, _scores(trials, chosen), bars, strict=True)
+        worse = {station.tank for station, score, bar in scores if _rank(score)[:2] > _rank(bar)[:2]}
+        moved = [new != old for new, old in zip(chosen, present, strict=True)]
+        if not (blamed := to_blame(found, worse, moved)):
             break
         for number in blamed:
-            chosen[number] = present[number], present_scores[number]
+            chosen[number] = present[number]
     return chosen
 
 
@@ -127,9 +122,8 @@ class RetunedSwitches(SwitchRoutine):
     def __init__(self, plant: Plant, levels: list[Levels]) -> None:
         joined = {name: pair for own in levels for name, pair in own.items()}
         super().__init__(plant, joined)
-        self._moved_m = {
-            name: pair for name, pair in joined.items() if pair != plant.switch_levels(plant.actuators[name])
-        }
+        present = {name: plant.switch_levels(part) for name, part in plant.actuators.items()}
+        self._moved_m = {name: pair for name, pair in joined.items() if pair != present[name]}
 
     def notes(self) -> dict[str, Any]:
         listed = "; ".join(
@@ -161,4 +155,4 @@ class Hindsight:
 
 class Retuned(Hindsight):
     def routine(self, plant: Plant, seed: int = 0) -> SwitchRoutine:
-        return RetunedSwitches(plant, [own for own, _ in best_levels(self.trials(plant), self.progress)])
+        return RetunedSwitches(plant, best_levels(self.trials(plant), self.progress))

@@ -7,7 +7,7 @@ is marked `worse`. Any more is a failure.
 
 import os
 import threading
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import Literal
@@ -150,13 +150,22 @@ class Battery:
         self._plc = self._runs(LevelSwitches, self.threads, None)
         self.baseline = self._verdict(self._plc)
 
-    def judge(self, make: Maker, threads: int | None = None, progress: Progress | None = None) -> Verdict:
-        """Put a controller through every test. `make` is called for each case, and must give a fresh one."""
-        return self._verdict(self._runs(make, threads or self.threads, progress))
+    def judge(
+        self,
+        make: Maker,
+        threads: int | None = None,
+        progress: Progress | None = None,
+        only: Collection[str] | None = None,
+    ) -> Verdict:
+        """Put a controller through every test, or `only` those named. `make` gives a fresh one for each case."""
+        return self._verdict(self._runs(make, threads or self.threads, progress, only))
 
-    def _runs(self, make: Maker, threads: int, progress: Progress | None) -> dict[StressTest, list[Run]]:
-        tests = [*self.tests, *(test.starts_against for test in self.tests if test.starts_against)]
-        jobs = [(test, case, test is tests[0] and self._trace) for test in tests for case in test.cases]
+    def _runs(
+        self, make: Maker, threads: int, progress: Progress | None, only: Collection[str] | None = None
+    ) -> dict[StressTest, list[Run]]:
+        tests = [test for test in self.tests if only is None or test.name in only]
+        tests += [test.starts_against for test in tests if test.starts_against]
+        jobs = [(test, case, test is self.tests[0] and self._trace) for test in tests for case in test.cases]
         runs: dict[StressTest, list[Run]] = {test: [] for test in tests}
         with ThreadPoolExecutor(threads) as pool:
             done = (pool.map if threads > 1 else map)(
@@ -195,7 +204,7 @@ class Battery:
         return np.bincount(np.array(tanks, int), starts, len(self._rows)).astype(float)
 
     def _verdict(self, runs: dict[StressTest, list[Run]]) -> Verdict:
-        return Verdict([self._outcome(test, runs) for test in self.tests])
+        return Verdict([self._outcome(test, runs) for test in self.tests if test in runs])
 
     def _outcome(self, test: StressTest, runs: dict[StressTest, list[Run]]) -> Outcome:
         sides = runs[test], self._plc[test]

@@ -11,6 +11,8 @@ from twin.kernel.compiled import Rows, layout
 from twin.series import Floats, Times
 
 FLOOD = 5  # times the pumps' capacity. More teaches nothing new, and would coarsen the chain
+LEAST_SURPLUS, MOST_SURPLUS = -0.1, 0.6  # of the capacity. Beyond these, one surplus is like another
+LEAST_SCATTER = 0.02  # of the capacity: about what a noisy sensor leaves in the estimate
 # The flows are learned again at other sizes, so that the table also covers storms worse than they hold.
 # Each copy: its scale as estimated, its scale as it comes, and how many periods it counts for. So the more
 # that was really seen, the less the copies matter.
@@ -48,8 +50,8 @@ def _usual(flows_m3s: Floats, slots: Times, slot_count: int) -> Floats:
 
 def _edges(surplus_m3s: Floats, weights: Floats, capacity_m3s: float, bin_count: int) -> Floats:
     """Half by how often each surplus occurs and half by its size, so that rare storms get bins too."""
-    # Beyond what the pumps can move, one surplus is like another.
-    counts, marks = np.histogram(np.minimum(surplus_m3s, capacity_m3s), 4096, weights=weights)
+    telling_m3s = np.clip(surplus_m3s, LEAST_SURPLUS * capacity_m3s, MOST_SURPLUS * capacity_m3s)
+    counts, marks = np.histogram(telling_m3s, 4096, weights=weights)
     blend = np.cumsum(counts) / counts.sum() + np.linspace(0, 1, len(counts))
     edges = np.interp(np.linspace(0, 2, bin_count + 1)[1:-1], blend, marks[1:])
     inside = edges[(edges >= surplus_m3s.min()) & (edges < surplus_m3s.max())]
@@ -64,6 +66,10 @@ def learn(
     came_m3s = np.clip(seen.flows_m3s[number], -most_m3s, most_m3s)
     usual = _usual(came_m3s, slots, int(slots.max()) + 1)
     estimates = COPIES[:, :1] * seen.estimates_m3s[number] - usual[slots]
+    # In flows that are too smooth a tiny surplus foretells a storm, and a real sensor would raise false alarms.
+    scatter_m3s = 1.5 * np.median(np.abs(estimates[0]))
+    missing_m3s = math.sqrt(max((LEAST_SCATTER * station.capacity_m3s) ** 2 - scatter_m3s**2, 0))
+    estimates += np.random.default_rng(0).normal(0, missing_m3s, estimates.shape)
     surpluses = COPIES[:, 1:2] * came_m3s - usual[slots]
     spells_m3s = surpluses[0, : len(slots) // 48 * 48].reshape(-1, 48).mean(axis=1)
     steady = not station.fills and spells_m3s.std() < 0.1 * np.abs(usual).mean()

@@ -25,6 +25,7 @@ GAP_M = 0.1  # between two stages' levels at the edge of the range: more than a 
 GAP_SHARE = 0.04  # of the range, if that is less
 WET_HEADROOM = 8  # a flow that needs all the pumps keeps this many times more of the range free
 MOST_HEADROOM = 0.9
+LEAST_AHEAD, MOST_AHEAD = 60, 1500  # periods
 
 
 @compiled
@@ -147,7 +148,7 @@ class StationModel:
         within_period = period_s > 2 * self.plant.step_s
         problem = problem._replace(ceilings=ceilings, needed=needed * within_period)
         # Far enough ahead for the end to be forgotten.
-        ahead = min(max(20 * turnover_s(self.plant, self.station) / period_s, 100), 1500)
+        ahead = min(max(20 * turnover_s(self.plant, self.station) / period_s, LEAST_AHEAD), MOST_AHEAD)
         starts, stops = switch_points(problem, np.zeros(TABLE_CELLS), int(ahead))
         gap = gap_m / span_m * TABLE_CELLS
         if within_period:

@@ -12,7 +12,7 @@ from controllers.guard.limits import station_limits
 from controllers.papers.learned import Weight, checking_options
 from controllers.planner.chain import FLOOD, learn
 from controllers.planner.experience import Experience, experience, period_ms, turnover_s
-from controllers.planner.model import TABLE_CELLS, StationModel
+from controllers.planner.model import StationModel
 from controllers.planner.room import room_table
 from controllers.planner.search import Candidate, Search, least_start_weight
 from controllers.planner.stages import stages_of
@@ -33,10 +33,10 @@ from twin.seams import AnyController
 MIN_PERIODS = 96
 BREACH_WEIGHT = 200.0
 FIRST_START_WEIGHT = 8  # times the least: about what the default start limit calls for
+GRAIN = 0.025  # of the range: flows that differ by less in a period count as one
 SLOT_MS = 1_800_000
-TABLE_VALUES = 2000  # what an engineer can review, and a small PLC hold
-FEWEST_BINS, MOST_BINS = 4, 16
-MOST_PASSES = 3  # over a network, each of which learns from more of its stations' own tables
+TABLE_VALUES = 4800  # for each station, if that leaves it the fewest bins
+FEWEST_BINS, MOST_BINS = 8, 16
 
 
 def cycle_ms(plant: Plant) -> int | None:
@@ -86,7 +86,7 @@ def _model(
         )
     # Each bin adds a start and a stop level for each slot and stage.
     bin_count = (TABLE_VALUES - 2 * slot_count) // (2 * slot_count * max(len(stages.settings) - 1, 1))
-    grain_m3s = turnover_s(plant, station) * station.capacity_m3s / TABLE_CELLS / period_s
+    grain_m3s = GRAIN * turnover_s(plant, station) * station.capacity_m3s / period_s
     chain = learn(
         seen, number, station, periods // in_slot, min(max(bin_count, FEWEST_BINS), MOST_BINS), grain_m3s
     )
@@ -116,25 +116,17 @@ def train(
         return model, Candidate(model.table(breach_weight, weight, 0), "table", weight)
 
     # A station's flow depends on how its neighbours pump, so it is learned again once their tables run.
-    plans, layers = in_threads(planned, range(len(found))), in_order_of_influence(found)
-    for depth in range(1, min(len(layers), MOST_PASSES)):
-        report(0.1 * depth)
+    plans = in_threads(planned, range(len(found)))
+    report(0.1)
+    if later := [number for layer in in_order_of_influence(found)[1:] for number in layer]:
         seen = experience(
             plant, conditions, _guarded(plant, [first.table for _, first in plans]), found, period
         )
-        later = [number for layer in layers[depth:] for number in layer]
         for number, plan in zip(later, in_threads(planned, later), strict=True):
             plans[number] = plan
     models = [model for model, _ in plans]
-    search = Search(
-        trials,
-        models,
-        partial(_guarded, plant),
-        breach_weight,
-        [first for _, first in plans],
-        start_weight is None,
-    )
-    chosen = search.run(lambda share: report(0.3 + 0.6 * share))
+    search = Search(trials, models, partial(_guarded, plant), breach_weight, start_weight is None)
+    chosen = search.run([first for _, first in plans], lambda share: report(0.3 + 0.6 * share))
     verdict = search.judge(chosen)
 
     arrays = {
@@ -176,9 +168,10 @@ def _outcome(trials: Trials, chosen: list[Candidate], verdict: Verdict) -> list[
         if failures
         else "It passes the stress battery."
     )
-    for kind, levels in (("retuned", "the best fixed levels"), ("present", "the present levels")):
-        if tanks := [s.tank for s, each in zip(trials.stations, chosen, strict=True) if each.kind == kind]:
-            sentences.append(f"At {', '.join(tanks)} it keeps to {levels}, since no safe table did better.")
+    if tanks := [s.tank for s, each in zip(trials.stations, chosen, strict=True) if each.kind != "table"]:
+        sentences.append(
+            f"At {', '.join(tanks)} it keeps to fixed levels, since no table that passed did better."
+        )
     scores = zip(trials.stations, trials.scores(result), strict=True)
     if busy := [station.tank for station, score in scores if score.start_share > 1]:
         sentences.append(f"The pumps at {', '.join(busy)} start more often than their limit.")

@@ -21,9 +21,10 @@ from twin.simulation import Progress
 def generated_s(plant: Plant, agent: str | None = None) -> float:
     """How much generated flow to learn from, and at least two cycles of the tariff.
 
-    At a step of 30 s it is two years. The planner fits a model, for which four months are enough.
+    At a step of 30 s it is two years. The planner, which runs through it many times, takes half a year for one
+    or two tanks, and less for each tank of a network, down to five weeks.
     """
-    steps = 350_000 if agent == "planner" else 2_000_000
+    steps = min(max(1_000_000 // len(plant.tanks), 100_000), 500_000) if agent == "planner" else 2_000_000
     return max(steps * min(plant.step_s, 600), 2 * (cycle_ms(plant) or DAY_MS) / 1000)
 
 
