@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 
 import pumptwin
-from benchmarks.figures import Figure
+from benchmarks.figures import Figure, not_measured
 from pumptwin.api.inputs import conditions_for
 from twin.conditions import Conditions, generated
 from twin.logs import LogOptions
@@ -136,5 +136,7 @@ def _network() -> list[Figure]:
 
 
 def measure() -> list[Figure]:
-    stations = [figure for name in LOGS if (DATA / LOGS[name][0]).exists() for figure in _station(name)]
+    stations = []
+    for name, (file, *_) in LOGS.items():
+        stations += _station(name) if (DATA / file).exists() else [not_measured(name, DATA / file)]
     return [*stations, *_poster(), *_network()]
