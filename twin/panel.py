@@ -118,7 +118,7 @@ class Panel:
         for gauge, tank, flow_m3s in zip(gauges, self.plant.tanks.values(), largest_m3s, strict=True):
             gauge["has_floats"] = tank.high_float_m is not None and tank.low_float_m is not None
             gauge["filter_s"] = filter_s(self.plant, tank, flow_m3s)
-            # This leaves an error in the estimate of a few hundredths of that flow.
-            gauge["smoothing_s_per_m3"] = 10 / (flow_m3s or np.inf)
+            # This leaves an error in the estimate of about a hundredth of that flow.
+            gauge["smoothing_s_per_m3"] = 20 / (flow_m3s or np.inf)
             knots.append(describe_shape(gauge, tank))
         return knots
