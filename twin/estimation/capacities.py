@@ -216,7 +216,9 @@ def fit_capacities(filed: Plant, whole_log: StationLog, period_s: Period = ALWAY
 
 def _is_told(estimate: Estimate) -> bool:
     precise = estimate.error < _UNKNOWN * estimate.factor
-    return PLAUSIBLE[0] < estimate.factor < PLAUSIBLE[1] and (precise or estimate.together)
+    # Two pumps that each seem half their size more likely share one tag.
+    pair = estimate.together and 2 / 3 < estimate.factor < 3 / 2
+    return pair or (precise and PLAUSIBLE[0] < estimate.factor < PLAUSIBLE[1])
 
 
 def _remarks(name: str, log: StationLog, estimate: Estimate | None, source: str) -> list[str]:

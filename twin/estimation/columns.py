@@ -31,26 +31,16 @@ _BY_UNIT |= {
     prefix + unit: word for prefix in ("", "k", "m") for unit, word in (("w", "power"), ("wh", "energy"))
 }
 _UNIT_IN_NAME = re.compile(r"(?i)(?<![a-z])(kwh|mwh|kw|hz|amps?)(?![a-z/])")
+_MEAN = re.compile(r"(?i)(?<![a-z\d])(\d+[ -]?min(ute)?s?|avg|average|mean|value|pv)(?![a-z])")
 
 _LEVEL = {"level", "lvl", "lev", "depth", "lt", "lit", "niveau", "nivel", "füllstand", "pegel", "elevation"}
 _FLOW = {"flow", "inflow", "outflow", "discharge", "q", "ft", "fit", "durchfluss"}
 _STATE = {"run", "running", "state", "status", "on", "open", "applied", "setting", "betrieb"}
 _SPEED = {"speed", "position", "frequency", "freq"}
 _QUANTITIES = _FLOW | _STATE | _SPEED | {"power", "energy", "efficiency", "current", "motor"}
-_PUMPED = {
-    "pumped",
-    "pumping",
-    "p",
-    "outflow",
-    "discharge",
-    "outlet",
-    "delivery",
-    "station",
-    "total",
-    "sum",
-    "main",
-}
-_ARRIVING = {"inflow", "inlet", "influent", "incoming", "in", "demand", "overflow", "spill"}
+_PUMPED = {"pumped", "pumping", "p", "discharge", "delivery", "station", "total", "sum", "main"}
+_ENTERING = {"inflow", "inlet", "influent", "incoming"}  # the tank
+_LEAVING = {"outflow", "outlet", "effluent", "demand"}
 _UNRELATED = re.compile(
     r"min|max|high|low|alarm|fault|trip(ped)?|auto|hand|setpoint|sp|starts?|stop|hours|(run)?time|requested"
     r"|quality|reactive|rated"
@@ -131,7 +121,7 @@ class _Headers:
         self._names = [*plant.tanks, *plant.actuators, *plant.flows]
 
     def words(self, header: str, name: str = "") -> set[str]:
-        bare = _UNIT_IN_NAME.sub("", split_header(header)[0])
+        bare = _MEAN.sub(" ", _UNIT_IN_NAME.sub("", split_header(header)[0]))
         return {word for word in _words(bare) if not word.isdigit()} - set(_words(name))
 
     def quantity(self, header: str) -> str | None:
@@ -197,7 +187,10 @@ class _Headers:
             return [header for header in headers if _BY_UNIT.get(plain(self.units[header])) == word]
         flows = {h: self.words(h) for h in headers if self.quantity(h) == "flow"}
         rates = [h for h in flows if not getattr(parse_unit(self.units[h]), "volume", None)]
-        return [h for h in rates if (flows[h] & _PUMPED or flows[h] <= _FLOW) and not flows[h] & _ARRIVING]
+        fills = any(pump.fills for pump in self.plant.pumps.values())
+        own, other = (_ENTERING, _LEAVING) if fills else (_LEAVING, _ENTERING)
+        likely = [h for h in rates if flows[h] & (_PUMPED | own) or flows[h] <= _FLOW]
+        return [header for header in likely if not flows[header] & {*other, "overflow", "spill"}]
 
 
 def pumps_of(plant: Plant, owner: str) -> list[str]:

@@ -16,9 +16,12 @@ from twin.estimation.inflow import open_flows
 from twin.estimation.levels import Switching, SwitchLevel, levels_in_use, levels_to_write, unlisted_rotations
 from twin.estimation.meter_fit import with_keys
 from twin.estimation.station_log import StationLog
-from twin.estimation.switch_events import RUNNING, find_switches
+from twin.estimation.switch_events import find_switches
 from twin.model.plant import Plant
 from twin.series import Floats, Series
+
+_BACKWARD = 0.15  # of the smallest pump: an unmetered flow that runs the wrong way by this is no noise
+_OFTEN = 0.05  # of the time
 
 
 @dataclass(frozen=True, eq=False)
@@ -145,12 +148,19 @@ def _unmetered_flows(
     told = balance.usable | tank.blind["weir"] | (tank.blind["full"] & (sign > 0))
     told &= ~(tank.blind["empty"] | tank.blind["frozen"] | tank.blind["jump"])
     volumes_m3 = (sign * smoothed.unmetered_m3s + sum(steady_m3s.values())) * seconds
-    if unseen := [
-        evidence.rated_m3s[index]
-        for key, index in zip(tank.duties, balance.pumps, strict=True)
-        if key in suspects
-    ]:
-        told &= ~binary_dilation(volumes_m3 / seconds < -RUNNING * min(unseen), iterations=3)
+    backward = (
+        volumes_m3 / seconds < -_BACKWARD * evidence.rated_m3s[balance.pumps].min(initial=np.inf)
+    ) & told
+    if backward.mean() > _OFTEN or suspects & tank.duties.keys():
+        told &= ~binary_dilation(backward, iterations=3)
+        if not suspects & tank.duties.keys():
+            silent = [key for key, duty in tank.duties.items() if not len(duty.switches())] or list(
+                tank.duties
+            )
+            notes.append(
+                f"For {backward.mean():.0%} of the time {name} moved as if a pump ran unlogged, and the flow log is "
+                f"blank there. Suspect the tag of {' or '.join(silent)}."
+            )
     total_m3s = np.full(len(told), np.nan)
     for first, end in runs(told):
         # The nearest flow that is never negative; clipping would add water.

@@ -132,7 +132,12 @@ class Check:
         wrong = (steady & running & (readings < 0.02 * usual)) | (readings > 5 * len(meter.pumps) * usual)
         scaled = expected * (usual / (float(np.quantile(expected[steady & running], 0.75)) or np.inf))
         misfit = np.abs(readings - scaled)[steady].sum() / (np.abs(readings)[steady].sum() or 1e-12)
-        follows = usual > 0 and misfit < (0.25 if meter.guessed else 0.6)
+        follows = usual > 0 and misfit < 0.6
+        if (
+            meter.guessed
+        ):  # A demand, or an inflow, is much like the pumps' flow on average. It lacks their steps.
+            sound = steady & ~(readings > 5 * len(meter.pumps) * usual)
+            follows &= misfit < 0.02 or np.var((readings - scaled)[sound]) < 0.2 * np.var(readings[sound])
         return cls(meter, np.where((running | near) & ~wrong, readings, np.nan), idle, bool(follows))
 
     def totals(self, expected: Floats) -> tuple[float, float]:

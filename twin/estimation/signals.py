@@ -154,6 +154,7 @@ def settings(name: str, part: Actuator, values: Floats, unit: str, header: str) 
         raise InputError(
             f"Column {header!r} reaches {highest:.3g}, so it is no on/off state. If it is a flow, pass --unit. "
             "If it is a speed, put (Hz) or (%) in its header and set variable_speed in the plant file. "
+            f"If it is amps, pass --column {name}.current=HEADER. "
             "For any other number, give its scale and offset in a tag map, with --tags."
         )
     return shares.clip(0, 1)

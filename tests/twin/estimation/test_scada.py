@@ -80,6 +80,13 @@ def test_a_noisy_tag_on_a_pump_that_does_run_invents_no_capacity_and_no_inflow(w
     assert found.summary["flows"]["sewer"]["mean_m3s"] == pytest.approx(0.05, rel=0.03)
 
 
+def test_a_tag_that_is_stuck_off_is_named_and_takes_no_water_from_the_inflow(written):
+    log = history(DUTY).select("time", "well level (m)", "p1 run", pl.lit(0).alias("p2 run"))
+    found = pumptwin.calibrate(DUTY, written(log))
+    assert "Suspect the tag of p2." in " ".join(found.summary["notes"])
+    assert found.summary["flows"]["sewer"]["mean_m3s"] == pytest.approx(0.05, rel=0.03)
+
+
 def test_a_state_in_two_codes():
     assert_one_pump(pumptwin.calibrate(wrongly_rated(), CASES / "coded_state.csv"))
 
@@ -100,7 +107,7 @@ RIPPLE = pl.Series(np.random.default_rng(0).normal(1, 0.02, len(CODED)))
         {"p1 run": 255 * RUNS},
         {"P1_Hz": (58 + RIPPLE) * RUNS},
         {"p1 current (A)": (0.4 + 71 * RUNS) * RIPPLE},
-        {"Pump 1 amps": 71 * RUNS * RIPPLE},
+        {"Pump 1 amps 5 min avg": 71 * RUNS * RIPPLE},
         {"P1_kW": (0.3 + 37 * RUNS) * RIPPLE},
     ],
     ids=lambda columns: next(iter(columns)),
@@ -228,6 +235,12 @@ def test_a_fault_in_a_column_that_only_helps_costs_only_that_column(written):
     found = pumptwin.calibrate(wrongly_rated().changed(pumps={"p1": {"variable_speed": True}}), written(log))
     assert_one_pump(found)
     assert "'p1 speed (rpm)' was not used" in found.summary["notes"][0]
+
+
+def test_a_flow_that_lacks_the_pumps_steps_is_not_taken_for_theirs(written):
+    busy = ONE_PUMP.changed(inflows={"sewer": {"flow_m3s": 0.088}})
+    log = history(busy).select("time", "well level (m)", "p1 run", (88 * RIPPLE[:1152]).alias("Flow (l/s)"))
+    assert pumptwin.calibrate(busy, written(log)).plant.pumps["p1"].flow_m3s == pytest.approx(0.1, rel=0.01)
 
 
 def test_hz_needs_the_rated_frequency(written):
