@@ -8,6 +8,7 @@ import numpy as np
 
 from twin.clock import DAY_MS, HOUR_MS, WEEK_MS, local_time, to_local_ms, utc_offsets
 from twin.errors import InputError
+from twin.logs import ColumnNotes
 from twin.model.plant import Plant
 from twin.prices import fixed_prices, publications_ms, read_market, with_fees
 from twin.series import Floats, Series, Times
@@ -70,6 +71,7 @@ class CurrentPrices:
         self._plant, self._clock, self.market = plant, clock, earlier
         self._looked_at, self._version, self._fault = clock(), self._file_version(), ""
         self._covering: Series | None = None
+        self.notes: ColumnNotes | None = None  # of the last reading
         self._alarm, self._alarm_minute = "", 0
         if plant.tariff.log:
             self._read()
@@ -85,7 +87,7 @@ class CurrentPrices:
             return []
 
     def _read(self) -> None:
-        read = read_market(self._plant)[0]
+        read, self.notes = read_market(self._plant)
         self.market, self._covering = _overlaid(read, self.market) if self.market else read, None
 
     def refresh(self) -> bool:

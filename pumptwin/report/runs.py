@@ -36,7 +36,7 @@ def flows_in_words(summary: Fields) -> str:
         return (
             f"{period(summary['duration_s'])} of generated flows{storms} ({regime}, seed {summary['seed']})"
         )
-    return f"Logged flows, {dates}" if summary.get("log") else dates
+    return f"Logged flows, {dates}" if set(summary.get("log") or ()) - {"price"} else dates
 
 
 def _worst_tank(summary: Fields, plant: Plant) -> str:

@@ -32,6 +32,8 @@ class Trial:
         kept = journal.trial.get("prices")
         earlier = kept and Series(np.array(kept["edges_ms"]), np.array(kept["values"], np.float64))
         self.prices = CurrentPrices(self.plant, earlier)
+        if notes := self.prices.notes:
+            journal.update(log=journal.trial.get("log", {}) | {"price": notes.summary()})
         self._kept_prices: Series | None = None
         self._routines = [attach(each.adviser, self.plant, journal.trial["seed"]) for each in candidates]
         self.advisers = Advisers(self.plant, self._routines, self.prices)

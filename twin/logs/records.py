@@ -97,6 +97,9 @@ class ColumnNotes:
     stamps: str = "start"
     currency: str | None = None  # of a price, as its ISO code where the file or the unit tells it
 
+    def summary(self) -> dict[str, Any]:
+        return asdict(self) | {"sentence": self.sentence()}
+
     def sentence(self) -> str:
         counts = {
             "missing": self.missing,
@@ -127,9 +130,7 @@ class Log:
     notes: dict[str, ColumnNotes]
 
     def summary(self) -> dict[str, Any]:
-        columns = {
-            name: {**asdict(notes), "sentence": notes.sentence()} for name, notes in self.notes.items()
-        }
+        columns = {name: notes.summary() for name, notes in self.notes.items()}
         return {"file": self.file, "columns": columns}
 
 
