@@ -11,15 +11,13 @@ from twin.errors import InputError
 from twin.logs.units import Unit
 from twin.series import Floats, Times
 
-# One digit over and over, or the top of a register, with the decimal point where a scale may put it.
-_WHOLE_CODES = [
-    *(int(digit * count) for digit in "123456789" for count in range(3 if digit == "9" else 5, 12)),
+# Nines or the top of a register, with the decimal point where a scale may put it; or one digit over and over.
+_FULL_SCALE = [
+    *(10**count - 1 for count in range(3, 12)),
     *(2**bits - less for bits in (15, 16, 24, 31, 32) for less in (0, 1, 2)),
-    *(6999, 7999, 8888),
 ]
-_CODES = np.array(
-    [code / scale for code in _WHOLE_CODES for scale in (1, 10, 100, 1000) if code >= 300 * scale]
-)
+_CODES = [code / scale for code in _FULL_SCALE for scale in (1, 10, 100, 1000) if code >= 300 * scale]
+_CODES += [6999.0, 7999.0, 8888.0, *(float(digit * count) for digit in "12345678" for count in range(5, 12))]
 _SMALL_CODES = (99, 99.9, 99.99)  # these are often real
 _LONGEST_FAULT = 1000  # readings
 _COUNTER = re.compile(r"(?i)total|counter|cumul|accum|z(ä|ae)hler|index")
@@ -93,12 +91,15 @@ def rises_of_total(times: Times, totals: Floats) -> tuple[Floats, int]:
     at_edge = (unvouched < 3) | (unvouched >= len(rates) - 3)
     leaps = [_far_above(rates, 1000), *(each[_single(each)] for each in (alone, unvouched[at_edge]))]
     leaps_at = changes[np.unique(np.concatenate(leaps))]
+    if len(leaps_at):  # a tick of a coarse counter is no leap, however soon it comes
+        leaps_at = leaps_at[rises[leaps_at] > 3 * np.nanmedian(rises[changes])]
     rises[leaps_at] = np.nan
     # What a coarse counter ticks, or a frozen one catches up, passed since it last changed.
     if (moved := rises[changes] > 0).any():
         sizes, lengths = rises[changes], np.diff(changes, prepend=-1)
         coarse = np.mean((sizes < 1.5 * np.nanmin(sizes)) & (lengths > 1)) > 0.5
-        spread = moved & (coarse | (sizes > 5 * np.nanpercentile(sizes, 90)))
+        caught_up = (sizes > 5 * np.nanpercentile(sizes, 90)) & (rates > 0.3 * np.nanmedian(rates))
+        spread = moved & (coarse | caught_up)
         rows = np.flatnonzero(np.repeat(spread, lengths))
         rises[rows] = np.repeat(rates, lengths)[rows] * np.diff(times)[rows]
     return rises, int(np.count_nonzero(~sound)) + len(leaps_at)

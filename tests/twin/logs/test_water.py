@@ -114,6 +114,15 @@ def test_a_pump_that_seldom_runs_is_no_error_code(read):
     assert volume(read(log_of(flows))) == pytest.approx(sum(flows))
 
 
+def test_a_pump_of_a_third_of_a_thousand_is_no_error_code(read):
+    assert volume(read(log_of([0.1, 333.33, 333.33] * 4))) == pytest.approx(4 * 666.76)
+
+
+def test_an_early_tick_of_a_coarse_counter_is_no_leap(read):
+    totals = 7000 + (np.arange(1202) + 119) // 120 * 100
+    assert volume(read(log_of(totals, "meter", minutes=1), unit="m3 total")) == pytest.approx(1100)
+
+
 def test_a_storm_just_after_the_daily_reset_is_water(read):
     flows = np.full(96, 100.0)
     flows[48] = 3000
