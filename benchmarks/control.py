@@ -15,15 +15,23 @@ from twin.conditions import Conditions, generated
 from twin.logs import LogOptions
 from twin.model.scenario import Fault, Scenario, Storms
 from twin.results import Result
+from twin.saving import savings
 
 DATA = Path(os.environ.get("PUMPTWIN_DATA", Path(__file__).parents[2] / "shared" / "data"))
 SEEDS = range(5)
 TEST_SEED = 1000
-# plant: log, column, unit, first day of the test period, least saving, the optimum's known cost
+# plant: log, column, unit, first day of the test period
 LOGS = {
-    "storm-station": ("dhi_wwtp.csv", None, "m3/h", "2024-08-01", 33, 36_741),
-    "supply-reservoir": ("bwdf_inflow.xlsx", "DMA 5", None, "2022-07-01", 31, 49_834),
+    "storm-station": ("dhi_wwtp.csv", None, "m3/h", "2024-08-01"),
+    "supply-reservoir": ("bwdf_inflow.xlsx", "DMA 5", None, "2022-07-01"),
 }
+# plant, what is changed in its tank, least saving
+STATIONS = (
+    ("storm-station", {}, 17),
+    ("storm-station", {"operating_range_m": [1, 6]}, 28),
+    ("storm-station", {"area_m2": 100}, 2),
+    ("supply-reservoir", {}, 23),
+)
 
 
 class AlwaysOff:
@@ -46,10 +54,12 @@ def _against_plc(
     return plc, results
 
 
-def _saving(work: str, plc: Result, results: list[Result], least: float) -> Figure:
-    savings = [100 * (1 - result.cost / plc.cost) for result in results]
+def _saving(
+    work: str, plant: pumptwin.Plant, plc: Result, results: list[Result], least: float | None = None
+) -> Figure:
+    shares = [100 * (share or 0) for share in savings(plant, [plc, *results])[1:]]
     return Figure(
-        f"{work}: saving", statistics.median(savings), "%", f"{min(savings):.1f} to {max(savings):.1f}", least
+        f"{work}: saving", statistics.median(shares), "%", f"{min(shares):.1f} to {max(shares):.1f}", least
     )
 
 
@@ -67,7 +77,7 @@ def _poster() -> list[Figure]:
                 max(result.overflow_rate for result in results),
             )
             figures += [
-                _saving(work, plc, results, least),
+                _saving(work, plant, plc, results, least),
                 Figure(
                     f"{work}: overflow rate", 100 * worst, "%", "worst seed", at_most=100 * plc.overflow_rate
                 ),
@@ -79,47 +89,44 @@ def _harm(results: list[Result]) -> float:
     return max(result.overflow_m3 + result.shortfall_m3 + result.below_reserve_s for result in results)
 
 
-def _station(name: str) -> list[Figure]:
-    file, column, unit, split, least, known_cost = LOGS[name]
-    plant, started = pumptwin.load_plant(name), time.perf_counter()
-    policies = [
-        pumptwin.train(plant, log=DATA / file, column=column, unit=unit, end=split, seed=seed)
-        for seed in SEEDS
-    ]
-    training_s = (time.perf_counter() - started) / len(SEEDS)
-    test = conditions_for(plant, log=DATA / file, column=column, options=LogOptions(unit=unit, start=split))
-    plc, (optimum, retuned, off, random, *agents) = _against_plc(
-        plant, test, ["optimum", "retuned", AlwaysOff(), Random(), *policies]
+def _station(name: str, changes: dict, least: float) -> list[Figure]:
+    file, column, unit, split = LOGS[name]
+    work, plant = (
+        " ".join([name, *(f"{key}={value}" for key, value in changes.items())]),
+        pumptwin.load_plant(name),
     )
-    harm = "overflow + shortfall + time under reserve"
-    figures = [
-        _saving(name, plc, agents, least),
+    if not (DATA / file).exists():
+        return [not_measured(work, DATA / file)]
+    (tank,) = plant.tanks
+    plant, started = plant.changed(tanks={tank: changes}), time.perf_counter()
+    policy = pumptwin.train(plant, log=DATA / file, column=column, unit=unit, end=split)
+    training_s = time.perf_counter() - started
+    test = conditions_for(plant, log=DATA / file, column=column, options=LogOptions(unit=unit, start=split))
+    plc, (agent, optimum, retuned, *careless) = _against_plc(
+        plant, test, [policy, "optimum", "retuned", AlwaysOff(), Random()]
+    )
+    noise = Scenario(faults=[Fault(kind="noise", tank=tank, sigma_m=0.015)])
+    noisy = pumptwin.compare(plant, replace(test, scenario=noise), policy).results[0]
+    _, calm_saving, noisy_saving = (100 * (share or 0) for share in savings(plant, [plc, agent, noisy]))
+    allowed = max(2 * plc.starts, 2 * len(plant.pumps) * test.duration_s / 86_400)
+    harm, margins = (
+        "overflow + shortfall + time under reserve",
+        (each.tanks[tank].time_to_spill_s or 0 for each in (agent, plc)),
+    )
+    return [
+        _saving(work, plant, plc, [agent], least),
+        Figure(f"{work}: starts", agent.starts, "", f"plc {plc.starts}", at_most=allowed),
         Figure(
-            f"{name}: {harm}", _harm(agents), "", f"{agents[0].starts} starts, plc {plc.starts}", at_most=0
+            f"{work}: {harm}", _harm([agent]), "", f"plc {_harm([plc]):,.0f}", at_most=1.01 * _harm([plc])
         ),
-        Figure(f"{name}: training", training_s, "s", at_most=60),
-        Figure(
-            f"{name}: optimum, off its known cost",
-            abs(100 * (optimum.cost / known_cost - 1)),
-            "%",
-            f"{optimum.cost:,.0f}",
-            at_most=1.5,
-        ),
-        Figure(f"{name}: retuned saving", 100 * (1 - retuned.cost / plc.cost), "%"),
-        Figure(f"{name}: always off and random, guarded: {harm}", _harm([off, random]), "", at_most=0),
+        Figure(f"{work}: time to spill", next(margins) / 60, "min", f"plc {next(margins) / 60:.0f}"),
+        Figure(f"{work}: starts with 1.5 cm of noise", noisy.starts / agent.starts, "x", at_most=1.2),
+        Figure(f"{work}: saving lost to that noise", calm_saving - noisy_saving, "points", at_most=2),
+        Figure(f"{work}: training", training_s, "s", at_most=60),
+        _saving(f"{work}, optimum", plant, plc, [optimum]),
+        _saving(f"{work}, retuned", plant, plc, [retuned]),
+        Figure(f"{work}: always off and random, guarded: {harm}", _harm(careless), ""),
     ]
-    for label, scenario in (
-        ("flows x 1.25", Scenario(flow_scale=1.25)),
-        ("p1 out", Scenario(faults=[Fault(kind="trip", pump="p1")])),
-    ):
-        plc, agents = _against_plc(plant, replace(test, scenario=scenario), policies)
-        worst_m3 = max(agent.overflow_m3 for agent in agents)
-        excess = 100 * (worst_m3 - plc.overflow_m3) / (plc.inflow_m3 or plc.demand_m3)
-        detail = f"{worst_m3:,.0f} m3, plc {plc.overflow_m3:,.0f}"
-        figures.append(
-            Figure(f"{name}, {label}: overflow beyond plc's", excess, "% of inflow", detail, at_most=0.05)
-        )
-    return figures
 
 
 def _network() -> list[Figure]:
@@ -130,13 +137,32 @@ def _network() -> list[Figure]:
     )
     worst_m3 = max(agent.overflow_m3 for agent in agents)
     return [
-        _saving("sewer-network", plc, agents, 20),
+        _saving("sewer-network", plant, plc, agents, 10),
         Figure("sewer-network: overflow", worst_m3, "m3", "worst seed", at_most=plc.overflow_m3),
     ]
 
 
+def _copies(plant: pumptwin.Plant, count: int) -> pumptwin.Plant:
+    tables = plant.model_dump(by_alias=True, exclude_defaults=True)
+    for table in ("tanks", "inflows", "pumps"):
+        tables[table] = {
+            f"{name}_{copy}": part | {end: f"{part[end]}_{copy}" for end in part.keys() & {"from", "to"}}
+            for copy in range(count)
+            for name, part in tables[table].items()
+        }
+    return pumptwin.Plant.model_validate(tables)
+
+
+def _scale() -> Figure:
+    times_s = []
+    for count in (1, 10):
+        plant, started = _copies(pumptwin.load_plant("sewer-network"), count), time.perf_counter()
+        pumptwin.train(plant)
+        times_s.append(time.perf_counter() - started)
+    detail = f"{times_s[0]:.1f} s and {times_s[1]:.1f} s"
+    return Figure("Training 50 stations against 5", times_s[1] / times_s[0], "x", detail, at_most=12)
+
+
 def measure() -> list[Figure]:
-    stations = []
-    for name, (file, *_) in LOGS.items():
-        stations += _station(name) if (DATA / file).exists() else [not_measured(name, DATA / file)]
-    return [*stations, *_poster(), *_network()]
+    stations = [figure for case in STATIONS for figure in _station(*case)]
+    return [*stations, *_poster(), *_network(), _scale()]

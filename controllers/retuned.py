@@ -1,5 +1,6 @@
 """The best fixed start and stop levels for an inflow, found in hindsight: what an engineer would try first."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import product
 from typing import Any, NamedTuple
@@ -16,6 +17,7 @@ from twin.simulation import Progress, simulate
 Levels = dict[str, tuple[float, float]]
 
 REFINEMENTS = (0.12, 0.05)  # each moves the best levels so far by this share of the range
+MOST_REFINED = 0.04  # of the cost: more than refining gains on the grid's best
 
 
 class _Shape(NamedTuple):
@@ -74,11 +76,17 @@ def _rank(score: Score) -> tuple[bool, float, float]:
     return score.harmful, max(score.start_share, 1), score.cost
 
 
+def _hopeless(score: Score, rival: Score) -> bool:
+    return not score.harmful and score.start_share <= 1 and score.cost > (1 + MOST_REFINED) * rival.cost
+
+
 def _scores(trials: Trials, levels: list[Levels]) -> list[Score]:
     return trials.scores(trials.run(RetunedSwitches(trials.plant, levels)))
 
 
-def _search(trials: Trials, present: list[Score], progress: Progress | None) -> list[tuple[Score, Levels]]:
+def _search(
+    trials: Trials, present: list[Score], progress: Progress | None, rivals: Sequence[Score]
+) -> list[tuple[Score, Levels]]:
     """Each station's best: first on a grid, and then around the best point."""
     plant, found = trials.plant, trials.stations
 
@@ -91,20 +99,29 @@ def _search(trials: Trials, present: list[Score], progress: Progress | None) -> 
     for done, reach in enumerate((*REFINEMENTS, 0), 1):
         runs += in_threads(tried, zip(*proposed, strict=True))
         best = [min(own, key=lambda entry: _rank(entry[0])) for own in zip(*runs, strict=True)]
+        if rivals and all(_hopeless(score, rival) for (score, *_), rival in zip(best, rivals, strict=True)):
+            break
         proposed = [_around(shape, reach) for *_, shape in best]
         if progress:
             progress(done / (len(REFINEMENTS) + 1))
     return [(score, levels) for score, levels, _ in best]
 
 
-def best_levels(trials: Trials, progress: Progress | None = None) -> list[Levels]:
-    """For each station, the cheapest levels in its range that do no more harm and keep to the start limit."""
+def best_levels(
+    trials: Trials, progress: Progress | None = None, rivals: Sequence[Score] = ()
+) -> list[Levels]:
+    """For each station, the cheapest levels in its range that do no more harm and keep to the start limit.
+
+    Given a rival's score at each station, the search ends early if it is far behind them all.
+    """
     found = trials.stations
     present = [present_levels(trials.plant, station) for station in found]
     bars = _scores(trials, present)
     chosen = [
         levels if _rank(score) < _rank(bar) else own
-        for (score, levels), bar, own in zip(_search(trials, bars, progress), bars, present, strict=True)
+        for (score, levels), bar, own in zip(
+            _search(trials, bars, progress, rivals), bars, present, strict=True
+        )
     ]
     # Each was scored beside other neighbours than it now has. Where that does harm, the present levels stay.
     while len(found) > 1:

@@ -16,10 +16,11 @@ from twin.seams import AnyController
 from twin.simulation import Progress
 
 HEADROOMS = (0.03, 0.08, 0.16, 0.3, 0.5)  # shares of the range that are kept free, if none is too little
-LEAST_START_WEIGHT = 0.03
+LEAST_START_WEIGHT, MOST_START_WEIGHT = 0.03, 50
 # Of the start limit: aim for the middle, and accept either end. The rest is for seasons that training lacks.
 START_SHARES = (0.86, 0.92, 0.96)
-START_ROUNDS = 4
+START_ROUNDS = 3
+MOST_ROUNDS = 20  # after which scores stand: neighbours could change each other's choice for ever
 UNTRIED = Score(np.inf, np.inf, harmful=False)
 
 
@@ -40,22 +41,16 @@ def least_start_weight(model: StationModel) -> float:
     return LEAST_START_WEIGHT * wears
 
 
-def _next_start_weight(tried: list[Candidate], least: float, rounds_left: int) -> float | None:
+def _next_start_weight(tried: list[Candidate], least: float) -> float | None:
     """None once the starts are just under their limit, or under it at the least weight."""
     low, aim, high = START_SHARES
     weight, share = tried[-1].start_weight, max(tried[-1].score.start_share, 1e-3)
-    # Headroom is tried at the weight that was found without it, and that is changed only if it has to be.
-    if not rounds_left or (share <= high and (share >= low or weight <= least or tried[0].headroom > 0)):
+    if share <= high and (share >= low or weight <= least):
         return None
     power = 0.4  # starts go inversely with the band, and the best band with about the root of a start's cost
     if len(tried) > 1 and (before := tried[-2]).score.start_share > 0 and before.start_weight != weight:
         power = np.log(before.score.start_share / share) / np.log(weight / before.start_weight)
     return max(weight * min((share / aim) ** (1 / np.clip(power, 0.15, 1)), 20), least)
-
-
-def _with(current: list[Candidate], numbers: Iterable[int], others: list[Candidate]) -> list[Candidate]:
-    changed = dict(zip(numbers, others, strict=True))
-    return [changed.get(number, each) for number, each in enumerate(current)]
 
 
 class Search:
@@ -103,23 +98,18 @@ class Search:
             self.models[number].table(self.breach_weight, weight, headroom), "table", weight, headroom
         )
 
-    def _limit_starts(self, current: list[Candidate], numbers: Iterable[int]) -> list[Candidate]:
-        """Solve those stations again with other costs for a start, and keep the cheapest within the limit."""
-        tried: dict[int, list[Candidate]] = {number: [] for number in numbers}
-        going = list(tried)
-        for rounds_left in reversed(range(START_ROUNDS if self.limit_starts else 1)):
-            scored, jobs = self._scored(current), {}
-            for number in going:
-                tried[number].append(scored[number])
-                weight = _next_start_weight(
-                    tried[number], least_start_weight(self.models[number]), rounds_left
-                )
-                if weight is not None:
-                    jobs[number] = weight, current[number].headroom
-            if not (going := list(jobs)):
+    def _limit_starts(self, tables: list[Candidate]) -> list[Candidate]:
+        """Solve again with other costs for a start, and keep each station's cheapest table within the limit."""
+        tried = [[table] for table in tables]
+        for _ in range(START_ROUNDS * self.limit_starts):
+            weights = map(_next_start_weight, tried, map(least_start_weight, self.models))
+            if not (jobs := {number: (weight, 0.0) for number, weight in enumerate(weights) if weight}):
                 break
-            current = _with(current, going, in_threads(self._solve, jobs.items()))
-        return _with(current, tried, [self._best(own, START_SHARES[-1]) for own in tried.values()])
+            solved = dict(zip(jobs, in_threads(self._solve, jobs.items()), strict=True))
+            scored = self._scored([solved.get(number, own[-1]) for number, own in enumerate(tried)])
+            for number in jobs:
+                tried[number].append(scored[number])
+        return [self._best(own, START_SHARES[-1]) for own in tried]
 
     @cached_property
     def _battery(self) -> Battery:
@@ -153,10 +143,10 @@ class Search:
 
     def _options(self, tables: list[Candidate]) -> list[dict[str, Candidate]]:
         """For each station, by kind, its table with no headroom and the best fixed levels."""
-        plant, found = self.trials.plant, self.trials.stations
+        plant, found, tables = self.trials.plant, self.trials.stations, self._scored(tables)
         with ThreadPoolExecutor(1) as beside:
-            retuning = beside.submit(best_levels, self.trials)
-            options = [{"table": table} for table in self._limit_starts(tables, range(len(tables)))]
+            retuning = beside.submit(best_levels, self.trials, rivals=[table.score for table in tables])
+            options = [{"table": table} for table in self._limit_starts(tables)]
         fixed = [self._fixed(number, "retuned", own) for number, own in enumerate(retuning.result())]
         # Behind the guard, as they would run, fixed levels may cost more.
         for own, candidate, station in zip(options, self._scored(fixed), found, strict=True):
@@ -164,27 +154,47 @@ class Search:
                 own["retuned"] = candidate
         return options
 
+    def _replace(self, options: list[dict[str, Candidate]], jobs: dict[int, tuple[float, float]]) -> None:
+        """Give those stations new tables. Each keeps the last one's place in the order until it is scored."""
+        for number, table in zip(jobs, in_threads(self._solve, jobs.items()), strict=True):
+            score = options[number]["table"].score._replace(start_share=0.0)
+            options[number]["table"] = replace(table, score=score)
+
+    def _drop(self, options: list[dict[str, Candidate]], current: list[Candidate], failed: list[int]) -> None:
+        """A table that failed gives way to one with more headroom, while there is one."""
+        jobs = {}
+        for number in failed:
+            now = current[number]
+            if now.kind == "table" and now.headroom < HEADROOMS[-1]:
+                jobs[number] = now.start_weight, next(h for h in HEADROOMS if h > now.headroom)
+            else:
+                del options[number][now.kind]
+        self._replace(options, jobs)
+
+    def _rescore(self, options: list[dict[str, Candidate]], current: list[Candidate]) -> bool:
+        """Whether the choice stands once it has been run. A table with too many starts is solved again."""
+        scored, jobs = self._scored(current), {}
+        for number, (own, now) in enumerate(zip(options, scored, strict=True)):
+            if now.kind in own:
+                own[now.kind] = now
+            if self.limit_starts and now.score.start_share > 1 and 0 < now.start_weight < MOST_START_WEIGHT:
+                jobs[number] = 2 * now.start_weight * now.score.start_share**2, now.headroom
+        self._replace(options, jobs)
+        return all(new.table is old.table for new, old in zip(self._cheapest(options), current, strict=True))
+
     def run(self, tables: list[Candidate], progress: Progress) -> list[Candidate]:
         """Each station's choice, from its first table."""
-        options, suspect, rounds = self._options(tables), None, 0
+        options, suspect, rounds = self._options(tables), frozenset[str](), 0
         while True:
-            progress(1 - 0.5 ** (rounds := rounds + 1))
-            current = self._cheapest(options)
-            # The tests that failed last are tried first, since they alone are quick.
-            failures = (self._failures(current, suspect) if suspect else None) or self._failures(
-                current, None
-            )
-            blamed = to_blame(self.trials.stations, set(failures), [bool(own) for own in options])
-            if not blamed:
+            progress(1 - 0.8 ** (rounds := rounds + 1))
+            current, able = self._cheapest(options), [bool(own) for own in options]
+            # The quick checks come first: the tests that have failed before, and then the training flows.
+            failures = self._failures(current, suspect) if suspect else {}
+            if not to_blame(self.trials.stations, set(failures), able):
+                if suspect and rounds < MOST_ROUNDS and not self._rescore(options, current):
+                    continue
+                failures = self._failures(current, None)
+            if not (blamed := to_blame(self.trials.stations, set(failures), able)):
                 return current
-            suspect, jobs = frozenset[str]().union(*failures.values()), {}
-            for number in blamed:
-                failed = options[number].pop(current[number].kind)
-                if failed.kind == "table" and (more := [h for h in HEADROOMS if h > failed.headroom]):
-                    jobs[number] = failed.start_weight, more[0]
-            if jobs:
-                current = self._limit_starts(
-                    _with(current, jobs, in_threads(self._solve, jobs.items())), jobs
-                )
-                for number in jobs:
-                    options[number]["table"] = current[number]
+            suspect = suspect.union(*failures.values())
+            self._drop(options, current, blamed)

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from twin.kernel.compiled import Rows, compiled
+from twin.kernel.compiled import Rows, compiled, inlined
 from twin.series import Floats, Times
 from twin.simulation import Progress
 
@@ -38,14 +38,15 @@ class Problem(NamedTuple):
     overrun_cost: float  # for each cell pumped below it
 
 
-@compiled
+@inlined
 def _between(values: Floats, place: float) -> float:
     """Linear interpolation, which carries on in a straight line beyond the last value."""
-    low = min(int(place), len(values) - 2)
-    return values[low] + (values[low + 1] - values[low]) * (place - low)
+    whole = min(int(place), len(values) - 2)
+    below, above = values[np.uint64(whole)], values[np.uint64(whole + 1)]  # unsigned, to skip the wrap-around
+    return below + (above - below) * (place - whole)
 
 
-@compiled
+@inlined
 def _pad(p: Problem, later: Floats, padded: Floats) -> None:
     """Extend the values by a grid's length at both ends, so that each outcome is a plain shift."""
     count = later.shape[2]
@@ -57,7 +58,7 @@ def _pad(p: Problem, later: Floats, padded: Floats) -> None:
                 into[2 * count + cell] = values[count - 1] + p.beyond[cell + 1]
 
 
-@compiled
+@inlined
 def _expect(p: Problem, period: int, bin: int, padded: Floats, ahead: Floats) -> None:
     """The value of ending the period at each backlog, once the error of the expected flow is added."""
     count = ahead.shape[1]
@@ -74,39 +75,45 @@ def _expect(p: Problem, period: int, bin: int, padded: Floats, ahead: Floats) ->
                 into[cell] += lower * values[cell] + upper * values[cell + 1]
 
 
-@compiled
+@inlined
 def _stage_costs(p: Problem, period: int, bin: int, ahead: Floats, costs: Floats) -> None:
     """The cost of each stage at each backlog, now and ever after."""
     duration_s, top, last = p.durations_s[period], ahead.shape[1] - 1.0, len(p.running) - 1
     expected, ceiling, needed = p.expected[period, bin], p.ceilings[period, bin], p.needed[period, bin]
     # The twin takes each step's lift from the level at its start.
     midway = max(duration_s - p.step_s, 0.0) / (2 * duration_s)
+    kw_cost = p.prices[period] * duration_s / 3600
     for stage in range(last + 1):
-        powers_kw = p.powers_kw[stage]
-        for cell in range(ahead.shape[1]):
-            end = cell + (expected - p.pumped[stage, cell]) * duration_s
-            then, share = stage, 1.0  # another stage takes over after this share of the period
-            if end > ceiling and stage < last:
-                if stage >= needed or cell >= ceiling:
-                    costs[stage, cell] = np.inf
-                    continue
-                then, share = needed, (ceiling - cell) / (end - cell)
-            elif end < 0 and needed > 0:
-                then, share = 0, cell / (cell - end)
-            turn = cell + (end - cell) * share
-            power_kw = share * _between(powers_kw, min(max(cell + (turn - cell) * midway, 0.0), top))
-            power_kw += (1 - share) * p.powers_kw[then, cell]
-            end = turn + (1 - share) * (expected - p.pumped[then, cell]) * duration_s
-            cost = (power_kw * p.prices[period] / 3600 + p.holding[cell]) * duration_s
-            cost += p.start_cost * max(p.running[then] - p.running[stage], 0)
-            if end > top:
-                cost += _between(p.beyond, end - top)
-            elif end < 0 and then > 0:
-                cost -= end * p.overrun_cost
-            costs[stage, cell] = cost + _between(ahead[p.running[then]], min(max(end, 0.0), top))
+        pumped, powers_kw, later = p.pumped[stage], p.powers_kw[stage], ahead[p.running[stage]]
+        for cell in range(len(pumped)):
+            change = (expected - pumped[cell]) * duration_s
+            end, cost = cell + change, p.holding[cell] * duration_s
+            if 0 <= end <= ceiling:
+                cost += kw_cost * _between(powers_kw, cell + change * midway) + _between(later, end)
+            elif end > 0 and stage < last and (stage >= needed or cell >= ceiling):
+                cost = np.inf
+            else:
+                then, share = (
+                    stage,
+                    1.0,
+                )  # at an edge, another stage takes over after this share of the period
+                if needed > 0 and (end < 0 or stage < last):
+                    then, share = (0, -cell / change) if end < 0 else (needed, (ceiling - cell) / change)
+                middle = min(max(cell + change * share * midway, 0.0), top)
+                cost += kw_cost * (
+                    share * _between(powers_kw, middle) + (1 - share) * p.powers_kw[then, cell]
+                )
+                cost += p.start_cost * max(p.running[then] - p.running[stage], 0)
+                end = cell + change * share + (1 - share) * (expected - p.pumped[then, cell]) * duration_s
+                if end > top:
+                    cost += _between(p.beyond, end - top)
+                elif end < 0 and then > 0:
+                    cost -= end * p.overrun_cost
+                cost += _between(ahead[p.running[then]], min(max(end, 0.0), top))
+            costs[stage, cell] = cost
 
 
-@compiled
+@inlined
 def _cheapest(p: Problem, costs: Floats, running: int, low: int, high: int, least: Floats) -> None:
     """With `running` pumps running, the least cost among the stages from `low` up to `high`."""
     least[:] = np.inf
@@ -116,7 +123,7 @@ def _cheapest(p: Problem, costs: Floats, running: int, low: int, high: int, leas
             least[cell] = min(least[cell], own[cell] + starting)
 
 
-@compiled
+@inlined
 def _switch_point(p: Problem, less: Floats, more: Floats) -> float:
     """The backlog above which it is best to pay `more`, the cost of some stage or a higher one."""
     gain = best_gain = above = 0.0

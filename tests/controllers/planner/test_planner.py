@@ -15,7 +15,7 @@ STORM = pumptwin.load_plant("storm-station")
 STORMS = Scenario(storms=Storms())
 
 
-def trained(plant, duration="120d", **options):
+def trained(plant, duration="60d", **options):
     return planner.train(plant, generated(plant, duration, seed=1, **options))
 
 
@@ -121,7 +121,7 @@ def test_the_optimum_pumps_nearly_all_at_the_night_price():
 @pytest.mark.parametrize(
     ("plant", "file", "options", "split", "least_saving", "optimum_cost"),
     [
-        ("storm-station", "dhi_wwtp.csv", {"unit": "m3/h"}, "2024-08-01", 0.165, 54_100),
+        ("storm-station", "dhi_wwtp.csv", {"unit": "m3/h"}, "2024-08-01", 0.17, 54_100),
         ("supply-reservoir", "bwdf_inflow.xlsx", {"column": "DMA 5"}, "2022-07-01", 0.23, 55_200),
     ],
 )
@@ -179,3 +179,49 @@ def test_a_baseline_reports_progress_while_it_plans(baseline):
     shares = []
     pumptwin.run("sewer-network", baseline, duration="1d", progress=shares.append)
     assert len(set(shares)) >= 3 and shares == sorted(shares) and shares[-1] <= 1
+
+
+def test_it_keeps_to_the_present_range_and_the_start_limit(policy):
+    plc, *others = pumptwin.run(STORM, ["plc", policy, "retuned", "optimum"], duration="20d").results
+    for result in others:
+        assert result.tanks["well"].min_level_m > 0.95 and result.tanks["well"].max_level_m < 4.05
+    assert max(result.starts for result in others[:2]) <= 2 * plc.starts
+    assert others[2].stored_change_m3 <= 0
+
+
+def test_a_daily_start_limit_is_planned_for():
+    plant = STORM.changed(pumps={name: {"max_starts_per_day": 1.5} for name in STORM.pumps})
+    summary = pumptwin.run(plant, ["plc", trained(plant, "30d")], duration="30d", guard=False)
+    assert max(pump.starts for pump in summary.results[1].pumps.values()) <= 45
+    assert saving(summary) > 0.03
+
+
+def test_pumps_a_hundredth_apart_still_take_turns():
+    plant = STORM.changed(pumps={"p2": {"flow_m3s": 0.693}, "p3": {"efficiency": 0.74}})
+    result = pumptwin.run(plant, trained(plant, "14d"), duration="30d").results[0]
+    hours = [pump.run_h for pump in result.pumps.values()]
+    assert max(hours) < 1.5 * min(hours)
+
+
+def test_more_room_buys_saving_with_time_to_spill(policy):
+    plc, *rows = policy.training["room"]
+    assert [row["operating_range_m"]["well"] for row in rows] == [[1, 4], [1, 5], [1, 6], [1, 7]]
+    assert plc["saving"] == 0 < rows[0]["saving"] < rows[1]["saving"] < rows[2]["saving"]
+    assert rows[-1]["time_to_spill_s"] < rows[0]["time_to_spill_s"]
+
+
+def test_a_small_well_gets_fixed_levels_that_are_as_cheap_as_retuned():
+    plant = STORM.changed(tanks={"well": {"area_m2": 100}})
+    conditions = generated(plant, "10d", seed=1, scenario=STORMS)
+    summary = pumptwin.compare(plant, conditions, ["retuned", planner.train(plant, conditions)])
+    assert saving(summary) > -0.002
+
+
+def test_one_very_large_storm_does_not_cost_the_saving():
+    hours = np.arange(24 * 40)
+    flows = 0.4 + 0.1 * np.sin(hours * np.pi / 12) + 5 * np.exp(-(((hours - 500) / 3) ** 2))
+    conditions = logged(STORM, {"sewer": Series(np.arange(len(hours) + 1) * 3_600_000, flows)})
+    summary = pumptwin.compare(STORM, conditions, ["plc", planner.train(STORM, conditions), "retuned"])
+    _, agent, retuned = savings(STORM, summary.results)
+    assert agent > retuned + 0.05
+    assert summary.results[1].overflow_m3 < 1.03 * summary.results[0].overflow_m3
