@@ -5,8 +5,9 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+from twin.clock import DAY_MS, since_midnight_ms
 from twin.errors import InputError
-from twin.kernel.compiled import Entry, Record, inlined, layout, record, row
+from twin.kernel.compiled import Entry, Record, address, inlined, layout, record, row
 from twin.kernel.panel import drive_of, settings_of
 from twin.kernel.records import GAUGE, PANEL, SWITCH
 from twin.model.plant import Plant
@@ -16,13 +17,14 @@ from twin.routine import Routine, routine_layout
 from twin.seams import StationLogic
 
 GROUP = layout(first=int, count=int, lead=int, rotate=bool, working=bool)
-SWITCHES = routine_layout(groups_at=int, group_count=int)
+TIMER = layout(drive=int, from_ms=int, setting=float)  # since midnight
+SWITCHES = routine_layout(switches_at=int, groups_at=int, group_count=int, timers_at=int, timer_count=int)
 
 
 @inlined
 def _member(own: Record, group: Record, place: int) -> int:
     """The drive that is `place` behind the group's lead pump."""
-    return row(own.thresholds_at, group.first + (group.lead + place) % group.count, SWITCH).drive
+    return row(own.switches_at, group.first + (group.lead + place) % group.count, SWITCH).drive
 
 
 @inlined
@@ -30,7 +32,7 @@ def _share_duty(own: Record, group: Record, panel: Record, settings: Record) -> 
     """The pumps that are available take the duty, assist and standby levels in turn."""
     working = False
     for role in range(group.count):
-        working |= row(own.thresholds_at, group.first + role, SWITCH).on > 0
+        working |= row(own.switches_at, group.first + role, SWITCH).on > 0
     if group.rotate and group.working and not working:
         group.lead = (group.lead + 1) % group.count
     group.working = working
@@ -39,24 +41,28 @@ def _share_duty(own: Record, group: Record, panel: Record, settings: Record) -> 
         drive = _member(own, group, place)
         settings[drive] = 0.0
         if drive_of(panel, drive).available:
-            settings[drive] = row(own.thresholds_at, group.first + role, SWITCH).on
+            settings[drive] = row(own.switches_at, group.first + role, SWITCH).on
             role += 1
 
 
 @Entry
 def _decide(routine_at: int, panel_at: int) -> int:
     own, panel, settings = record(routine_at, SWITCHES), record(panel_at, PANEL), settings_of(routine_at)
-    switches_at, gauges_at = own.thresholds_at, panel.gauges_at  # read once: a store might have changed them
+    switches_at, gauges_at = own.switches_at, panel.gauges_at  # read once: a store might have changed them
     for index in range(panel.drive_count):
         switch = row(switches_at, index, SWITCH)
         level_m = switch.sign * row(gauges_at, switch.tank, GAUGE).level_m
         if level_m > switch.start_m:
-            switch.on = 1.0
+            switch.on = switch.on_setting
         elif level_m < switch.stop_m:
             switch.on = 0.0
         settings[switch.drive] = switch.on
     for index in range(own.group_count):
         _share_duty(own, row(own.groups_at, index, GROUP), panel, settings)
+    for index in range(own.timer_count):
+        timer = row(own.timers_at, index, TIMER)
+        if panel.local_ms % DAY_MS >= timer.from_ms:
+            settings[timer.drive] = timer.setting
     return 0
 
 
@@ -96,28 +102,41 @@ class SwitchRoutine(Routine):
             part = actuators[name]
             sign, levels = -1 if part.fills else 1, levels_m.get(name) or plant.switch_levels(part)
             start_m, stop_m = (sign * levels[0], sign * levels[1]) if levels else (np.inf, np.inf)
-            rows.append((drives[name], tanks[part.tank], sign, start_m, stop_m, 0.0))
+            on = part.on_setting * part.initially_on
+            rows.append((drives[name], tanks[part.tank], sign, start_m, stop_m, on, part.on_setting))
         self._switches = np.array(rows, SWITCH)
         groups = [
             (grouped.index(duty.pumps[0]), len(duty.pumps), 0, duty.rotate, False)
             for duty in plant.duty.values()
         ]
+        self._scheduled = [name for name, part in actuators.items() if part.schedule and name not in levels_m]
+        timers = []
+        for name in self._scheduled:  # the day begins as it ended, and a later timer overrules an earlier one
+            times = sorted(
+                (since_midnight_ms(at), own) for at, own in (actuators[name].schedule or {}).items()
+            )
+            timers += [(drives[name], *timer) for timer in [(0, times[-1][1]), *times]]
         super().__init__(
             plant,
             _decide,
             SWITCHES,
             every_step=True,
-            thresholds=self._switches,
+            switches=self._switches,
+            thresholds_at=0 if timers else address(self._switches),
+            timers=np.array(timers, TIMER),
+            timer_count=len(timers),
             groups=np.array(groups, GROUP),
             group_count=len(groups),
         )
 
     def reason(self, observation: Observation) -> str:
         clauses = []
-        for name, (_, tank, sign, start_m, stop_m, on) in zip(
+        for name, (_, tank, sign, start_m, stop_m, on, _) in zip(
             self._names, self._switches.tolist(), strict=True
         ):
-            if np.isfinite(start_m):
+            if name in self._scheduled:
+                clauses.append(f"{name} follows its schedule")
+            elif np.isfinite(start_m):
                 until = f"{'below' if (sign > 0) == bool(on) else 'above'} {sign * (stop_m if on else start_m):g} m"
                 level = f"{observation.levels_m[tank]:.2f} m"
                 clauses.append(

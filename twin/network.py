@@ -9,6 +9,7 @@ from twin.kernel import records
 from twin.kernel.compiled import Record, Rows, address
 from twin.kernel.plan import KWH_PER_M3_M
 from twin.kernel.records import NEVER, OUTSIDE
+from twin.model.curves import Points
 from twin.model.limits import operating_ranges_m
 from twin.model.nameplates import describe_shape, least_power_kw, pipe_resistance
 from twin.model.parts import GRAVITY, Actuator, Opening, Orifice, Pump, Valve, Weir
@@ -33,6 +34,8 @@ class Network:
         self.flows = np.zeros(len(plant.flows), records.FLOW)
         self.links = np.zeros(len(plant.links), records.LINK)
         self.mains = np.zeros(len(plant.mains), records.MAIN)
+        self.zones = np.zeros(len(plant.zones), records.ZONE)
+        self._zone_tanks: list[Rows] = []
         self.flow_feeds = np.zeros(len(self.flows), records.FEED)
         self.noise_feeds = np.zeros(len(self.tanks), records.FEED)
         self.price_feed, self.offset_feed = np.zeros(1, records.FEED), np.zeros(1, records.FEED)
@@ -43,6 +46,7 @@ class Network:
         self._describe_tanks()
         self._describe_flows()
         self._describe_links()
+        self._describe_zones()
         self.probes = self._describe_probes()
         self.busy, self.downstream = np.zeros(len(self.links), np.int64), self._downstream_order()
         places, sources, targets = np.argsort(self.downstream), self.links["source"], self.links["target"]
@@ -53,13 +57,14 @@ class Network:
         self.at = address(self.header)
         self.state = self.header[0]
         self.state["panel_at"] = self.panel.at
-        for name in ("tanks", "flows", "links", "mains"):
+        for name in ("tanks", "flows", "links", "mains", "zones"):
             self.state[f"{name[:-1]}_count"] = len(getattr(self, name))
         for name in (
             "tanks",
             "flows",
             "links",
             "mains",
+            "zones",
             "probes",
             "busy",
             "downstream",
@@ -75,7 +80,9 @@ class Network:
         kinds = self.links["kind"]
         fixed = (kinds == records.FIXED_PUMP) | ((kinds == records.VALVE) & (self.links["coefficient"] == 0))
         unsteady = self.in_transit or self.flows["gravity_coefficient"].any() or self.links["returns"].any()
-        self.state["steady"] = fixed.all() and not unsteady
+        self.state["steady"] = fixed.all() and not (
+            unsteady or plant.zones or self.links["curve_count"].any()
+        )
 
     def __reduce__(self) -> NoReturn:
         raise TypeError("a run's tables hold addresses, so copy its twin or its result instead")
@@ -83,6 +90,7 @@ class Network:
     def changing(self) -> list[Rows]:
         """Every table that a step changes, but for the feeds."""
         own = [self.header, self.tanks, self.flows, self.links, self.mains, *self.in_transit]
+        own += [self.zones, *self._zone_tanks]
         return own + self.panel.changing()
 
     def _describe_tanks(self) -> None:
@@ -110,11 +118,48 @@ class Network:
     def _describe_flows(self) -> None:
         self.flows["tank"] = [self._tank_rows[flow.tank] for flow in self.plant.flows.values()]
         for entry, demand in zip(
-            self.flows[len(self.plant.inflows) :], self.plant.demands.values(), strict=True
+            self.flows[len(self.plant.inflows) :], self.plant.demands.values(), strict=False
         ):
             entry["kind"] = records.FREE_DRAIN if demand.drains_freely else records.DEMAND
             entry["gravity_coefficient"] = demand.gravity_coefficient or 0
             entry["max_flow_m3s"] = demand.max_flow_m3s or math.inf
+        self.flows["kind"][len(self.flows) - len(self.plant.spills) :] = [
+            records.SPILL if self.plant.overflows(spill) else records.BYPASS
+            for spill in self.plant.spills.values()
+        ]
+
+    def _describe_zones(self) -> None:
+        links, flows = (
+            {name: index for index, name in enumerate(parts)}
+            for parts in (self.plant.links, self.plant.flows)
+        )
+        for entry, zone in zip(self.zones, self.plant.zones.values(), strict=True):
+            self._zone_tanks.append(members := np.zeros(len(zone.tanks), records.ZONE_TANK))
+            members["tank"] = [self._tank_rows[name] for name in zone.tanks]
+            own = np.array([links[name] for name in zone.links], np.int64)
+            demands, states = (
+                np.array([flows[name] for name in zone.demands], np.int64),
+                np.array(zone.states),
+            )
+            self._constants += [own, demands, states]
+            for name, rows in (
+                ("members", members),
+                ("links", own),
+                ("demands", demands),
+                ("states", states),
+            ):
+                entry[f"{name}_at"] = address(rows)
+            entry["tank_count"], entry["link_count"], entry["demand_count"] = map(
+                len, (members, own, demands)
+            )
+            entry["usual_m3s"] = entry["demand_m3s"] = zone.demand_m3s
+            entry["hold_ms"], entry["until_ms"] = max(round(zone.hydraulic_step_s * 1000), 1), -NEVER
+            self.links["zoned"][own] = True
+
+    def _keep_curve(self, entry: Record, name: str, curve: Points | None) -> None:
+        if curve:
+            self._constants.append(np.array(curve, dtype=np.float64))
+            entry[f"{name}_at"], entry[f"{name}_count"] = address(self._constants[-1]), len(curve)
 
     def _describe_links(self) -> None:
         self.links["capacity"], self.links["main"], self.links["dry_run_m"] = 1, OUTSIDE, -1
@@ -124,6 +169,8 @@ class Network:
         for index, (entry, link) in enumerate(zip(self.links, self.plant.links.values(), strict=True)):
             entry["source"], entry["target"] = self._tank_rows[link.source], self._tank_rows[link.to]
             entry["outlet_m"] = _or(getattr(link, "outlet_m", None), -math.inf)
+            entry["spills"] = self.plant.overflows(link)
+            self._keep_curve(entry, "curve", link.level_flow_curve)
             if count := round(link.travel_time_s / self.plant.step_s):
                 self.in_transit.append(np.zeros(count))
                 entry["transit_at"], entry["transit_count"] = address(self.in_transit[-1]), count
@@ -139,7 +186,7 @@ class Network:
                         index,
                     )
             elif isinstance(link, Valve):
-                entry["kind"], entry["flow_m3s"] = records.VALVE, link.flow_m3s
+                entry["kind"], entry["flow_m3s"] = records.VALVE, link.flow_m3s or 0
                 entry["coefficient"] = 1 / (link.head_m or math.inf)
                 if link.source and link.outlet_m is None:
                     entry["outlet_m"] = self.plant.tanks[link.source].floor_m
@@ -157,34 +204,31 @@ class Network:
         entry["flow_m3s"], entry["friction_m"] = pump.flow_m3s or 0, pump.friction_m
         entry["resistance"], entry["shutoff_kw"] = pipe_resistance(pump), least_power_kw(pump)
         entry["kwh_per_m3_m"], entry["dry_run_m"] = KWH_PER_M3_M / pump.efficiency, _or(pump.dry_run_m, -1)
-        for name, curve in (
-            ("curve", pump.head_points or pump.level_flow_curve),
-            ("efficiency", pump.efficiency_curve),
-        ):
-            if curve:
-                self._constants.append(np.array(curve, dtype=np.float64))
-                entry[f"{name}_at"], entry[f"{name}_count"] = address(self._constants[-1]), len(curve)
+        self._keep_curve(entry, "curve", pump.head_points)
+        self._keep_curve(entry, "efficiency", pump.efficiency_curve)
 
     def _describe_opening(self, entry: Record, opening: Opening) -> None:
         entry["one_way"] = opening.flap_gate or not opening.to or entry["transit_count"] > 0
         floor_m = self.plant.tanks[opening.source].floor_m
         if isinstance(opening, Weir):
             entry["kind"], entry["sill_m"] = records.WEIR, floor_m + opening.crest_m
-            entry["coefficient"] = opening.coefficient * opening.width_m
+            entry["coefficient"] = opening.coefficient * (opening.width_m or 0)
         elif isinstance(opening, Orifice):
             width_m, height_m = opening.sides_m or (opening.diameter_m or 0,) * 2
             area_m2 = width_m * height_m * (1 if opening.sides_m else math.pi / 4)
             entry["kind"], entry["sill_m"] = records.ORIFICE, floor_m + opening.invert_m
             entry["coefficient"] = opening.discharge_coefficient * area_m2 * math.sqrt(2 * GRAVITY)
             entry["opening_m"], entry["centre_m"] = height_m, height_m / 2
-            if opening.in_floor:
+            if opening.in_floor and not opening.level_flow_curve:
                 # It runs full from the depth at which its rim, as a weir, would pass as much.
                 area_per_rim_m = width_m * height_m / (2 * (width_m + height_m))
                 entry["opening_m"], entry["centre_m"] = (
                     opening.discharge_coefficient * area_per_rim_m / 0.414,
                     0,
                 )
-        if opening.to:  # water cannot come back from below the other tank's floor
+        if (
+            opening.to and not opening.level_flow_curve
+        ):  # water cannot come back from below the other tank's floor
             entry["sill_m"] = max(entry["sill_m"], self.plant.tanks[opening.to].floor_m)
 
     def _downstream_order(self) -> Rows:

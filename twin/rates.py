@@ -13,6 +13,7 @@ from twin.kernel.panel import drive_of
 from twin.kernel.plan import plan_links
 from twin.kernel.records import NETWORK, PANEL
 from twin.kernel.water import move_water
+from twin.kernel.zones import solve_zones
 from twin.model.plant import Plant
 from twin.network import Network
 from twin.series import Floats
@@ -37,6 +38,7 @@ def _rates(network_at: int, levels_m: Floats, settings: Floats, flows_m3s: Float
             tank.gain_m3 = tank.draw_m3 = 0.0
         for index in range(panel.drive_count):
             drive_of(panel, index).applied = settings[index, moment]
+        solve_zones(net, panel)
         plan_links(net, panel, step_s)
         move_water(net, panel.step_ms, step_s, 0.0, False)
         for index in range(net.link_count):
@@ -46,16 +48,21 @@ def _rates(network_at: int, levels_m: Floats, settings: Floats, flows_m3s: Float
 
 
 def _part_with(plant: Plant, names: Iterable[str]) -> Plant:
-    """Those links, the pumps that share a main with them, and their tanks."""
+    """Those links, the pumps that share a main or a zone with them, and their tanks."""
     wanted = set(names)
     mains = {pump.main for name, pump in plant.pumps.items() if name in wanted and pump.main}
     wanted |= {name for name, pump in plant.pumps.items() if pump.main in mains}
+    zones = {name: zone for name, zone in plant.zones.items() if wanted & set(zone.links)}
+    wanted |= {name for zone in zones.values() for name in zone.links}
     tables: dict[str, Any] = {
         table: {name: link for name, link in getattr(plant, table).items() if name in wanted}
         for table in ("pumps", "valves", "orifices", "weirs")
     }
     ends = {end for links in tables.values() for link in links.values() for end in (link.source, link.to)}
+    ends |= {name for zone in zones.values() for name in zone.tanks}
     return Plant.model_construct(
+        outfalls=plant.outfalls,
+        zones={name: zone.model_copy(update={"demands": []}) for name, zone in zones.items()},
         step_s=plant.step_s,
         tanks={name: tank for name, tank in plant.tanks.items() if name in ends},
         mains={name: main for name, main in plant.mains.items() if name in mains},

@@ -38,7 +38,7 @@ class Step:
         parts = np.split(self.values, np.cumsum(sizes)[:-1])
         # Settings are those applied. A capacity is the share of its flow that a fault leaves.
         self.requested, self.settings, self.capacities = parts[:3]
-        # At the step's end. Overflow leaves out the plant's weirs, which are links.
+        # At the step's end. Overflow leaves out that of the plant's own links: see `Plant.overflows`.
         self.levels_m, self.volumes_m3, self.overflow_m3 = parts[3:6]
         self.moved_m3, self.energy_kwh = parts[6:8]
         # Offered by each inflow or asked by each demand, and the part that a demand did not get.
@@ -119,10 +119,9 @@ class ReadingsRecorder(Recorder):
         self._price_per_kwh: float | None = None  # at the last observation, if that gave every level
         links = self.network.links
         self._leaving = (links["target"] == OUTSIDE) * 1.0 - (links["source"] == OUTSIDE)
-        self._spill_m = self.network.tanks["height_m"].copy()
-        for weir in (weir for weir in plant.weirs.values() if not weir.to):
-            place = self.network.panel.tank_places[weir.source]
-            self._spill_m[place] = min(self._spill_m[place], np.nextafter(weir.crest_m, np.inf))
+        self._spill_m = np.minimum(
+            self.network.tanks["height_m"], np.nextafter(list(plant.spill_levels_m.values()), np.inf)
+        )
 
     def note(self, observation: Observation, requested: list[float]) -> None:
         """Take each observation, with the controller's answer to it."""

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from twin.kernel.records import INFLOW, OUTSIDE, WEIR
+from twin.kernel.records import DEMAND, FREE_DRAIN, INFLOW, OUTSIDE, SPILL
 from twin.model.plant import Plant
 from twin.model.steps import distortions, fine_step_s
 from twin.network import Network
@@ -136,12 +136,12 @@ def tally(network: Network, controller: str, notes: dict[str, Any], trace: "Trac
         )
         for name, link, starts in zip(plant.pumps, links, network.panel.drives["starts"], strict=False)
     }
-    inflow_m3 = math.fsum(flows["total_m3"][flows["kind"] == INFLOW])
-    demand_m3 = math.fsum(flows["total_m3"][flows["kind"] != INFLOW])
+    inflow_m3 = math.fsum(flows["total_m3"][np.isin(flows["kind"], (INFLOW, SPILL))])
+    demand_m3 = math.fsum(flows["total_m3"][np.isin(flows["kind"], (DEMAND, FREE_DRAIN))])
     shortfall_m3, overflow_m3 = math.fsum(flows["shortfall_m3"]), math.fsum(tanks["overflow_m3"])
     shortfalls_m3 = np.bincount(flows["tank"], flows["shortfall_m3"], len(tanks))
-    supplied_m3 = math.fsum(links["total_m3"][links["source"] == OUTSIDE])
-    discharged_m3 = math.fsum(links["total_m3"][(links["target"] == OUTSIDE) & (links["kind"] != WEIR)])
+    supplied_m3 = math.fsum(links["total_m3"][links["source"] == OUTSIDE]) + math.fsum(tanks["exchanged_m3"])
+    discharged_m3 = math.fsum(links["total_m3"][(links["target"] == OUTSIDE) & ~links["spills"]])
     stored_change_m3 = (
         math.fsum(tanks["volume_m3"])
         + math.fsum(pipe.sum() for pipe in network.in_transit)

@@ -86,6 +86,11 @@ class Twin:
         trace: bool | float = False,
         engine: Engine | None = None,
     ) -> None:
+        if plant.model and plant.model.mismatch and not engine:
+            raise InputError(
+                f"The twin of {plant.name} does not match its model: {plant.model.mismatch} "
+                f'Pass --model "{plant.model.file}" to run the engine itself.'
+            )
         self.plant, self.conditions, self._engine = plant, conditions, engine
         self.network = Network(plant)
         self.observation, self._state = self.network.observation, self.network.state

@@ -55,15 +55,16 @@ def _duty_flow(link: Record, speed: float, static_m: float) -> float:
 
 
 @inlined
+def _rated_flow(net: Record, link: Record) -> float:
+    return look_up(link.curve_at, link.curve_count, tank_of(net, link.source).level_m)
+
+
+@inlined
 def pump_flow(net: Record, link: Record, setting: float, static_m: float) -> float:
     if link.kind == CURVE_PUMP:
         return link.capacity * _duty_flow(link, setting, static_m)
     if link.kind == LEVEL_PUMP:
-        return (
-            link.capacity
-            * setting
-            * look_up(link.curve_at, link.curve_count, tank_of(net, link.source).level_m)
-        )
+        return link.capacity * setting * _rated_flow(net, link)
     return link.capacity * setting * link.flow_m3s
 
 
@@ -101,6 +102,8 @@ def main_head_m(net: Record, main: Record) -> float:
 
 @inlined
 def valve_flow(net: Record, link: Record, setting: float) -> float:
+    if link.curve_count > 0:
+        return link.capacity * setting * _rated_flow(net, link)
     flow_m3s = link.capacity * setting * link.flow_m3s
     if link.coefficient > 0:
         flow_m3s *= np.sqrt(max(-lift_m(net, link), 0.0) * link.coefficient)
@@ -116,6 +119,10 @@ def _stored_m3(net: Record, index: int, low_m: float, high_m: float) -> float:
 @inlined
 def opening_volume(net: Record, link: Record, step_s: float) -> float:
     """What passes an orifice or a weir in one step; negative against its direction."""
+    if link.curve_count > 0:
+        tank = tank_of(net, link.source)
+        above_m3 = tank.volume_m3 - volume_at(tank, link.sill_m - tank.floor_m)
+        return min(_rated_flow(net, link) * step_s, max(above_m3, 0.0))
     upper, lower, direction = link.source, link.target, 1.0
     upper_m, lower_m = _surface_m(net, upper, 0.0), _surface_m(net, lower, link.outlet_m)
     if lower_m > upper_m:

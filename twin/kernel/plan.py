@@ -26,8 +26,10 @@ from twin.kernel.records import (
     MAIN,
     NEVER,
     OUTSIDE,
+    SPILL,
     VALVE,
 )
+from twin.kernel.zones import plan_exchanges, update_zones
 
 KWH_PER_M3_M = 9.81 / 3600
 
@@ -54,7 +56,7 @@ def _plan_flows(net: Record, step_ms: int, step_s: float) -> int:
         until_ms = min(until_ms, feed.until_ms if feed.since_ms <= net.time_ms else -NEVER)
         if flow.kind == INFLOW:
             tank.gain_m3 += moved_m3
-        else:
+        elif flow.kind < SPILL:
             most_m3s = flow.max_flow_m3s
             if flow.gravity_coefficient > 0:
                 most_m3s = min(most_m3s, flow.gravity_coefficient * np.sqrt(tank.level_m))
@@ -175,7 +177,7 @@ def _cut_outflows(net: Record) -> None:
             _cut_links(net, tank)
     for index in range(net.flow_count):
         flow = flow_of(net, index)
-        if flow.kind != INFLOW:
+        if INFLOW < flow.kind < SPILL:
             flow.moved_m3 *= tank_of(net, flow.tank).share
             if flow.kind == FREE_DRAIN:  # nobody asked for it, so nobody goes short
                 flow.asked_m3 = flow.moved_m3
@@ -188,7 +190,11 @@ def plan_step(net: Record, panel: Record, step_ms: int, step_s: float) -> int:
         tank = tank_of(net, index)
         tank.gain_m3 = tank.returned_m3 = tank.draw_m3 = 0.0
     until_ms = _plan_flows(net, step_ms, step_s)
+    if net.zone_count > 0:
+        update_zones(net, panel, step_s)
     plan_links(net, panel, step_s)
+    if net.zone_count > 0:
+        plan_exchanges(net, step_s)
     if _runs_short(net):
         _cut_outflows(net)
         return -NEVER

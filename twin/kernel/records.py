@@ -12,7 +12,7 @@ NEVER = 2**62
 PRISM, FRUSTUM, TABULATED = range(3)
 AUTO, HAND, OFF = range(3)
 FIXED_PUMP, CURVE_PUMP, LEVEL_PUMP, VALVE, ORIFICE, WEIR = range(6)
-INFLOW, DEMAND, FREE_DRAIN = range(3)
+INFLOW, DEMAND, FREE_DRAIN, SPILL, BYPASS = range(5)  # the last two never enter their tank
 NO_PAUSE, PAUSE_WHEN_DUE, PAUSE_EACH_STEP = range(3)
 FINISHED, PAUSED, FAULTED, NOT_A_NUMBER, READY_TO_MOVE = range(5)
 
@@ -134,7 +134,7 @@ ROUTINE_FIELDS = {
 }
 ROUTINE = layout(**ROUTINE_FIELDS)
 # Levels are negated for a filling pump, so that one comparison serves both kinds.
-SWITCH = layout(drive=int, tank=int, sign=float, start_m=float, stop_m=float, on=float)
+SWITCH = layout(drive=int, tank=int, sign=float, start_m=float, stop_m=float, on=float, on_setting=float)
 
 FEED = layout(value=float, since_ms=int, until_ms=int, cursor=int, count=int, edges_at=int, values_at=int)
 
@@ -184,6 +184,8 @@ TANK = layout(
     overflow_carry=float,
     spills=int,
     spill_block_end_ms=int,
+    exchange_m3=float,  # with its zones, while a step is planned
+    exchanged_m3=float,
 )
 
 FLOW = layout(
@@ -209,6 +211,8 @@ LINK = layout(
     moved_m3=float,  # this step; negative against its direction
     working=bool,  # a pump runs, or a valve is open
     returns=bool,  # it closes a loop
+    spills=bool,  # what it carries is overflow
+    zoned=bool,  # its zone gives its flow_m3s and zone_kw
     loss_m=float,  # to friction
     head_m=float,
     total_m3=float,
@@ -239,9 +243,26 @@ LINK = layout(
     coefficient=float,
     one_way=bool,
     given_kwh=float,  # this step, where another Process moves the water
+    zone_kw=float,
 )
 
 MAIN = layout(resistance=float, first=int, head_m=float)
+
+ZONE = layout(
+    members_at=int,
+    tank_count=int,
+    links_at=int,
+    link_count=int,
+    demands_at=int,
+    demand_count=int,
+    states_at=int,
+    usual_m3s=float,
+    demand_m3s=float,
+    per_s=float,  # steps in a second
+    hold_ms=int,
+    until_ms=int,
+)
+ZONE_TANK = layout(tank=int, full=bool, empty=bool, inflow_m3s=float, exchange_m3s=float)
 
 PROBE = layout(link=int, flow=int)  # what a meter measures
 
@@ -264,6 +285,9 @@ NETWORK = layout(
     link_count=int,
     mains_at=int,
     main_count=int,
+    zones_at=int,
+    zone_count=int,
+    solved_changes=int,  # the panel's count when the zones were last solved
     probes_at=int,
     flow_feeds_at=int,
     noise_feeds_at=int,

@@ -179,7 +179,7 @@ def _trace_step(net: Record, panel: Record, step_ms: int, price_per_kwh: float) 
         levels = row(net.trace_tanks_at, number * net.tank_count + flow.tank, TRACE_TANK)
         if flow.kind == INFLOW:
             levels.inflow_m3 += flow.asked_m3
-        else:
+        elif flow.kind < records.SPILL:
             levels.demand_m3 += flow.asked_m3
     for index in range(net.link_count):
         work = row(net.trace_links_at, number * net.link_count + index, TRACE_LINK)
@@ -304,7 +304,7 @@ def _take_step(net: Record, panel: Record, step: Record) -> None:
             flow.shortfall_m3 = short_m3
         if flow.kind == INFLOW:
             tank_of(net, flow.tank).gain_m3 += flow.moved_m3
-        else:
+        elif flow.kind < records.SPILL:
             tank_of(net, flow.tank).draw_m3 += flow.moved_m3
     net.busy_count = net.link_count
     for index in range(net.link_count):

@@ -10,7 +10,7 @@ from twin.kernel.compiled import Record, inlined, pointer, row
 from twin.kernel.geometry import level_at
 from twin.kernel.hydraulics import lift_m, link_of, tank_of
 from twin.kernel.plan import busy_links
-from twin.kernel.records import CURVE_PUMP, FLOW, OUTSIDE, TANK, VALVE, WEIR
+from twin.kernel.records import CURVE_PUMP, FLOW, SPILL, TANK, VALVE
 
 
 @inlined
@@ -31,6 +31,8 @@ def _apply_flows(net: Record) -> None:
             flow.shortfall_m3, flow.shortfall_carry = _add(
                 flow.shortfall_m3, flow.shortfall_carry, asked_m3 - flow.moved_m3
             )
+        if flow.kind == SPILL:
+            tank_of(net, flow.tank).spilled_m3 += asked_m3
         flow.total_m3, flow.total_carry = _add(flow.total_m3, flow.total_carry, asked_m3)
 
 
@@ -45,12 +47,14 @@ def _apply_links(net: Record, step_ms: int, step_s: float, price_per_kwh: float,
             energy_kwh = link.given_kwh if given else moved_m3 * max(head_m, 0.0) * link.kwh_per_m3_m
             if link.kind == CURVE_PUMP and link.working:
                 energy_kwh = max(energy_kwh, link.least_kw * step_s / 3600)
+            elif link.zoned and not given:
+                energy_kwh = link.zone_kw * step_s / 3600
             link.head_m = head_m
             link.energy_kwh += energy_kwh
             link.cost += energy_kwh * price_per_kwh
             step_energy_kwh += energy_kwh
             pumped_m3 += moved_m3
-        elif link.kind == WEIR and link.target == OUTSIDE:
+        if link.spills:
             tank_of(net, link.source).spilled_m3 += moved_m3
         link.total_m3, link.total_carry = _add(link.total_m3, link.total_carry, moved_m3)
         if link.working:

@@ -77,3 +77,14 @@ class Demand(Flow):
         """With no flow of its own to ask for, it takes what gravity gives."""
         asks = self.flow_m3s is not None or self.regime_means_m3s or self.peaks or self.column
         return self.gravity_coefficient is not None and not asks
+
+
+class Spill(Flow):
+    """Water that leaves the network outside any tank. It is counted at one, unless it goes to the works."""
+
+    at: str
+    outfall: str | None = None  # none for flooding
+
+    @property
+    def tank(self) -> str:
+        return self.at

@@ -8,13 +8,10 @@ Levels = tuple[float, float]  # low, high
 def hard_limits_m(plant: Plant) -> dict[str, Levels]:
     """From the highest of reserve, low float and dry-run cut-outs, to the lowest of top, high float and spill weirs."""
     lows = {name: [tank.reserve_m, tank.low_float_m] for name, tank in plant.tanks.items()}
-    highs = {name: [tank.height_m, tank.high_float_m] for name, tank in plant.tanks.items()}
+    highs = {name: [top_m, plant.tanks[name].high_float_m] for name, top_m in plant.spill_levels_m.items()}
     for pump in plant.pumps.values():
         if pump.source:
             lows[pump.source].append(pump.dry_run_m)
-    for weir in plant.weirs.values():
-        if not weir.to:
-            highs[weir.source].append(weir.crest_m)
     limits = {}
     for name in plant.tanks:
         high_m = min(level_m for level_m in highs[name] if level_m is not None)

@@ -46,7 +46,7 @@ def pipe_resistance(pipe: Pump | Main) -> float:
 def rated_flow_m3s(plant: Plant, part: Actuator, together: bool = False) -> float:
     """Its flow at full setting with tanks half full: alone, or together with the others on its main."""
     assert isinstance(part, Pump | Valve)
-    if isinstance(part, Pump) and part.level_flow_curve and part.source:
+    if part.level_flow_curve and part.source:
         return float(np.interp(plant.tanks[part.source].height_m / 2, *np.transpose(part.level_flow_curve)))
     if isinstance(part, Valve) or not part.head_curve:
         return part.flow_m3s or 0.0

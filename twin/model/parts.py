@@ -6,6 +6,7 @@ from typing import Annotated, Literal, Self
 
 from pydantic import AfterValidator, Field, ValidationInfo, field_validator, model_validator
 
+from twin.clock import TimeOfDay
 from twin.model.curves import Points, head_segments, volumes_from_floor
 from twin.model.schema import Table
 
@@ -130,10 +131,20 @@ class Link(Table):
 
     source: str | None = Field(None, alias="from")
     to: str | None = None
+    outfall: str | None = None
     travel_time_s: NotNegative = 0.0
+    level_flow_curve: Curve | None = None  # by the level of the tank that it draws from
 
     @model_validator(mode="after")
     def _check_ends(self) -> Self:
+        require(not (self.to and self.outfall), "give to or outfall, not both.")
+        require(
+            self.source or not self.level_flow_curve, "level_flow_curve needs a tank to draw from. Add from."
+        )
+        require(
+            _rises(self.level_flow_curve or [], 0),
+            "the first numbers in level_flow_curve must rise. Put the level first in each point, and sort them.",
+        )
         require(self.source or self.to, "name a tank with from, to or both.")
         require(self.source != self.to, "from and to are the same tank. Change one.")
         require(self.to or not self.travel_time_s, "travel_time_s needs a tank to arrive at. Add to.")
@@ -148,6 +159,10 @@ class Actuator(Link):
     start_level_m: NotNegative | None = None
     stop_level_m: NotNegative | None = None
     fallback_setting: Fraction | None = None
+    # What the station's own controls do, beside switching at those levels
+    on_setting: Annotated[Fraction, Field(gt=0)] = 1.0
+    initially_on: bool = False
+    schedule: Annotated[dict[TimeOfDay, Fraction], Field(min_length=1)] | None = None  # daily, in their place
 
     @property
     def fills(self) -> bool:
@@ -183,7 +198,6 @@ class Actuator(Link):
 class Pump(Actuator):
     flow_m3s: Positive | None = None
     head_curve: HeadCurve | None = None
-    level_flow_curve: Curve | None = None
     efficiency: Annotated[Fraction, Field(ge=0.01)] = 0.75
     efficiency_curve: Curve | None = None
     shutoff_power_kw: NotNegative | None = None
@@ -213,16 +227,11 @@ class Pump(Actuator):
         )
         require(self.flow_m3s or not self.friction_m, "friction_m is the loss at flow_m3s. Add flow_m3s.")
         require(self.variable_speed or not self.min_speed, "min_speed needs variable_speed = true.")
-        for key in ("dry_run_m", "level_flow_curve"):
-            require(self.source or getattr(self, key) is None, f"{key} needs a tank to draw from. Add from.")
-        for key, first in (
-            ("head_curve", "flow"),
-            ("level_flow_curve", "level"),
-            ("efficiency_curve", "flow"),
-        ):
+        require(self.source or self.dry_run_m is None, "dry_run_m needs a tank to draw from. Add from.")
+        for key in ("head_curve", "efficiency_curve"):
             require(
                 _rises(getattr(self, key) or [], 0),
-                f"the first numbers in {key} must rise. Put the {first} first in each point, and sort them.",
+                f"the first numbers in {key} must rise. Put the flow first in each point, and sort them.",
             )
         require(_rises((self.head_curve or [])[::-1], 1), "head must fall as flow rises in head_curve.")
         if self.head_curve and len(self.head_curve) == 1:
@@ -239,13 +248,17 @@ class Pump(Actuator):
 
 
 class Valve(Actuator):
-    flow_m3s: Positive
+    flow_m3s: Positive | None = None
     head_m: Positive | None = None
     positions: Literal["binary", "tenths", "continuous"] = "continuous"
     stroke_s: NotNegative = 0.0
 
     @model_validator(mode="after")
     def _check(self) -> Self:
+        require(
+            bool(self.flow_m3s) != bool(self.level_flow_curve), "give one of flow_m3s and level_flow_curve."
+        )
+        require(self.flow_m3s or not self.head_m, "head_m is the head at flow_m3s. Add flow_m3s.")
         needs_head = self.head_m and not self.source
         require(not needs_head or self.source_m is not None, "head_m needs from or source_m. Add one.")
         return self
@@ -268,15 +281,23 @@ class Orifice(Opening):
 
     @model_validator(mode="after")
     def _check(self) -> Self:
-        require((self.diameter_m is None) != (self.sides_m is None), "give one of diameter_m and sides_m.")
+        sizes = self.diameter_m, self.sides_m, self.level_flow_curve
+        require(sum(map(bool, sizes)) == 1, "give one of diameter_m and sides_m, or a level_flow_curve.")
         require(self.to is None or self.outlet_m is None, "give to or outlet_m, not both.")
         return self
 
 
 class Weir(Opening):
     crest_m: NotNegative
-    width_m: Positive
+    width_m: Positive | None = None
     coefficient: Positive = 1.84
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        require(
+            bool(self.width_m) != bool(self.level_flow_curve), "give one of width_m and level_flow_curve."
+        )
+        return self
 
 
 class Main(Table):

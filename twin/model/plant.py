@@ -3,9 +3,10 @@
 import hashlib
 import json
 import os
+import re
 from collections.abc import Collection
 from pathlib import Path
-from typing import Annotated, Self
+from typing import Annotated, Literal, Self
 
 import tomli_w
 from pydantic import Field, ValidationInfo, field_validator, model_validator
@@ -13,7 +14,7 @@ from pydantic import Field, ValidationInfo, field_validator, model_validator
 from twin.clock import Zone
 from twin.errors import InputError
 from twin.files import read_toml
-from twin.model.flows import Demand, Flow, Inflow
+from twin.model.flows import Demand, Flow, Inflow, Spill
 from twin.model.key_units import in_si
 from twin.model.parts import (
     Actuator,
@@ -33,12 +34,17 @@ from twin.model.parts import (
 from twin.model.schema import Format, Table, suggest
 from twin.model.steps import fine_step_s
 from twin.model.tariff import Tariff
+from twin.model.zones import Origin, PressureZone
 
 BUNDLED = Path(__file__).with_name("plants")
 MAX_PARTS = 20_000
 MAX_STEPS_IN_TRANSIT = 10_000_000
-_WATER_TABLES = ("inflows", "demands", "pumps", "valves", "orifices", "weirs")
-NAMED_TABLES = ("tanks", *_WATER_TABLES, "mains", "duty", "meters")
+_WATER_TABLES = ("inflows", "demands", "spills", "pumps", "valves", "orifices", "weirs")
+NAMED_TABLES = ("tanks", *_WATER_TABLES, "mains", "zones", "duty", "meters")
+# What `import` takes from a run of the engine, and so finds a little different in other weather
+_MEASURED = {"area_m2", "volume_curve", "flow_m3s", "level_flow_curve", "head_curve", "friction_m", "main"}
+_MEASURED |= {"source_m", "outlet_m", "travel_time_s", "efficiency"}
+_NUMBERS = re.compile(r"\[\n((?: +[-\d.e+]+,\n)+) *\]")
 
 Name = Annotated[str, Field(min_length=1, max_length=100)]
 Interval = Annotated[Number, Field(ge=0.001, le=86_400)]
@@ -52,14 +58,18 @@ class Plant(Table):
     timezone: Zone = "UTC"
     step_s: Interval = 0.0  # left out, it is chosen once the rest has been checked
     control_interval_s: Interval | None = None
+    model: Origin | None = None
+    outfalls: dict[Name, Literal["works", "brook"]] = {}
     tanks: dict[Name, Tank] = Field(min_length=1)
     inflows: dict[Name, Inflow] = {}
     demands: dict[Name, Demand] = {}
+    spills: dict[Name, Spill] = {}
     pumps: dict[Name, Pump] = {}
     valves: dict[Name, Valve] = {}
     orifices: dict[Name, Orifice] = {}
     weirs: dict[Name, Weir] = {}
     mains: dict[Name, Main] = {}
+    zones: dict[Name, PressureZone] = {}
     duty: dict[Name, Duty] = {}
     meters: dict[Name, Meter] = {}
     tariff: Tariff = Field(default_factory=lambda: Tariff.model_validate({}))
@@ -88,7 +98,23 @@ class Plant(Table):
 
     @property
     def flows(self) -> dict[str, Flow]:
-        return {**self.inflows, **self.demands}
+        return {**self.inflows, **self.demands, **self.spills}
+
+    def overflows(self, part: Link | Spill) -> bool:
+        """Whether what it carries is overflow: to a brook, or with no outfall named, over a weir or by flooding."""
+        if part.outfall:
+            return self.outfalls[part.outfall] == "brook"
+        return isinstance(part, Spill) or (isinstance(part, Weir) and not part.to)
+
+    @property
+    def spill_levels_m(self) -> dict[str, float]:
+        """The level at which each tank begins to overflow."""
+        levels_m = {name: tank.height_m for name, tank in self.tanks.items()}
+        sills = [(weir, weir.crest_m) for weir in self.weirs.values()]
+        for opening, sill_m in (*sills, *((own, own.invert_m) for own in self.orifices.values())):
+            if self.overflows(opening):
+                levels_m[opening.source] = min(levels_m[opening.source], sill_m)
+        return levels_m
 
     def switch_levels(self, actuator: Actuator) -> tuple[float, float] | None:
         """Its start and stop levels: its own, else its tank's target. A standby pump has none."""
@@ -103,15 +129,18 @@ class Plant(Table):
         tuning |= {"operating_range_m", "max_starts_per_day"}  # the guard holds these for any policy
         tuning |= {"sensor_range_m", "rated_hz"}  # these only describe signals
         tuning |= {"shutoff_power_kw"}  # so that setting it to 0 keeps a plant of format 1 as it was
-        parts = [
+        tuning |= {"on_setting", "initially_on", "schedule"} | (_MEASURED if self.model else set())
+        parts: list[object] = [
             [name, part.model_dump(exclude=tuning, exclude_defaults=True)]
             for name, part in (*self.tanks.items(), *self.actuators.items())
         ]
+        parts += [self.model.network] if self.model else []
         text = json.dumps([self.step_ms, self.control_interval_ms, parts], sort_keys=True)
         return hashlib.sha256(text.encode()).hexdigest()[:16]
 
     def to_toml(self) -> str:
-        return tomli_w.dumps({"format": 1} | self.model_dump(by_alias=True, exclude_defaults=True))
+        text = tomli_w.dumps({"format": 1} | self.model_dump(by_alias=True, exclude_defaults=True))
+        return _NUMBERS.sub(lambda found: f"[{' '.join(found[1].split())[:-1]}]", text)
 
     def changed(self, **tables: object) -> "Plant":
         """A checked copy with some keys replaced: `plant.changed(pumps={"p1": {"flow_m3s": 0.6}})`.
@@ -171,6 +200,24 @@ class Plant(Table):
                 taken[name] = table
                 known(f"{table}.{name}.from", getattr(part, "source", None), self.tanks, "tank")
                 known(f"{table}.{name}.to", getattr(part, "to", None), self.tanks, "tank")
+                known(f"{table}.{name}.at", getattr(part, "at", None), self.tanks, "tank")
+                known(f"{table}.{name}.outfall", getattr(part, "outfall", None), self.outfalls, "outfall")
+        actuators = self.actuators
+        for name, zone in self.zones.items():
+            for key, parts, what in (
+                ("tanks", self.tanks, "tank"),
+                ("links", actuators, "pump or valve"),
+                ("demands", self.demands, "demand"),
+            ):
+                for member in getattr(zone, key):
+                    known(f"zones.{name}.{key}", member, parts, what)
+            for member in zone.links:
+                link = actuators[member]
+                plain = not (link.level_flow_curve or getattr(link, "head_curve", None) or link.travel_time_s)
+                require(
+                    plain,
+                    f"zones.{name}.links: the zone gives the flow of {member}. Remove its curve or delay.",
+                )
         for name, pump in self.pumps.items():
             known(f"pumps.{name}.main", pump.main, self.mains, "main")
         for name, meter in self.meters.items():

@@ -16,16 +16,16 @@ TANK_SHARE = 0.02  # the most of a tank that one link moves in a step
 
 
 def _most_flow_m3s(link: Link, tanks: Mapping[str, Tank]) -> float:
+    if link.level_flow_curve:
+        return max(flow_m3s for _, flow_m3s in link.level_flow_curve)
     if isinstance(link, Weir):  # under a head of a tenth of the tank, since it holds the level near its crest
-        return link.coefficient * link.width_m * (tanks[link.source].height_m / 10) ** 1.5
+        return link.coefficient * (link.width_m or 0) * (tanks[link.source].height_m / 10) ** 1.5
     if isinstance(link, Orifice):
         area_m2 = math.prod(link.sides_m) if link.sides_m else math.pi / 4 * (link.diameter_m or 0) ** 2
         return link.discharge_coefficient * area_m2 * math.sqrt(2 * GRAVITY * tanks[link.source].height_m)
     assert isinstance(link, Pump | Valve)
-    if isinstance(link, Pump) and (link.head_curve or link.level_flow_curve):
-        return max(
-            flow_m3s for flow_m3s, *_ in link.head_curve or [p[::-1] for p in link.level_flow_curve or []]
-        )
+    if isinstance(link, Pump) and link.head_curve:
+        return link.head_curve[-1][0]
     return link.flow_m3s or 0.0
 
 

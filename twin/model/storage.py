@@ -16,10 +16,7 @@ def storages(plant: Plant) -> dict[str, Storage]:
     emptied = {part.tank for part in plant.actuators.values() if not part.fills}
     filled = {part.tank for part in plant.actuators.values() if part.fills}
     filled |= {demand.source for demand in plant.demands.values() if not demand.drains_freely}
-    spill_m = {name: tank.height_m for name, tank in plant.tanks.items()}
-    for weir in plant.weirs.values():
-        if not weir.to:
-            spill_m[weir.source] = min(spill_m[weir.source], weir.crest_m)
+    spill_m = plant.spill_levels_m
     return {
         name: Storage(True, tank.reserve_m)
         if name in filled and name not in emptied

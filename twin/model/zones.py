@@ -1,0 +1,52 @@
+"""The tables of a plant file that `import` fills from an engine: pressure zones, and the model itself."""
+
+from typing import Annotated, Self
+
+from pydantic import Field, model_validator
+
+from twin.model.parts import NotNegative, Number, Positive, require
+from twin.model.schema import Table
+
+MAX_STATES = 1024
+
+
+class Origin(Table):
+    """The model that a plant was imported from."""
+
+    file: Annotated[str, Field(max_length=300)]
+    network: Annotated[str, Field(max_length=64)] = (
+        ""  # a digest of its pipes and parts, without weather or dates
+    )
+    mismatch: Annotated[str, Field(max_length=5000)] = (
+        ""  # why the twin must not be used in place of the engine
+    )
+
+
+class PressureZone(Table):
+    """Pipes under pressure between tanks, in which pumps interact.
+
+    `states` has an entry for each number whose bits say, from the lowest, which of `links` are on, then which of
+    `tanks` are full. Its rows are each tank's net inflow and each link's flow in m3/s, each link's kW, and the
+    least pressure in m at which water is drawn. A row is a quadratic in the tanks' levels over their heights and
+    the demand over `demand_m3s`: the constant, the linear terms, then each product x[i] x[j] with i <= j.
+    """
+
+    tanks: list[str] = Field(min_length=1)
+    links: list[str] = []
+    demands: list[str] = []
+    demand_m3s: Positive = 1.0
+    hydraulic_step_s: Annotated[NotNegative, Field(le=86_400)] = (
+        0.0  # flows hold this long, if nothing switches
+    )
+    states: list[list[list[Number]]] = Field(max_length=MAX_STATES)
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        tanks, links = len(self.tanks), len(self.links)
+        rows, terms = tanks + 2 * links + 1, (tanks + 2) * (tanks + 3) // 2
+        require(
+            len(self.states) == 2 ** (tanks + links)
+            and all([len(row) for row in state] == [terms] * rows for state in self.states),
+            "states does not fit the zone's tanks and links. Import the model again.",
+        )
+        return self
