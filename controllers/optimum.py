@@ -1,6 +1,7 @@
 """The cheapest schedule for an inflow that is known in advance. No station can know that: it is a baseline."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -29,6 +30,7 @@ from twin.simulation import Progress, part_of
 MAX_DECISIONS = 3_000_000  # periods x stations
 WORK = 200_000_000  # periods x stages x cells: a long run gets a coarser grid of levels
 ALLOWANCE = 0.0005  # of all the water, or ten times that of the time: harm beyond the level switches'
+FLOOD_HARM = 1.05  # times the level switches': the level at which a flood finds a tank is luck
 RESTOCKING = 4  # times as long as the pumps take to empty the range
 FEWEST_PERIODS = 6  # to empty a range; in fewer, a schedule is too coarse to follow its level
 
@@ -118,7 +120,10 @@ class Optimum(Hindsight):
             return schedule()
         # A schedule foresees neither faults nor what comes back round a loop, and a spill must not pass for a
         # saving. So it has to beat itself behind the guard, which need fear no storm, and the best fixed levels.
-        stormless, levels = plant.changed(guard={"doubling_s": 1e9}), best_levels(trials)
+        stormless, levels = (
+            plant.changed(guard={"doubling_s": 1e9}),
+            best_levels(replace(trials, most_harm=FLOOD_HARM)),
+        )
         rivals: list[Callable[[], Routine]] = [
             schedule,
             lambda: GuardRoutine(stormless, schedule()),

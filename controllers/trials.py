@@ -51,6 +51,7 @@ class Trials:
     conditions: Conditions
     stations: list[Station]
     present: Result  # under the level switches
+    most_harm: float = 1.0  # times theirs
 
     def run(self, controller: AnyController) -> Result:
         return simulate(self.plant, self.conditions, controller)
@@ -92,6 +93,6 @@ class Trials:
     def _harms(self, station: Station, result: Result) -> bool:
         tried, present = result.tanks[station.tank], self.present.tanks[station.tank]
         return any(
-            getattr(tried, harm) > getattr(present, harm)
+            getattr(tried, harm) > self.most_harm * getattr(present, harm)
             for harm in ("overflow_m3", "shortfall_m3", "below_reserve_s")
         )
