@@ -144,7 +144,9 @@ class Search:
     def _options(self, tables: list[Candidate]) -> list[dict[str, Candidate]]:
         """For each station, by kind, its table with no headroom and the best fixed levels."""
         plant, found, tables = self.trials.plant, self.trials.stations, self._scored(tables)
-        with ThreadPoolExecutor(1) as beside:
+        # Each trial waits for the last, so the other cores prepare what comes next.
+        with ThreadPoolExecutor(2) as beside:
+            beside.submit(lambda: self._battery)
             retuning = beside.submit(best_levels, self.trials, rivals=[table.score for table in tables])
             options = [{"table": table} for table in self._limit_starts(tables)]
         fixed = [self._fixed(number, "retuned", own) for number, own in enumerate(retuning.result())]
