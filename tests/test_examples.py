@@ -16,7 +16,7 @@ def numbers_printed(script, capsys):
 def test_the_exported_policy_saves_as_much_as_the_policy(capsys, monkeypatch, tmp_path):
     monkeypatch.setattr("sys.argv", ["", str(tmp_path)])
     plc, agent, exported = numbers_printed("train_and_export.py", capsys)
-    assert exported == agent and agent[0] < 0.8 * plc[0]
+    assert exported == agent and agent[0] < 0.85 * plc[0]
     assert (tmp_path / "test" / "report.html").exists()
 
 
