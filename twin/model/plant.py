@@ -31,6 +31,7 @@ from twin.model.parts import (
     Weir,
     require,
 )
+from twin.model.rules import Rules, check_caps, check_rules
 from twin.model.schema import Format, Table, suggest
 from twin.model.steps import fine_step_s
 from twin.model.tariff import Tariff
@@ -40,7 +41,7 @@ BUNDLED = Path(__file__).with_name("plants")
 MAX_PARTS = 20_000
 MAX_STEPS_IN_TRANSIT = 10_000_000
 _WATER_TABLES = ("inflows", "demands", "spills", "pumps", "valves", "orifices", "weirs")
-NAMED_TABLES = ("tanks", *_WATER_TABLES, "mains", "zones", "duty", "meters")
+NAMED_TABLES = ("tanks", *_WATER_TABLES, "mains", "zones", "duty", "meters", "rules")
 # What `import` takes from a run of the engine, and so finds a little different in other weather
 _MEASURED = {"area_m2", "volume_curve", "flow_m3s", "level_flow_curve", "head_curve", "friction_m", "main"}
 _MEASURED |= {"source_m", "outlet_m", "travel_time_s", "efficiency"}
@@ -72,6 +73,7 @@ class Plant(Table):
     zones: dict[Name, PressureZone] = {}
     duty: dict[Name, Duty] = {}
     meters: dict[Name, Meter] = {}
+    rules: dict[Name, Rules] = {}  # by tank
     tariff: Tariff = Field(default_factory=lambda: Tariff.model_validate({}))
     guard: GuardAssumptions = Field(default_factory=GuardAssumptions)
 
@@ -124,7 +126,10 @@ class Plant(Table):
         return None if target_m is None else (target_m, target_m)
 
     def fingerprint(self) -> str:
-        """Identifies what a policy depends on: the tanks' shapes, the pumps and valves, and the timing."""
+        """Identifies what a policy depends on: the tanks' shapes, the pumps and valves, and the timing.
+
+        Operating rules are left out, since the guard holds them for any policy.
+        """
         tuning = {"initial_level_m", "start_level_m", "stop_level_m", "fallback_setting"}
         tuning |= {"operating_range_m", "max_starts_per_day"}  # the guard holds these for any policy
         tuning |= {"sensor_range_m", "rated_hz"}  # these only describe signals
@@ -172,6 +177,7 @@ class Plant(Table):
         require(len(self.tanks) + len(self.links) + len(self.flows) <= MAX_PARTS, f"over {MAX_PARTS} parts.")
         self._check_names()
         self._check_levels()
+        self._check_rules()
         if not self.step_given:
             vars(self)["step_s"] = fine_step_s(self.tanks, self.links.values(), self.control_interval_s)
         require(
@@ -222,6 +228,8 @@ class Plant(Table):
             known(f"pumps.{name}.main", pump.main, self.mains, "main")
         for name, meter in self.meters.items():
             known(f"meters.{name}.of", meter.of, taken, "link, inflow or demand")
+        for name in self.rules:
+            known(f"rules.{name}", name, self.tanks, "tank")
         grouped: set[str] = set()
         for name, duty in self.duty.items():
             for member in duty.pumps:
@@ -257,6 +265,19 @@ class Plant(Table):
                             level_m <= self.tanks[tank].height_m,
                             f"{table}.{name}.{key} is above the top of {tank}. Measure it from the tank's floor.",
                         )
+
+    def _check_rules(self) -> None:
+        worked: dict[str, dict[str, Actuator]] = {name: {} for name in self.rules}
+        for name, part in self.actuators.items():
+            worked.get(part.tank, {})[name] = part
+        zoned = {name for zone in self.zones.values() for name in zone.links}
+        for name, rules in self.rules.items():
+            try:
+                check_rules(rules, name, self.tanks[name], worked[name])
+                if zoned.isdisjoint(worked[name]):  # else their own curves do not give their flows
+                    check_caps(rules, name, worked[name], self.tanks, self.mains)
+            except ValueError as error:
+                raise ValueError(f"rules.{name}: {error}") from None
 
 
 PlantLike = Plant | str | os.PathLike[str]
