@@ -15,6 +15,7 @@ from twin.model.nameplates import describe_shape, least_power_kw, pipe_resistanc
 from twin.model.parts import GRAVITY, Actuator, Opening, Orifice, Pump, Valve, Weir
 from twin.model.plant import Plant
 from twin.model.storage import storages
+from twin.model.topology import downstream_order
 from twin.observation import Observation
 from twin.panel import Panel
 
@@ -48,7 +49,10 @@ class Network:
         self._describe_links()
         self._describe_zones()
         self.probes = self._describe_probes()
-        self.busy, self.downstream = np.zeros(len(self.links), np.int64), self._downstream_order()
+        self.busy = np.zeros(len(self.links), np.int64)
+        self.downstream = np.array(
+            [self.panel.tank_places[name] for name in downstream_order(plant)], np.int64
+        )
         places, sources, targets = np.argsort(self.downstream), self.links["source"], self.links["target"]
         inside = (sources != OUTSIDE) & (targets != OUTSIDE)
         self.links["returns"] = inside & (places[targets] < places[sources])
@@ -230,21 +234,6 @@ class Network:
             opening.to and not opening.level_flow_curve
         ):  # water cannot come back from below the other tank's floor
             entry["sill_m"] = max(entry["sill_m"], self.plant.tanks[opening.to].floor_m)
-
-    def _downstream_order(self) -> Rows:
-        """Each tank before those that it feeds, as far as loops allow."""
-        feeders: list[list[int]] = [[] for _ in self.tanks]
-        for source, target in self.links[["source", "target"]].tolist():
-            if OUTSIDE not in (source, target):
-                feeders[target].append(source)
-        order: dict[int, None] = {}
-        path = list(reversed(range(len(feeders))))
-        while path:
-            if feeders[path[-1]]:
-                path.append(feeders[path[-1]].pop())
-            else:
-                order.setdefault(path.pop())
-        return np.array(list(order), np.int64)
 
     def _describe_probes(self) -> Rows:
         links, flows = (

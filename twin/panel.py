@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from twin.fallback import fallbacks
 from twin.kernel.bill import published_until_ms
 from twin.kernel.compiled import Rows, address, compiled, record
 from twin.kernel.records import DRIVE, GAUGE, METER, NEVER, OUTSIDE, PANEL, PRICES
@@ -43,11 +44,16 @@ class Panel:
         self.at, self.state = address(self.header), self.header[0]
         self._describe_drives()
         self._knots = self._describe_gauges()
+        self.fallbacks, self._blind_settings = fallbacks(plant, self.drives), np.zeros(len(self.drives))
         state = self.state
         state["step_ms"], state["interval_ms"] = plant.step_ms, plant.control_interval_ms
         state["next_due_ms"], state["has_curves"] = -NEVER, self.drives["shutoff_m"].any()
-        state["staggers_at"] = address(self.staggers)
-        for name, rows in (("gauge", self.gauges), ("drive", self.drives), ("meter", self.meters)):
+        state["staggers_at"], state["blind_settings_at"] = (
+            address(self.staggers),
+            address(self._blind_settings),
+        )
+        for name in ("gauge", "drive", "meter", "fallback"):
+            rows = getattr(self, f"{name}s")
             state[f"{name}s_at"], state[f"{name}_count"] = address(rows), len(rows)
         self._price_table, self._shown = np.zeros(1, PRICES), _NO_PRICES
         self._prices: tuple[Series, tuple[Times, ...]] = (
@@ -81,7 +87,7 @@ class Panel:
 
     def changing(self) -> list[Rows]:
         """Every table that a step changes."""
-        return [self.header, self.gauges, self.drives, self.meters, self.staggers]
+        return [self.header, self.gauges, self.drives, self.meters, self.staggers, self.fallbacks]
 
     def _describe_drives(self) -> None:
         groups = {
@@ -98,6 +104,8 @@ class Panel:
             drive["fallback"] = part.fallback
             drive["group"], drive["stagger_ms"] = groups.get(name, (OUTSIDE, 0))
             if isinstance(part, Pump):
+                cut_outs_m = part.dry_run_m, self.plant.tanks[part.tank].low_float_m
+                drive["may_run_dry"] = not part.fills and cut_outs_m == (None, None)
                 drive["min_setting"] = round(part.min_speed, 3)
                 drive["min_run_ms"], drive["min_rest_ms"] = (
                     round(part.min_run_s * 1000),
@@ -112,6 +120,7 @@ class Panel:
     def _describe_gauges(self) -> list[Rows]:
         gauges = self.gauges
         gauges["good"], gauges["level_m"], gauges["volume_m3"] = True, np.nan, np.nan
+        gauges["last_level_m"] = np.nan
         largest_m3s = np.zeros(len(gauges))
         np.maximum.at(largest_m3s, self.drives["tank"], self.drives["rated_m3s"])
         knots = []

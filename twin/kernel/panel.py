@@ -1,4 +1,4 @@
-"""What a station's control panel does with its readings, and with a controller's requests.
+"""What a station's control panel does with its readings and its timers.
 
 Generated PLC programs repeat this arithmetic in the same order, so that they decide the same.
 """
@@ -9,7 +9,7 @@ from twin.clock import DAY_MS
 from twin.kernel.bill import meter_demand, open_window
 from twin.kernel.compiled import Entry, Record, call, inlined, pointer, record, row
 from twin.kernel.geometry import volume_at
-from twin.kernel.records import AUTO, DRIVE, GAUGE, HAND, OUTSIDE, PANEL, ROUTINE
+from twin.kernel.records import AUTO, DRIVE, GAUGE, OUTSIDE, PANEL, ROUTINE
 
 NOISE_STEPS = 64.0  # over which a sensor's noise is measured
 LONGEST_SMOOTHING_S = 900.0
@@ -145,46 +145,6 @@ def attainable(drive: Record, setting: float) -> float:
     return max(setting, drive.min_setting) if setting > 0 else 0.0
 
 
-@inlined
-def _permitted(panel: Record, drive: Record, gauge: Record) -> float:
-    """The order of these rules is the precedence."""
-    if not drive.available:
-        return 1.0 if drive.mode == HAND and not drive.tripped and not drive.dry else 0.0
-    if gauge.high_float or gauge.low_float:
-        return 1.0 if gauge.high_float != drive.fills else 0.0
-    setting = drive.requested
-    if not gauge.good:
-        setting = (1.0 if drive.applied > 0 else 0.0) if gauge.has_floats else drive.fallback
-    setting = attainable(drive, setting)
-    if setting > 0 and drive.applied == 0 and start_wait_ms(panel, drive) > 0:
-        return 0.0
-    if setting == 0 and drive.applied > 0 and panel.running_ms < drive.may_stop_ms:
-        return drive.applied
-    return setting
-
-
-@inlined
-def protect(panel: Record, settings: Record) -> bool:
-    """Turn requested settings into applied ones. False if one is not a number."""
-    for index in range(panel.drive_count):
-        drive = drive_of(panel, index)
-        gauge = gauge_of(panel, drive.tank)
-        request = settings[index]
-        drive.requested = request
-        if request == drive.applied and drive.available & gauge.good & ~(gauge.high_float | gauge.low_float):
-            continue
-        if not np.isfinite(request):
-            return False
-        drive.requested = thousandths(min(max(request, 0.0), 1.0))
-        setting = _permitted(panel, drive, gauge)
-        if drive.stroke_ms > 0:
-            reach = max(thousandths(panel.step_ms / drive.stroke_ms), 0.001)
-            setting = thousandths(min(max(setting, drive.applied - reach), drive.applied + reach))
-        if setting != drive.applied:
-            note_change(panel, drive, setting)
-    return True
-
-
 @Entry
 def take_readings(panel_at: int, applied_at: int) -> int:
     """Derive the rest of an observation from readings that came from outside the twin."""
@@ -195,6 +155,8 @@ def take_readings(panel_at: int, applied_at: int) -> int:
     for tank in range(panel.gauge_count):
         gauge = gauge_of(panel, tank)
         gauge.level_m = thousandths(gauge.level_m) if gauge.good else np.nan
+        if gauge.good:
+            gauge.last_level_m = gauge.level_m
         estimate_inflow(gauge, panel.elapsed_ms / 1000.0)
     for index in range(panel.drive_count):
         drive = drive_of(panel, index)

@@ -14,13 +14,13 @@ from twin.kernel.panel import (
     gauge_of,
     mark_availability,
     note_change,
-    protect,
     settings_of,
     sum_moved,
     thousandths,
     tick,
 )
 from twin.kernel.plan import busy_links, flow_of, plan_step
+from twin.kernel.protection import protect
 from twin.kernel.records import (
     DRIVE,
     FEED,
@@ -45,7 +45,9 @@ def _read_faulty_sensor(net: Record, index: int, gauge: Record) -> None:
     tank = tank_of(net, index)
     if tank.dead:
         tank.dead_ms += min(record(net.panel_at, PANEL).step_ms, net.span_end_ms - net.time_ms)
-        if not gauge.good:
+        if gauge.good:
+            gauge.last_level_m = gauge.level_m
+        else:
             gauge.age_s += net.last_step_ms / 1000.0
         gauge.level_m, gauge.good = np.nan, False
     elif not (tank.stuck and gauge.level_m == gauge.level_m):
