@@ -1,0 +1,1 @@
+"""EPANET: a model made ready to run, and its solver."""
