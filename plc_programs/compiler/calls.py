@@ -1,13 +1,14 @@
 """Calls of functions, function blocks and programs, with EN and ENO."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import reduce
 
 from plc_programs.compiler import datatypes as dt
 from plc_programs.compiler.arithmetic import Value, choose, number
 from plc_programs.compiler.datatypes import Kind, Type
 from plc_programs.compiler.emitter import Emitter, Place, Term
+from plc_programs.compiler.library import field_key
 from plc_programs.compiler.standard_functions import StandardFunction, standard_function
 from plc_programs.compiler.syntax import Node, SourceError
 
@@ -32,13 +33,15 @@ def call(code: Emitter, callee: Place | Node, given: list[Argument]) -> Term:
     if isinstance(callee, Place):
         dt.require_kind(callee.type, Kind.FUNCTION_BLOCK | Kind.PROGRAM, callee.node, "a call")
         return _block(code, callee, given)
+    if callee.upper() == "TIME" and not given:
+        return Term(callee, dt.TIME, lambda _: code.now)
     standard = standard_function(callee.upper())
     # A program's own MAX hides the standard one, but not from the library.
     if code.declarations.unit(callee) and not (standard and code.in_library):
         unit = code.declarations.type_named(callee)
         if unit.kind is not Kind.FUNCTION:
             raise SourceError(callee, f"{callee} is not a function. Declare an instance of it and call that.")
-        return _function(code, callee, unit, given)
+        return call_function(code, callee, unit, given)
     if standard:
         return _standard(code, callee, standard, given)
     raise SourceError(callee, f"{callee} is not a known function or an instance of a function block.")
@@ -69,6 +72,12 @@ def _bind(
 
 def _bind_unit(unit: Type, given: list[Argument]) -> dict[str, Argument]:
     sections = {name: each.section for name, each in unit.fields.items() if each.section in _PARAMETERS}
+    given = [
+        replace(each, name=each.name.update(value=field_key(unit, each.name)))
+        if each.name and each.name.upper() not in sections and field_key(unit, each.name) in sections
+        else each
+        for each in given
+    ]
     return _bind(unit.name, sections, [name for name in sections if not unit.fields[name].implicit], given)
 
 
@@ -92,6 +101,7 @@ def _block(code: Emitter, instance: Place, given: list[Argument]) -> Term:
         for name, argument in bound.items():
             if unit.fields[name].section != "VAR_OUTPUT":
                 code.store(places[name], code.coerce(argument.term, places[name].type))
+                code.usage.written.update(places[name].path)
         code.run(unit, record, instance.node)
         # As in OpenPLC, VAR_IN_OUT is copied in and out again.
         for name, argument in bound.items():
@@ -102,7 +112,10 @@ def _block(code: Emitter, instance: Place, given: list[Argument]) -> Term:
     return Term(instance.node, NOTHING, write)
 
 
-def _function(code: Emitter, name: Node, unit: Type, given: list[Argument]) -> Term:
+def call_function(
+    code: Emitter, name: Node, unit: Type, given: list[Argument], owner: Place | None = None
+) -> Term:
+    """With an `owner`, the function is one of its methods."""
     bound = _bind_unit(unit, given)
     needed = [key for key, each in unit.fields.items() if each.section == "VAR_INPUT" and not each.implicit]
     if not any(argument.name for argument in given) and given:
@@ -115,7 +128,7 @@ def _function(code: Emitter, name: Node, unit: Type, given: list[Argument]) -> T
             for key, argument in bound.items()
             if unit.fields[key].section != "VAR_OUTPUT"
         }
-        places = code.call_function(unit, inputs, name)
+        places = code.call_function(unit, inputs, name, owner)
         value = code.kept(places[name.upper()]) if result else Value(None, NOTHING)
         for key, argument in bound.items():
             if unit.fields[key].section != "VAR_INPUT":

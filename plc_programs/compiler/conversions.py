@@ -6,7 +6,7 @@ from plc_programs.compiler import datatypes as dt
 from plc_programs.compiler.arithmetic import Value, calculate, cast, choose, compare, number
 from plc_programs.compiler.datatypes import DAY_NS, SECOND_NS, Kind, Type
 from plc_programs.compiler.emitter import Emitter, Term, settled
-from plc_programs.compiler.syntax import Node
+from plc_programs.compiler.syntax import Node, SourceError
 
 _TYPES = "|".join(dt.ELEMENTARY)
 CONVERSION = re.compile(
@@ -50,27 +50,39 @@ def _convert(code: Emitter, value: Value, target: Type, where: Node) -> Value:
     if target == dt.BOOL:
         return value
     if source.kind in Kind.CLOCK:
-        return _from_clock(code, value, target)
+        return _from_clock(code, value, target, where)
     if target.kind in Kind.CLOCK:
-        # OpenPLC counts in seconds here, where most other systems count in milliseconds.
-        second = number(SECOND_NS, dt.LINT)
-        seconds = cast(builder, value, dt.LINT)
-        whole = calculate(builder, "*", seconds, second)
+        unit = number(_unit_ns(code, target, where), dt.LINT)
+        count = cast(builder, value, dt.LINT)
+        whole = calculate(builder, "*", count, unit)
         if source.kind is not Kind.REAL:
             return whole
-        rest = calculate(
-            builder, "*", calculate(builder, "-", cast(builder, value, dt.LREAL), seconds), second
-        )
+        rest = calculate(builder, "*", calculate(builder, "-", cast(builder, value, dt.LREAL), count), unit)
         return calculate(builder, "+", whole, cast(builder, rest, dt.LINT))
     if source.kind is Kind.REAL and target.kind in Kind.WHOLE:
         rounded = code.helper("__ROUND", where, value)
-        if target.signed:
+        if target.signed or code.declarations.codesys:
             return rounded
         return choose(builder, compare(builder, ">=", value, number(0, source)), rounded, number(0, dt.LINT))
     return value
 
 
-def _from_clock(code: Emitter, value: Value, target: Type) -> Value:
+def _unit_ns(code: Emitter, clock: Type, where: Node) -> int:
+    """What 1 stands for in a conversion between a number and a time."""
+    dialect = code.declarations.dialect
+    if code.in_library or clock in (dt.DATE, dt.DT) or dialect == "openplc-v3":
+        return SECOND_NS
+    if dialect is None:
+        raise SourceError(
+            where,
+            f"{where} counts seconds in OpenPLC v3, but milliseconds in Codesys, TwinCAT and OpenPLC v4. "
+            'Name the dialect: put dialect = "codesys", "twincat", "openplc-v3" or "openplc-v4" at the top of '
+            "the tag map, or a comment such as (* dialect: codesys *) in the program.",
+        )
+    return SECOND_NS // 1000
+
+
+def _from_clock(code: Emitter, value: Value, target: Type, where: Node) -> Value:
     builder = code.builder
     if target.kind in Kind.CLOCK:
         day = number(DAY_NS, dt.LINT)
@@ -79,11 +91,12 @@ def _from_clock(code: Emitter, value: Value, target: Type) -> Value:
         if target == dt.DATE:
             return calculate(builder, "-", value, since_midnight)
         return since_midnight if target == dt.TOD else value
-    seconds = calculate(builder, "/", value, number(SECOND_NS, dt.LINT))
+    unit_ns = _unit_ns(code, value.type, where)
+    count = calculate(builder, "/", value, number(unit_ns, dt.LINT))
     if target.kind is not Kind.REAL:
-        return seconds
-    rest = calculate(builder, "MOD", value, number(SECOND_NS, dt.LINT))
-    return calculate(builder, "+", seconds, calculate(builder, "/", rest, number(SECOND_NS, dt.LREAL)))
+        return count
+    rest = calculate(builder, "MOD", value, number(unit_ns, dt.LINT))
+    return calculate(builder, "+", count, calculate(builder, "/", rest, number(unit_ns, dt.LREAL)))
 
 
 def _to_string(code: Emitter, value: Value, where: Node) -> Value:

@@ -53,6 +53,8 @@ class Type:
     initial: bytes = field(compare=False, repr=False)
     # A literal has no type of its own until its surroundings give it one.
     open: bool = field(default=False, compare=False)
+    # In Codesys an enumeration and a whole number may stand for each other.
+    numeric: bool = field(default=False, compare=False)
     members: Mapping[str, int] = field(default_factory=dict, compare=False)
     element: "Type | None" = field(default=None, compare=False)
     dimensions: tuple[range, ...] = field(default=(), compare=False)
@@ -103,6 +105,13 @@ class Field:
     location: str | None = None
     # EN and ENO exist undeclared, and then take no place in a list of unnamed arguments.
     implicit: bool = False
+    # "I", "Q" or "M" for a variable declared with AT, even at a place such as %I* that has no cell.
+    area: str = ""
+
+    @property
+    def identity(self) -> tuple[str, int]:
+        """The same for every name of one cell, and for one field in every instance of its record."""
+        return "" if self.fixed else self.name.upper(), self.offset
 
 
 def _family(kind: Kind, **sizes: int) -> list[Type]:
@@ -132,9 +141,20 @@ ANY_INT = Type("a whole number", Kind.SIGNED, bytes(8), open=True)
 ANY_REAL = Type("a real number", Kind.REAL, bytes(8), open=True)
 ANY_ENUM = Type("an enumerated value", Kind.ENUM, bytes(4), open=True)
 
+# A line in a diagram. It has room for any scalar, and takes the type of the first value put on it.
+WIRE = Type("a line that nothing feeds", Kind.STRUCT, bytes(8))
+
 
 def fits(source: Type, target: Type) -> bool:
-    """Whether `source` may be used as `target` with no conversion written."""
+    """Whether `source` may be used as `target` with no conversion written. As in Codesys, signs may differ."""
+    if _widens(source, target) or (source, target) == (LREAL, REAL):
+        return True
+    if source.numeric or target.numeric:
+        return (target if source.numeric else source).kind in Kind.WHOLE
+    return source.kind in Kind.WHOLE and target.kind in Kind.WHOLE and source.size <= target.size
+
+
+def _widens(source: Type, target: Type) -> bool:
     if source == target:
         return True
     if source == ANY_INT:
@@ -160,10 +180,12 @@ def require_fit(source: Type, target: Type, where: Node, value: Constant | None 
 
 
 def common_type(left: Type, right: Type, where: Node) -> Type:
-    if fits(right, left):
+    if _widens(right, left):
         return left
-    if fits(left, right):
+    if _widens(left, right):
         return right
+    if fits(left, right) or fits(right, left):
+        return ANY_INT
     if ANY_REAL in (left, right) and left.kind | right.kind in Kind.NUMBER:
         return REAL
     raise SourceError(where, f"cannot combine {left.name} with {right.name}. Convert one of them.")

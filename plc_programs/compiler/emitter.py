@@ -5,7 +5,7 @@ No text of the user's reaches the code: names become offsets, and strings become
 """
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from llvmlite import ir
@@ -54,10 +54,20 @@ class Place:
     address: Callable[[], Raw]
     constant: bool = False
     bit: int | None = None
+    # The identities of the variables on the way to it.
+    path: tuple[tuple[str, int], ...] = ()
 
     @property
     def value_type(self) -> Type:
         return self.type if self.bit is None else dt.BOOL
+
+
+@dataclass
+class Usage:
+    """The identities of the variables that some code reads and writes, with all that it calls."""
+
+    read: set[tuple[str, int]] = field(default_factory=set)
+    written: set[tuple[str, int]] = field(default_factory=set)
 
 
 @dataclass(frozen=True)
@@ -69,6 +79,7 @@ class Routine:
     frame: int
     # The editor adds helper blocks written in C to a project. They are refused only if a program runs them.
     c_code: Node | None
+    usage: Usage
 
 
 @dataclass
@@ -87,10 +98,20 @@ class Module:
 
 
 class Emitter:
-    def __init__(self, module: Module, unit: Type | None) -> None:
-        """Without a unit this is the scan itself, which is called from outside and takes no record."""
-        self.module = module
-        self.scope = unit.fields if unit else {}
+    def __init__(self, module: Module, unit: Type | None, frame: int = 0) -> None:
+        """Without a unit this is the scan itself, which is called from outside and takes no record.
+
+        A method runs on its owner's record, and keeps its own variables at `frame`.
+        """
+        self.module, self.owner = module, unit
+        self.scope = dict(unit.fields) if unit else {}
+        if unit and "." in unit.name:
+            self.owner = module.declarations.type_named(unit.name.partition(".")[0])
+            self.scope = dict(self.owner.fields) | {
+                key: each if each.fixed else replace(each, offset=frame + each.offset, fixed=True)
+                for key, each in unit.fields.items()
+            }
+        self.usage = Usage()
         self.in_library = unit is not None and module.is_library(unit)
         self.declarations = module.declarations
         parameters = [POINTER] * (2 if unit else 1) + [machine_type(dt.TIME)]
@@ -123,7 +144,7 @@ class Emitter:
         def address() -> Raw:
             return self.shifted(self.memory if variable.fixed else record(), variable.offset)
 
-        return Place(where, variable.type, address, constant or variable.constant)
+        return Place(where, variable.type, address, constant or variable.constant, path=(variable.identity,))
 
     def scratch(self, of: Type, where: Node, initial: bytes | None = None) -> Place:
         return self.fixed_place(append(self.declarations.memory, initial or of.initial, where), of, where)
@@ -171,9 +192,22 @@ class Emitter:
     def assign(self, place: Place, term: Term) -> None:
         if place.constant:
             raise SourceError(place.node, "a constant cannot be changed.")
-        self.store(place, self.coerce(term, place.value_type))
+        self.usage.written.update(place.path[-1:])
+        if place.type == dt.WIRE:
+            self._feed_wire(place.node, term)
+        else:
+            self.store(place, self.coerce(term, place.value_type))
+
+    def _feed_wire(self, name: Node, term: Term) -> None:
+        dt.require_kind(term.type, Kind.ANY, term.node, "a line")
+        wire = replace(self.scope[name.upper()], type=term.type)
+        if term.type.kind not in Kind.SCALAR:
+            wire = replace(wire, offset=append(self.declarations.memory, term.type.initial, name), fixed=True)
+        self.scope[name.upper()] = wire
+        self.store(self.place(wire, lambda: self.record, name), term.value())
 
     def reading(self, place: Place) -> Term:
+        self.usage.read.update(place.path)
         return Term(place.node, place.value_type, lambda _: self.load(place))
 
     def fault(self, where: Node, message: str) -> None:
@@ -186,6 +220,8 @@ class Emitter:
         routine = self.module.routine(unit, where)
         self.spend(routine.steps, where)
         self.c_code = self.c_code or routine.c_code
+        self.usage.read |= routine.usage.read
+        self.usage.written |= routine.usage.written
         status = self.builder.call(routine.function, [self.memory, record, self.now.raw])
         if not routine.can_stop:
             return
@@ -197,8 +233,10 @@ class Emitter:
             else:
                 self.builder.ret(status)
 
-    def call_function(self, unit: Type, inputs: Mapping[str, Value], where: Node) -> dict[str, Place]:
-        """Run a function afresh, and give the places of its variables."""
+    def call_function(
+        self, unit: Type, inputs: Mapping[str, Value], where: Node, owner: Place | None = None
+    ) -> dict[str, Place]:
+        """Run a function, or a method of `owner`, afresh, and give the places of its variables."""
         frame = self.fixed_place(self.module.routine(unit, where).frame, unit, where)
         places = {name: self.place(each, frame.address, where) for name, each in unit.fields.items()}
         for name, each in unit.fields.items():
@@ -206,7 +244,7 @@ class Emitter:
                 self.store(places[name], inputs[name])
             elif not (each.fixed or each.constant):
                 self.store(places[name], self.constant(each.type, each.type.initial, where))
-        self.run(unit, frame.address(), where)
+        self.run(unit, (owner or frame).address(), where)
         return places
 
     def kept(self, place: Place) -> Value:

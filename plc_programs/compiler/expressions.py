@@ -6,14 +6,15 @@ from dataclasses import replace
 from plc_programs.compiler import datatypes as dt
 from plc_programs.compiler import operators
 from plc_programs.compiler.arithmetic import Raw, Value, calculate, cast, compare, number
-from plc_programs.compiler.calls import Argument, call
+from plc_programs.compiler.calls import Argument, call, call_function
 from plc_programs.compiler.datatypes import Field, Kind, Type
 from plc_programs.compiler.emitter import Emitter, Place, Term
+from plc_programs.compiler.library import field_key
 from plc_programs.compiler.literals import read_literal
 from plc_programs.compiler.memory import BAD_INDEX_OFFSET
 from plc_programs.compiler.syntax import Node, SourceError, rule
 
-_VARIABLES = ("NAME", "LOCATION", "part", "element")
+_VARIABLES = ("NAME", "LOCATION", "THIS", "part", "element")
 _CHARACTERS = Type("STRING", Kind.ARRAY, b"", element=dt.BYTE, dimensions=(range(dt.STRING_LENGTH + 1),))
 
 
@@ -24,9 +25,10 @@ def term(code: Emitter, node: Node) -> Term:
         case "NAME" if _variable(code, node) is None:
             return Term(node, dt.TIME, lambda _: code.now) if node == "__NOW" else _enumerated(code, node)
         case "chain":
-            return operators.chain(
-                code, node.children[1::2], [term(code, each) for each in node.children[::2]]
-            )
+            # Codesys works out both sides of AND and OR, which shows only where one is a call.
+            lazy = not (code.declarations.codesys and any(node.find_data("call")))
+            terms = [term(code, each) for each in node.children[::2]]
+            return operators.chain(code, node.children[1::2], terms, lazy)
         case "unary":
             return operators.unary(code, node.children[0], term(code, node.children[1]))
         case "call":
@@ -36,10 +38,17 @@ def term(code: Emitter, node: Node) -> Term:
 
 def invocation(code: Emitter, node: Node) -> Term:
     callee, given = node.children
+    owner, name = None, callee
+    if rule(callee) == "part":
+        owner, name = place(code, callee.children[0]), callee.children[1]
+    elif rule(callee) == "NAME" and code.owner:
+        owner = _this(code, callee)
+    if owner and (method := code.declarations.method(owner.type, name)):
+        return call_function(code, name, method, arguments(code, given), owner)
     # A variable may share its name with a function, as a function's result does.
     variable = _variable(code, callee) if rule(callee) in ("NAME", "NOT") else None
     is_function = rule(callee) in ("NAME", "NOT") and not (
-        variable and variable.type.kind is Kind.FUNCTION_BLOCK
+        variable and variable.type.kind in Kind.FUNCTION_BLOCK | Kind.PROGRAM
     )
     return call(code, callee if is_function else place(code, callee), arguments(code, given))
 
@@ -47,6 +56,8 @@ def invocation(code: Emitter, node: Node) -> Term:
 def arguments(code: Emitter, node: Node) -> list[Argument]:
     checked = []
     for each in node.children:
+        if rule(each) == "open_pin":
+            continue
         negated, name, value = None, None, each
         if rule(each) == "input":
             name, value = each.children
@@ -59,7 +70,15 @@ def arguments(code: Emitter, node: Node) -> list[Argument]:
     return checked
 
 
+def _this(code: Emitter, where: Node) -> Place:
+    if code.owner is None:
+        raise SourceError(where, "THIS is outside any function block.")
+    return Place(where, code.owner, lambda: code.record)
+
+
 def place(code: Emitter, node: Node) -> Place:
+    if rule(node) == "THIS":
+        return _this(code, node)
     if rule(node) == "part":
         return _part(code, place(code, node.children[0]), node.children[1])
     if rule(node) == "element":
@@ -73,7 +92,8 @@ def place(code: Emitter, node: Node) -> Place:
 def _variable(code: Emitter, name: Node) -> Field | None:
     if rule(name) == "LOCATION":
         return code.declarations.at_location(name)
-    return code.scope.get(name.upper()) or code.declarations.global_named(name)
+    shared = code.declarations
+    return code.scope.get(name.upper()) or shared.global_named(name) or shared.program_named(name)
 
 
 def _part(code: Emitter, owner: Place, name: Node) -> Place:
@@ -82,10 +102,11 @@ def _part(code: Emitter, owner: Place, name: Node) -> Place:
         if owner.value_type.kind not in Kind.WHOLE or bit >= 8 * owner.type.size:
             raise SourceError(name, f"{owner.value_type.name} has no bit {name}.")
         return replace(owner, bit=bit)
-    variable = owner.type.fields.get(name.upper())
+    variable = owner.type.fields.get(field_key(owner.type, name))
     if variable is None:
         raise SourceError(name, f"{owner.value_type.name} has no field {name}.")
-    return code.place(variable, owner.address, owner.node, owner.constant)
+    inner = code.place(variable, owner.address, owner.node, owner.constant)
+    return replace(inner, path=owner.path + inner.path)
 
 
 def _element(code: Emitter, owner: Place, nodes: list[Node]) -> Place:
@@ -118,7 +139,7 @@ def _element(code: Emitter, owner: Place, nodes: list[Node]) -> Place:
             result = code.shifted(result, calculate(builder, "*", position, number(stride, dt.ULINT)).raw)
         return result
 
-    return Place(owner.node, element, address, owner.constant)
+    return Place(owner.node, element, address, owner.constant, path=owner.path)
 
 
 def _literal(code: Emitter, token: Node) -> Term:
@@ -129,7 +150,8 @@ def _literal(code: Emitter, token: Node) -> Term:
 
     def write(wanted: Type) -> Value:
         if spelt != dt.ANY_INT:
-            held = dt.LREAL if spelt.open else spelt
+            # Beside a REAL, a literal has 64 bits in OpenPLC and 32 in Codesys.
+            held = (wanted if code.declarations.codesys else dt.LREAL) if spelt.open else spelt
             return code.constant(held, held.encode(value), token)
         # As in C, the first type that holds it, whatever it is used with.
         widths = [dt.DINT, dt.UDINT, dt.LINT, dt.ULINT] if "#" in token else [dt.DINT, dt.LINT, dt.ULINT]

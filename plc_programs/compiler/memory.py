@@ -73,7 +73,9 @@ def locate(token: Node, declared: Type | None = None) -> Field | None:
     if any(rest) or index * cell.size + declared.size > _COUNTS[area] * cell.size:
         return None
     location = f"%{area}{index // 8}.{index % 8}" if cell == BOOL else f"%{area}{index}"
-    return Field(location, declared, _STARTS[area] + index * cell.size, fixed=True, location=location)
+    return Field(
+        location, declared, _STARTS[area] + index * cell.size, fixed=True, location=location, area=area[0]
+    )
 
 
 def require_room(size: int, where: Node) -> None:

@@ -61,7 +61,7 @@ def _stop_if_zero(code: Emitter, divisor: Value, where: Node) -> None:
 
 
 def _sign(token: Node) -> str:
-    return "AND" if token == "&" else token.upper()
+    return "AND" if token == "&" else token.upper().partition("_")[0]
 
 
 def _operand_type(token: Node, left: Type, right: Type) -> Type:
@@ -73,8 +73,8 @@ def _operand_type(token: Node, left: Type, right: Type) -> Type:
     return dt.ANY_REAL if sign == "**" and both.kind is not Kind.REAL else both
 
 
-def chain(code: Emitter, tokens: list[Node], terms: list[Term]) -> Term:
-    """`a + b - c` and the like, from left to right."""
+def chain(code: Emitter, tokens: list[Node], terms: list[Term], lazy: bool) -> Term:
+    """`a + b - c` and the like, from left to right. If `lazy`, AND and OR stop once the result is known."""
     result = terms[0].type
     operand_types = []
     for token, term in zip(tokens, terms[1:], strict=True):
@@ -88,15 +88,15 @@ def chain(code: Emitter, tokens: list[Node], terms: list[Term]) -> Term:
             types.append(wanted)
         value = terms[0].value(wanted)
         for token, term, both in zip(tokens, terms[1:], reversed(types), strict=True):
-            value = _apply(code, token, value, term, both)
+            value = _apply(code, token, value, term, both, lazy or "_" in token)
         return value
 
     return Term(terms[0].node, result, write)
 
 
-def _apply(code: Emitter, token: Node, left: Value, term: Term, both: Type) -> Value:
+def _apply(code: Emitter, token: Node, left: Value, term: Term, both: Type, lazy: bool) -> Value:
     builder, sign = code.builder, _sign(token)
-    if both == dt.BOOL and sign in ("AND", "OR"):
+    if lazy and both == dt.BOOL and sign in ("AND", "OR"):
         return _short_circuit(code, sign, cast(builder, left, dt.BOOL), term)
     right = term.value(both)
     if sign in COMPARISONS:

@@ -2,12 +2,12 @@
 
 import math
 import os
+from collections.abc import Container, Iterator
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from pathlib import Path
-from typing import Any
+from itertools import islice, product
+from typing import Any, NamedTuple
 
-import charset_normalizer
 import numpy as np
 
 from plc_programs.compiler import datatypes as dt
@@ -16,10 +16,12 @@ from plc_programs.compiler.emitter import ENTRY
 from plc_programs.compiler.native import address_of
 from plc_programs.compiler.syntax import Node, SourceError, parse, rule
 from plc_programs.compiler.translation import Translation
+from plc_programs.dialects import dialect_named, dialect_of
 from plc_programs.errors import ProgramError
+from plc_programs.readers.formats import read_source
+from plc_programs.readers.source import MAX_SOURCE_BYTES, MAX_STATEMENTS, Source
 
-MAX_SOURCE_BYTES = 20_000_000
-MAX_SEMICOLONS = 100_000
+MAX_PINS = 5_000
 
 
 @dataclass(frozen=True)
@@ -40,35 +42,52 @@ class Variable:
     type: Type = field(repr=False, compare=False)
 
 
-class Program:
-    """A checked Structured Text file. It holds no state: a Machine runs it."""
+class Input(NamedTuple):
+    """A variable that must be fed from outside, and the bytes of memory that it takes."""
 
-    def __init__(self, source: str, name: str) -> None:
-        self.source, self.name = source, name
-        if len(source) > MAX_SOURCE_BYTES:
+    name: str
+    location: str | None
+    span: range
+
+
+class Program:
+    """A checked program. It holds no state: a Machine runs it.
+
+    `source` is its Structured Text, and `dialect` is None if nothing tells which system it is for.
+    """
+
+    def __init__(self, source: Source, dialect: str | None = None) -> None:
+        self._given = source, dialect
+        self.source, self.name = source.text, source.name
+        name = source.name
+        if len(self.source) > MAX_SOURCE_BYTES:
             raise ProgramError(f"{name}: larger than the limit of {MAX_SOURCE_BYTES // 10**6} MB.")
-        if source.count(";") > MAX_SEMICOLONS:
+        if self.source.count(";") > MAX_STATEMENTS:
             raise ProgramError(
-                f"{name}: more than the limit of {MAX_SEMICOLONS:,} statements and declarations."
+                f"{name}: more than the limit of {MAX_STATEMENTS:,} statements and declarations."
             )
         # Windows adds a byte-order mark and carriage returns, and word processors add hard spaces.
-        text = source.removeprefix("\ufeff").replace("\r\n", "\n").replace("\r", "\n").replace("\xa0", " ")
+        text = (
+            self.source.removeprefix("\ufeff").replace("\r\n", "\n").replace("\r", "\n").replace("\xa0", " ")
+        )
+        self.dialect = dialect_named(dialect, name) if dialect else dialect_of(text, name, source.editor)
         try:
-            translation = Translation(parse(text))
+            translation = Translation(parse(text), self.dialect)
         except SourceError as error:
-            raise ProgramError(f"{name}:{error.place}: {error}") from None
+            raise ProgramError(source.located(f"{error.place}: {error}")) from None
         except RecursionError:
             raise ProgramError(f"{name}: statements, expressions and calls are nested too deeply.") from None
-        self._code = translation.module.code
+        self._code, self._usage = translation.module.code, translation.usage
         self._declarations = translation.declarations
-        self._instances = [instance.record for instance in translation.instances.values()]
+        self._scheduled = [instance.record for instance in translation.instances.values()]
+        self._instances = list(dict.fromkeys([*self._scheduled, *self._declarations.programs.values()]))
         self._found: dict[str, Variable] = {}
         self.interval_s = translation.interval_ns / dt.SECOND_NS
         self.initial_memory = bytes(translation.declarations.memory)
-        self.faults = tuple(f"{name}:{fault}" for fault in translation.module.faults)
+        self.faults = tuple(map(source.located, translation.module.faults))
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Program, (self.source, self.name)
+        return Program, self._given
 
     @cached_property
     def scan_address(self) -> int:
@@ -81,16 +100,51 @@ class Program:
     @cached_property
     def variables(self) -> tuple[Variable, ...]:
         """The elementary variables that the programs declare, and then the globals."""
+        return tuple(_variable(*pair) for pair in self._declared if pair[0].type.kind in Kind.ELEMENTARY)
+
+    @cached_property
+    def _declared(self) -> list[tuple[Field, Field | None]]:
         declared = [
             (_within(instance, each), instance)
             for instance in self._instances
             for each in instance.type.fields.values()
-            if each.section != "VAR_EXTERNAL"
+            if each.section != "VAR_EXTERNAL" and not (each.implicit or each.name.startswith("__"))
         ]
-        shared = [(each, None) for each in self._declarations.globals.values()]
-        return tuple(
-            _variable(*pair) for pair in [*declared, *shared] if pair[0].type.kind in Kind.ELEMENTARY
+        return [*declared, *((each, None) for each in self._declarations.globals.values())]
+
+    @cached_property
+    def pins(self) -> tuple[Variable, ...]:
+        """The elementary fields of structures, and the inputs and outputs of the program's own blocks."""
+        found = (
+            _variable(placed, owner)
+            for whole, owner in self._declared
+            for part, placed in _parts(whole, self._declarations.units)
+            if part.type.kind in Kind.ELEMENTARY and not (part.implicit or part.name.startswith("__"))
         )
+        return tuple(islice(found, MAX_PINS))
+
+    @cached_property
+    def inputs(self) -> tuple[Input, ...]:
+        """What the scan reads and never writes, of %I and of a scheduled program's VAR_INPUT without a value."""
+        candidates = [(each, each) for each in self._declarations.undeclared.values() if each.area == "I"]
+        for each in [*self._instances, *self._declarations.globals.values()]:
+            candidates += [(each, each)] * (each.area == "I")
+            candidates += _inputs_within(each, {})
+        candidates += [
+            (part, _part_of(instance, part))
+            for instance in self._scheduled
+            for part in instance.type.fields.values()
+            if part.section == "VAR_INPUT" and not part.area and not any(part.type.initial)
+        ]
+        unfed = self._usage.read - self._usage.written
+        found = {
+            placed.offset: Input(
+                placed.name, placed.location, range(placed.offset, placed.offset + placed.type.size)
+            )
+            for part, placed in candidates
+            if part.identity in unfed
+        }
+        return tuple(found.values())
 
     def variable(self, name_or_location: str) -> Variable:
         """Find "level", "instance0.level", "timer.Q", "table[3]" or "%IW0", in any case.
@@ -132,16 +186,15 @@ class Program:
             for instance in self._instances:
                 if key in instance.type.fields:
                     found.append((_within(instance, instance.type.fields[key]), instance))
-            if key in self._declarations.globals:
-                found.append((self._declarations.globals[key], None))
+            if shared := self._declarations.global_named(node):
+                found.append((shared, None))
             return found
         if rule(node) == "part":
             path, key = node.children[0], node.children[1].upper()
+            if rule(path) == "NAME" and (listed := self._declarations.globals.get(f"{path.upper()}.{key}")):
+                return [(listed, None)]
             inside = [
-                (
-                    replace(_within(whole, whole.type.fields[key]), name=f"{whole.name}.{node.children[1]}"),
-                    owner,
-                )
+                (_part_of(whole, whole.type.fields[key]), owner)
                 for whole, owner in self._matches(path)
                 if key in whole.type.fields
             ]
@@ -163,6 +216,40 @@ def _within(record: Field, part: Field) -> Field:
     return part if part.fixed else replace(part, offset=record.offset + part.offset, fixed=True)
 
 
+def _part_of(record: Field, part: Field) -> Field:
+    return replace(_within(record, part), name=f"{record.name}.{part.name}")
+
+
+def _parts(record: Field, own_units: Container[str]) -> Iterator[tuple[Field, Field]]:
+    """Each field in the depth of a variable: as it is declared, and with its full name and its place."""
+    for part in record.type.fields.values() if record.type.name.upper() in own_units else ():
+        if record.type.kind is Kind.STRUCT or part.area or part.section in ("VAR_INPUT", "VAR_OUTPUT"):
+            yield part, _part_of(record, part)
+        if part.type.fields:
+            yield from _parts(_part_of(record, part), own_units)
+
+
+def _has_inputs(of: Type, known: dict[Type, bool]) -> bool:
+    if of not in known:
+        parts = (of.element or of).fields.values()
+        known[of] = any(part.area == "I" or _has_inputs(part.type, known) for part in parts)
+    return known[of]
+
+
+def _inputs_within(whole: Field, known: dict[Type, bool]) -> Iterator[tuple[Field, Field]]:
+    """Each field at %I in the depth of a variable: as it is declared, and with its full name and its place."""
+    if not _has_inputs(whole.type, known):
+        return
+    for indices in product(*whole.type.dimensions) if whole.type.element else ():
+        if element := _element(whole, list(indices)):
+            yield from _inputs_within(element, known)
+    for part in whole.type.fields.values():
+        if part.area == "I":
+            yield part, _part_of(whole, part)
+        else:
+            yield from _inputs_within(_part_of(whole, part), known)
+
+
 def _element(array: Field, indices: list[int]) -> Field | None:
     spans, element = array.type.dimensions, array.type.element
     if element is None or len(spans) != len(indices) or not all(map(range.__contains__, spans, indices)):
@@ -180,21 +267,22 @@ def _variable(found: Field, owner: Field | None) -> Variable:
     return Variable(found.name, of.name, of.dtype, found.offset, found.location, program, instance, of)
 
 
-def compile_program(source: str, name: str = "program.st") -> Program:
-    """Parse and check Structured Text. A mistake is a ProgramError that gives `name`, line and column."""
-    return Program(source, name)
+def compile_program(source: str, name: str = "program.st", dialect: str | None = None) -> Program:
+    """Parse and check Structured Text. A mistake is a ProgramError that gives `name`, line and column.
+
+    For `dialect`, see `load_program`.
+    """
+    return Program(Source(source, name), dialect)
 
 
-def load_program(path: str | os.PathLike[str]) -> Program:
-    """Compile a .st file in any common encoding."""
-    try:
-        with Path(path).open("rb") as file:
-            stored = file.read(MAX_SOURCE_BYTES + 1)
-    except OSError as error:
-        raise ProgramError(f"{path}: {error.strerror}.") from None
-    if len(stored) > MAX_SOURCE_BYTES:
-        raise ProgramError(f"{path}: larger than the limit of {MAX_SOURCE_BYTES // 10**6} MB.")
-    text = charset_normalizer.from_bytes(stored).best()
-    if text is None:
-        raise ProgramError(f"{path}: not a text file.")
-    return compile_program(str(text), str(path))
+def load_program(path: str | os.PathLike[str], dialect: str | None = None) -> Program:
+    """Compile a program as its editor keeps it.
+
+    Args:
+        path: A .st file, PLCopen XML, a TwinCAT .plcproj or .TcPOU file, or a project's folder.
+        dialect: "openplc-v3", "openplc-v4", "codesys" or "twincat". By default the file tells.
+
+    Raises:
+        ProgramError: The file cannot be read or is wrong, or its meaning depends on a dialect that is unknown.
+    """
+    return Program(read_source(path), dialect)

@@ -6,7 +6,7 @@ from functools import partial, reduce
 from plc_programs.compiler import datatypes as dt
 from plc_programs.compiler.arithmetic import Raw, Value, calculate, choose, compare, number
 from plc_programs.compiler.datatypes import Kind, Type
-from plc_programs.compiler.emitter import RUNAWAY, Emitter, settled
+from plc_programs.compiler.emitter import RUNAWAY, Emitter, Term, settled
 from plc_programs.compiler.expressions import invocation, place, term
 from plc_programs.compiler.memory import BUDGET_OFFSET
 from plc_programs.compiler.syntax import Node, SourceError, rule
@@ -18,7 +18,7 @@ Jumps = dict[str, Raw]
 def write_unit(code: Emitter, unit: Type, body: Node) -> None:
     builder = code.builder
     end = builder.append_basic_block()
-    variables = {name: code.place(each, lambda: code.record, body) for name, each in unit.fields.items()}
+    variables = {name: code.place(code.scope[name], lambda: code.record, body) for name in unit.fields}
     if unit.kind is not Kind.PROGRAM:
         enabled = code.load(variables["EN"])
         code.store(variables["ENO"], enabled)
@@ -53,8 +53,18 @@ def _condition(code: Emitter, node: Node) -> Value:
 
 
 def _assignment(code: Emitter, node: Node, _: Jumps) -> None:
-    target, value = node.children
-    code.assign(place(code, target), term(code, value))
+    *targets, value = node.children
+    for target in reversed(targets):
+        code.assign(place(code, target), term(code, value))
+        value = target
+
+
+def _latch(code: Emitter, node: Node, _: Jumps) -> None:
+    """Codesys's `S=` and `R=`."""
+    target, sign, condition = node.children
+    state = Term(sign, dt.BOOL, lambda _: number(int(sign.upper() == "S="), dt.BOOL))
+    with code.builder.if_then(_condition(code, condition).raw):
+        code.assign(place(code, target), state)
 
 
 def _call(code: Emitter, node: Node, _: Jumps) -> None:
@@ -62,6 +72,8 @@ def _call(code: Emitter, node: Node, _: Jumps) -> None:
 
 
 def _c_code(code: Emitter, node: Node, _: Jumps) -> None:
+    if node[1:].lstrip()[:3].upper() in ("IF ", "IF("):
+        raise SourceError(node, "conditional compilation is not supported. Keep the branch that you use.")
     code.c_code = code.c_code or node
 
 
@@ -196,6 +208,7 @@ def _repeat_loop(code: Emitter, node: Node, jumps: Jumps) -> None:
 
 _STATEMENTS = {
     "assignment": _assignment,
+    "latch": _latch,
     "call": _call,
     "jump": _jump,
     "C_CODE": _c_code,

@@ -19,6 +19,7 @@ _OTHER_LANGUAGES = {
     r"(initial_step|step|action)\s+\w+\s*:|transition\s+(\w+\s+)?from\b": "Sequential Function Chart (SFC)",
     r"(\w+\s*:\s*)?(ldn?|stn?|calc?n?|jmpc?n?)\s+[\w%'+-]": "Instruction List (IL)",
 }
+NO_POINTERS = "references and pointers are not supported. Use VAR_IN_OUT."
 _TERMINAL_WORDS = {"NAME": "a name", "NUMBER": "a value", "SECTION": "VAR", "$END": "the end of the file"}
 
 
@@ -79,8 +80,10 @@ def _explain(error: UnexpectedInput, text: str) -> SourceError:
     for pattern, language in _OTHER_LANGUAGES.items():
         if re.match(pattern, line, re.IGNORECASE):
             return SourceError(where, f"{language} is not supported. Write this unit in ST, ladder or FBD.")
-    if text.startswith("^", position) or re.match(r"[^;\n]*\b(ref_to|pointer)\s", line, re.IGNORECASE):
-        return SourceError(where, "references and pointers are not supported. Use VAR_IN_OUT.")
+    if re.match(r"super\s*\^|(property|interface)\s+\w", line, re.IGNORECASE):
+        return SourceError(where, "SUPER, properties and interfaces are not supported.")
+    if text.startswith("^", position) or re.match(r"[^;\n]*\bref=", line, re.IGNORECASE):
+        return SourceError(where, NO_POINTERS)
     if "(*" in text[max(position - 1, 0) : position + 2]:
         return SourceError(where, "this comment is never closed with *).")
     if not isinstance(error, UnexpectedToken):
@@ -97,6 +100,8 @@ def _expected(error: UnexpectedToken) -> str:
             words.add(_TERMINAL_WORDS[name])
         elif patterns[name].type == "str" and name != "POWER":
             words.add(repr(patterns[name].value))
+        elif name in ("_ACCESS", "_INTERFACES", "_EXTENDS", "_NAMESPACE"):
+            continue
         elif name.startswith("_") or name in ("PROGRAM", "FUNCTION", "FUNCTION_BLOCK"):
             words.add(name.lstrip("_"))
     if "IF" in words:

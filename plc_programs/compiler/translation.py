@@ -11,8 +11,10 @@ from plc_programs.compiler.declarations import Declarations, require_new, sectio
 from plc_programs.compiler.emitter import MAX_SCAN_STEPS, Emitter, Module, Routine
 from plc_programs.compiler.expressions import arguments, term
 from plc_programs.compiler.memory import BUDGET_OFFSET, append
+from plc_programs.compiler.qualified import join_qualified_names
 from plc_programs.compiler.statements import write_unit
 from plc_programs.compiler.syntax import Node, SourceError, rule
+from plc_programs.dialects import Dialect
 
 # What the OpenPLC editor gives a new project.
 DEFAULT_INTERVAL_NS = 20_000_000
@@ -36,14 +38,16 @@ class Instance:
 class Translation:
     """Checks a file and holds its LLVM code, its initial memory and the messages of its run-time checks."""
 
-    def __init__(self, tree: Node) -> None:
-        self.declarations = Declarations(tree)
-        self.module = Module(self.declarations, self._routine)
+    def __init__(self, tree: Node, dialect: Dialect | None) -> None:
+        join_qualified_names(tree)
+        self.declarations = Declarations(tree, dialect)
+        self._called: set[Type] = set()
+        self.module = Module(self.declarations, self._callee)
         self._routines: dict[Type, Routine] = {}
         self._tasks: dict[str, Task] = {}
         self.instances: dict[str, Instance] = {}
         programs = []
-        for unit in self.declarations.units.values():
+        for unit in list(self.declarations.units.values()):
             if rule(unit) == "pou":
                 name = unit.children[1]
                 self._routine(self.declarations.type_named(name), name)
@@ -53,7 +57,8 @@ class Translation:
         for node in sections_of(tree, "instance"):
             self._add_instance(*node.children[-4:])
         for name in [] if self.instances else programs:
-            self._add_instance(name, None, name, None)
+            if self.declarations.type_named(name) not in self._called:
+                self._add_instance(name, None, name, None)
         if not self.instances:
             raise SourceError(None, "there is no PROGRAM to run.")
         self.interval_ns = (
@@ -61,14 +66,20 @@ class Translation:
         )
         self._write_scan()
 
+    def _callee(self, unit: Type, where: Node) -> Routine:
+        self._called.add(unit)
+        return self._routine(unit, where)
+
     def _routine(self, unit: Type, where: Node) -> Routine:
         if unit not in self._routines:
+            frame = append(self.declarations.memory, unit.initial, where) if unit.kind is Kind.FUNCTION else 0
             with self.declarations.entering(unit.name, where):
-                code = Emitter(self.module, unit)
+                code = Emitter(self.module, unit, frame)
                 node: Node = self.declarations.unit(unit.name)
                 write_unit(code, unit, node.children[-1])
-            frame = append(self.declarations.memory, unit.initial, where) if unit.kind is Kind.FUNCTION else 0
-            self._routines[unit] = Routine(code.function, code.steps, code.can_stop, frame, code.c_code)
+            self._routines[unit] = Routine(
+                code.function, code.steps, code.can_stop, frame, code.c_code, code.usage
+            )
         return self._routines[unit]
 
     def _add_task(self, name: Node, settings: Node) -> None:
@@ -90,13 +101,17 @@ class Translation:
         if task and task.upper() not in self._tasks:
             raise SourceError(task, f"there is no task {task}.")
         unit = self.declarations.type_named(program) if self.declarations.unit(program) else None
-        if unit is None or unit.kind is not Kind.PROGRAM:
+        if unit is None or unit.kind not in Kind.PROGRAM | Kind.FUNCTION_BLOCK:
             raise SourceError(program, f"there is no PROGRAM {program}.")
-        record = Field(str(name), unit, append(self.declarations.memory, unit.initial, name), fixed=True)
+        own = self.declarations.program_named(name) if name.upper() == program.upper() else None
+        record = own or Field(
+            str(name), unit, append(self.declarations.memory, unit.initial, name), fixed=True
+        )
         self.instances[name.upper()] = Instance(name, record, task and task.upper(), connections)
 
     def _write_scan(self) -> None:
         code = Emitter(self.module, None)
+        self.usage = code.usage
         if self.module.has_loops:
             code.store(code.fixed_place(BUDGET_OFFSET, dt.LINT, None), number(MAX_SCAN_STEPS, dt.LINT))
         self._write_clock(code)
