@@ -13,7 +13,7 @@ import numpy as np
 from llvmlite import ir
 
 from gateway.links.link import reading
-from gateway.locations import check_use, mentions, place_of
+from gateway.locations import check_inputs, check_use, mentions, place_of
 from gateway.lockstep import SEQUENCE
 from gateway.signals import LAYOUT, SIGNALS, Signals, bad_setting, dead_raw, setting_bounds
 from plc_programs.compiler import Machine, Program
@@ -182,6 +182,9 @@ class _Wiring:
                 )
                 cell, number = self._bound(name), to_si(row[field])
                 raws.append((cell, self._raw(cell, number)))
+        for name, value in self._signals.tags.held.items():
+            cell = self._bound(name)
+            raws.append((cell, self._raw(cell, _Number(self.builder, _DOUBLE(value)))))
         for cell, raw in raws:
             self._store(cell, raw)
         if SEQUENCE in self._signals.tags:
@@ -296,6 +299,7 @@ class ProgramRoutine(Routine):
                 trial.memory[cell.offset :][: math.ceil(cell.kind.bits / 8)].tobytes(), "little"
             )
             signals.check_layout(reading(cell.tag, shown), program.name)
+        check_inputs(program, signals)
         wiring = _Wiring(signals, program)
         self._cells = wiring.cells
         super().__init__(

@@ -4,13 +4,15 @@ import re
 from collections import Counter
 from typing import TYPE_CHECKING
 
-from gateway.signals import SIGNALS, Signals
+from gateway.signals import SIGNALS, STAMP, Signals
 from plc_programs.errors import ProgramError
 from plc_programs.locations import AREAS, Location
 from plc_programs.tags import NAMESPACE, Tag, TagMap
 
 if TYPE_CHECKING:
     from plc_programs.compiler import Program
+
+_MOST_NAMED = 40
 
 
 def _at_address(tag: Tag) -> str | None:
@@ -51,13 +53,45 @@ def check_use(program: "Program", signals: Signals) -> None:
             raise ProgramError(f"{program.name} does not use {places[0]}, where the map has {names[0]}.")
 
 
+def check_inputs(program: "Program", signals: Signals) -> None:
+    """An input that nothing feeds would read 0 for ever, so that a healthy stop circuit looked pressed."""
+    tags, held = signals.tags, signals.tags.held
+    for name in signals.names("setting", "run"):
+        if name in held:
+            raise ProgramError(f"Tag {name} comes from the program, so it cannot have a value. Remove value.")
+    for name, value in held.items():
+        variable = program.variable(place_of(name, tags[name]))
+        raw = tags[name].scaling.to_raw(value)
+        if variable.type_name == "BOOL" and raw not in (0, 1):
+            raise ProgramError(f"Tag {name}: {variable.name} is a BOOL, so its value must be true or false.")
+    if not program.inputs:
+        return
+    feeding = [tags[name] for name in (*signals.names(*SIGNALS), *held, *filter(STAMP.fullmatch, tags.tags))]
+    fed = [program.variable(place).offset for tag in feeding if (place := tag.variable or _at_address(tag))]
+    unfed = [each for each in program.inputs if not any(offset in each.span for offset in fed)]
+    if not unfed:
+        return
+    names = [
+        f"{each.name} ({each.location})" if each.location not in (None, each.name) else each.name
+        for each in unfed
+    ]
+    more = f" and {len(names) - _MOST_NAMED} more" if len(names) > _MOST_NAMED else ""
+    first = unfed[0]
+    raise ProgramError(
+        f"{program.name} reads {', '.join(names[:_MOST_NAMED])}{more}, which nothing feeds. In the tag map, give "
+        f'each a signal of the plant or a constant, such as [tags."{first.name.replace(".", "_")}"] with '
+        f'variable = "{first.name}" and value = 1.'
+    )
+
+
 def soft_plc_protocol(signals: Signals) -> str:
     """Modbus, unless a signal has no address, or is an input in %I, which Modbus cannot write."""
-    points = {name: signals.tags[name].point for name in signals.names(*SIGNALS)}
+    held = signals.tags.held
+    points = {name: signals.tags[name].point for name in (*signals.names(*SIGNALS), *held)}
     inputs = {name for name, point in points.items() if point and point.table in ("input", "discrete")}
     return (
         "modbus"
-        if all(points.values()) and inputs.isdisjoint(signals.names(*signals.measured()))
+        if all(points.values()) and inputs.isdisjoint([*signals.names(*signals.measured()), *held])
         else "opcua"
     )
 
@@ -65,7 +99,7 @@ def soft_plc_protocol(signals: Signals) -> str:
 def with_soft_plc_nodes(program: "Program", signals: Signals) -> TagMap:
     """The map with the soft-PLC's node for each signal, in place of any that it has for another PLC."""
     tags = dict(signals.tags.tags)
-    for name in signals.names(*SIGNALS):
+    for name in (*signals.names(*SIGNALS), *signals.tags.held):
         place = _at_address(tags[name])
         if not place and (named := tags[name].variable):
             variable = program.variable(named)

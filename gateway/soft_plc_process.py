@@ -25,9 +25,12 @@ _REPORT_S = 0.2  # Time for the child to report a scan fault that a link has jus
 
 @contextmanager
 def soft_plc_process(
-    program: str | os.PathLike[str], protocol: str = "modbus", scan_on_write: bool | None = None
+    program: str | os.PathLike[str],
+    protocol: str = "modbus",
+    scan_on_write: bool | None = None,
+    dialect: str | None = None,
 ) -> Iterator[str]:
-    """Run a .st file for the length of the block, and yield its URL. `protocol` is modbus or opcua.
+    """Run a program for the length of the block, and yield its URL. `protocol` is modbus or opcua.
 
     A mistake in the program is a ProgramError. A scan fault is a ScanError at the end of the block, in place
     of the RunError with which the link noticed it. For `scan_on_write`, see `SoftPlc`.
@@ -46,6 +49,7 @@ def soft_plc_process(
         os.fspath(program),
         url,
         str(scan_on_write),
+        dialect or "",
     ]
     with (
         tempfile.TemporaryFile() as messages,
@@ -91,12 +95,14 @@ def _end_with_parent() -> None:
     os._exit(0)
 
 
-def _serve(path: str, url: str, scan_on_write: str) -> None:
+def _serve(path: str, url: str, scan_on_write: str, dialect: str) -> None:
     from gateway.soft_plc import SoftPlc
     from plc_programs.compiler import load_program
 
     try:
-        with SoftPlc(load_program(path), [url], {"True": True, "False": False}.get(scan_on_write)) as plc:
+        with SoftPlc(
+            load_program(path, dialect), [url], {"True": True, "False": False}.get(scan_on_write)
+        ) as plc:
             print(plc.urls[0], flush=True)
             # Not before the imports: on Windows, a blocked read of standard input stalls the loading of DLLs.
             (watcher := threading.Thread(target=_end_with_parent, daemon=True)).start()

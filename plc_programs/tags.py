@@ -22,6 +22,7 @@ from typing import Any, Literal, NamedTuple, Self
 import tomli_w
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_validator, model_validator
 
+from plc_programs.dialects import Dialect
 from plc_programs.errors import ProgramError
 from plc_programs.locations import (
     AREAS,
@@ -118,6 +119,7 @@ class Tag(_Record):
     offset: float = 0.0
     unit: str = ""
     valid: tuple[float, float] | None = None
+    value: float | None = None  # a constant, in `unit`, that the twin feeds in place of any signal
     description: str = ""
 
     @cached_property
@@ -233,6 +235,8 @@ class Tag(_Record):
             self.offset == 0 or 1e-30 <= abs(self.offset) <= 1e30
         ):
             raise ValueError("scale, and any offset, must lie between 1e-30 and 1e30 in size.")
+        if self.value is not None:
+            self.encode(scaling(self.value, 0.0, self.unit).to_si(1))
         if self.valid and self.valid[0] > self.valid[1]:
             raise ValueError("valid must be [lowest, highest]. Swap the two.")
         return self
@@ -243,7 +247,17 @@ class TagMap(_Record):
 
     format: Literal[1] = 1
     namespace: str | int = NAMESPACE  # of nodes that name none
+    dialect: Dialect | None = None  # of the program, where its file does not tell
     tags: dict[str, Tag] = Field(min_length=1, max_length=MAX_TAGS)
+
+    @property
+    def held(self) -> dict[str, float]:
+        """The SI value of each tag that has a constant `value`."""
+        return {
+            name: scaling(tag.value, 0.0, tag.unit).to_si(1)
+            for name, tag in self.tags.items()
+            if tag.value is not None
+        }
 
     def __getitem__(self, name: str) -> Tag:
         try:

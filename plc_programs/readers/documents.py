@@ -18,10 +18,10 @@ def read_document(path: Path) -> Element:
         resolve_entities=False, no_network=True, load_dtd=False, remove_comments=True, remove_pis=True
     )
     try:
-        root = etree.fromstring(read_bytes(path), parser)
+        root: Element = etree.fromstring(read_bytes(path), parser)
     except etree.XMLSyntaxError as error:
         raise ProgramError(f"{path}:{error.lineno}: not well-formed XML: {error.msg}.") from None
-    if root.getroottree().docinfo.doctype:
+    if root.getroottree().docinfo.internalDTD is not None:
         raise ProgramError(f"{path}: a program's XML may have no DOCTYPE or entities. Remove them.")
     for element in root.iter():
         element.tag = element.tag.rpartition("}")[2]

@@ -8,6 +8,7 @@ from plc_programs.errors import ProgramError
 from plc_programs.readers.project import Project
 from plc_programs.readers.source import MAX_STATEMENTS, Line
 
+_TESTS = ("NOT", "GT", "GE", "EQ", "LE", "LT", "NE", "AND", "OR", "XOR")
 _TRIGGERS = {"rising": "R_TRIG", "falling": "F_TRIG"}
 # What the editors store for a pin with nothing on it.
 BLANK = ("", "???")
@@ -50,6 +51,13 @@ class Networks:
         name = f"__{self._prefix}_{len(self._variables)}"
         self._variables.append(Line(f"{section} {name} : {of}; END_VAR", self.place))
         return name
+
+    def feed_back(self, box: str, wire: str) -> None:
+        """A function's result leads back to its own input, so its type must be known beforehand."""
+        if box.upper() not in _TESTS:
+            raise self.error("its output leads back to its input. Put a variable in between.")
+        position = int(wire.rpartition("_")[2])
+        self._variables[position] = Line(f"VAR {wire} : BOOL; END_VAR", self.place)
 
     def wire(self, value: str) -> str:
         """A name for the value as it is now."""

@@ -54,6 +54,7 @@ class _Diagram:
             self._network[element] = titles
         self._outputs: dict[Element, dict[str, str]] = {}
         self._called: set[Element] = set()
+        self._open_calls: set[Element] = set()
         self._under_way: set[Element] = set()
         # For the statement being put together: the values of branches, and the statements that set them.
         self._branches: dict[Element, str] = {}
@@ -231,6 +232,9 @@ class _Diagram:
             self._declare_result(block)
         outputs = self._outputs_of(block)
         if name in outputs:
+            if block in self._open_calls and name != "ENO" and outputs[name].startswith("__"):
+                self._at(block)
+                self._networks.feed_back(block.get("typeName", ""), outputs[name])
             return self._networks.modified(
                 outputs[name], _modifiers(pins[name]) if name in pins else Modifiers()
             )
@@ -266,11 +270,13 @@ class _Diagram:
         networks, pins, outputs = self._networks, self._input_pins(block), self._outputs_of(block)
         # A line may lead from a block back to itself through contacts.
         outer, self._under_way = self._under_way, set()
+        self._open_calls.add(block)
         inputs = [
             (_pin(pin), networks.modified(value, _modifiers(pin)))
             for pin, value in zip(pins, self._inputs(block, pins), strict=True)
             if value
         ]
+        self._open_calls.remove(block)
         self._under_way = outer
         box, instance = block.get("typeName", ""), block.get("instanceName")
         if (text := block.findtext(".//STCode")) is not None:

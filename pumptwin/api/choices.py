@@ -15,6 +15,7 @@ from controllers.papers.vote import Vote
 from controllers.policy import Policy, load_policy
 from controllers.retuned import Retuned
 from controllers.switches import LevelSwitches
+from plc_programs.readers.formats import is_program
 from twin.conditions import Conditions
 from twin.errors import InputError
 from twin.model.plant import Plant
@@ -111,7 +112,7 @@ class Chooser:
         if name.startswith("vote:"):
             names = [voter.strip() for voter in name.removeprefix("vote:").split(",")]
             return self._unguarded(Vote(names, names))
-        if name.lower().endswith(".st"):
+        if is_program(name):
             from pumptwin.api.export import program_controller
 
             return program_controller(self.plant, name, self.tags), True
@@ -120,7 +121,7 @@ class Chooser:
         if name.rpartition(":")[2].isidentifier() and name.rpartition(":")[0]:
             return self._unguarded(_user_class(name, self.plant))
         raise InputError(
-            f"There is no controller or policy file {name}. Give plc, a policy file, a .st file, vote:C,C,C, "
+            f"There is no controller or policy file {name}. Give plc, a policy file, a PLC program, vote:C,C,C, "
             "optimum, retuned or module:Class."
         )
 

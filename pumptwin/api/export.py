@@ -42,10 +42,8 @@ def tags_for(plant: Plant, tags: PathLike | TagMap | None, build: Build = "simul
     return in_plant_units(plant, tags if isinstance(tags, TagMap) else load_tags(tags))
 
 
-def program_tags(plant: Plant, program: "Program", tags: PathLike | TagMap | None) -> TagMap:
-    """The given map, or else as much of the default one as the program declares."""
-    if tags is not None:
-        return tags_for(plant, tags)
+def _declared_tags(plant: Plant, program: "Program") -> TagMap:
+    """As much of the default map as the program declares."""
     declared = {variable.location for variable in program.variables}
     default = default_tags(plant)
     kept = {name: tag for name, tag in default.tags.items() if tag.at in declared}
@@ -62,7 +60,7 @@ def program_tags(plant: Plant, program: "Program", tags: PathLike | TagMap | Non
 def program_controller(
     plant: PlantLike, path: PathLike, tags: PathLike | TagMap | None = None
 ) -> "ProgramController":
-    """The Structured Text file at `path` as a controller that runs inside the twin, one scan a step.
+    """The PLC program at `path` as a controller that runs inside the twin, one scan a step.
 
     `tags` is its map, by default the plant's. ProgramError if either is wrong, and InputError if the default
     map does not fit.
@@ -70,8 +68,10 @@ def program_controller(
     from gateway.in_process import ProgramController
     from plc_programs.compiler import load_program
 
-    program = load_program(path)
-    return ProgramController(program, program_tags(load_plant(plant), program, tags))
+    plant = load_plant(plant)
+    given = None if tags is None else tags_for(plant, tags)
+    program = load_program(path, given.dialect if given else None)
+    return ProgramController(program, given or _declared_tags(plant, program))
 
 
 def _requests(plant: Plant, controller: PathLike | Policy) -> "Requests | None":

@@ -14,13 +14,14 @@ from gateway.linked_plc import LinkedPlc, PlcVoter, check_fit, check_program
 from gateway.links.addresses import MODBUS, OPC_UA, parse_url, server_url
 from gateway.links.link import Link, Listener
 from gateway.links.registry import connect, listen
-from gateway.locations import check_use, soft_plc_protocol, with_soft_plc_nodes
+from gateway.locations import check_inputs, check_use, soft_plc_protocol, with_soft_plc_nodes
 from gateway.lockstep import has_handshake
 from gateway.signals import RESET, Sampler, Signals
 from gateway.soft_plc_process import soft_plc_process
+from plc_programs.readers.formats import is_program
 from plc_programs.tags import TagMap
 from pumptwin.api.choices import Choice, Choices, Chooser, PathLike, named
-from pumptwin.api.export import DEFAULT_SERVE, default_tags, program_tags, program_text, tags_for
+from pumptwin.api.export import DEFAULT_SERVE, default_tags, program_controller, program_text, tags_for
 from pumptwin.api.inputs import Columns, FlowKeywords, LogKeywords, conditions_for
 from pumptwin.api.run import trace_row_s
 from pumptwin.api.summary import Summary
@@ -198,7 +199,9 @@ def _own_plcs(stack: ExitStack, signals: Signals, program: PathLike, protocol: s
     while True:
         stack.close()
         # Under a handshake by any name, a scan after each write cannot change the result.
-        url = stack.enter_context(soft_plc_process(program, protocol, has_handshake(signals.tags)))
+        url = stack.enter_context(
+            soft_plc_process(program, protocol, has_handshake(signals.tags), signals.tags.dialect)
+        )
         link = stack.enter_context(connect(url, signals.tags))
         check_program(signals, link, needs_marker=False)
         yield from repeat(link) if _resets(signals.tags) else [link]
@@ -207,16 +210,17 @@ def _own_plcs(stack: ExitStack, signals: Signals, program: PathLike, protocol: s
 def _own_tags(plant: Plant, program: PathLike | None, tags: PathLike | TagMap | None) -> TagMap:
     if program is None:
         return tags_for(plant, tags)
-    from plc_programs.compiler import load_program
-
-    compiled = load_program(program)
-    signals = Signals(plant, program_tags(plant, compiled, tags))
+    own = program_controller(plant, program, tags)
+    compiled, signals = own.program, Signals(plant, own.tags)
     check_use(compiled, signals)
+    check_inputs(compiled, signals)
     return with_soft_plc_nodes(compiled, signals)
 
 
 def _names_program(choice: Choice) -> bool:
-    return isinstance(choice, str | Path) and ".st," in f"{choice},".lower()
+    return isinstance(choice, str | Path) and any(
+        map(is_program, str(choice).removeprefix("vote:").split(","))
+    )
 
 
 def hil(
@@ -236,7 +240,7 @@ def hil(
         plant: A Plant, a plant file or the name of a bundled plant.
         controllers: As for `run`. `plc` leaves the program to decide alone, and any other sends it setpoints.
         plc: The URL of a running PLC.
-        program: A Structured Text file for the soft-PLC. The default is the one that `export` gives.
+        program: A program for the soft-PLC. The default is the one that `export` gives.
         protocol: "modbus" or "opcua", for the soft-PLC.
         tags: The program's tag map. The default is the one that `export` gives.
         allow_writes: Write even to a program that shows no simulation marker.

@@ -19,7 +19,7 @@ def explain(
     controller: Annotated[
         str | None,
         Option(
-            "--controller", metavar="C", help="plc, a policy file, a .st file, vote:C,C,C or module:Class."
+            "--controller", metavar="C", help="plc, a policy file, a PLC program, vote:C,C,C or module:Class."
         ),
     ] = None,
     level: Annotated[

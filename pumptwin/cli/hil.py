@@ -80,7 +80,7 @@ def hil(
     program: Annotated[
         Path | None,
         Option(
-            "--program", metavar="FILE.st", help="The soft-PLC's program. Default: the plant's exported one."
+            "--program", metavar="PROGRAM", help="The soft-PLC's program. Default: the plant's exported one."
         ),
     ] = None,
     protocol: Annotated[

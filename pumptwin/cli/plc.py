@@ -14,7 +14,9 @@ if TYPE_CHECKING:
 
 @app.command()
 def plc(
-    program: Annotated[Path, Argument(metavar="FILE.st", help="A Structured Text program.")],
+    program: Annotated[
+        Path, Argument(metavar="PROGRAM", help="A .st file, PLCopen XML or a TwinCAT project.")
+    ],
     modbus: Annotated[
         str | None,
         Option(metavar="HOST:PORT", help="Serve Modbus TCP here. With neither option: 127.0.0.1:5020."),
@@ -23,6 +25,12 @@ def plc(
     scan_on_write: Annotated[
         bool | None,
         Option(help="Also scan after each write. Default: only for a program with the lock-step handshake."),
+    ] = None,
+    dialect: Annotated[
+        str | None,
+        Option(
+            metavar="NAME", help="openplc-v3, openplc-v4, codesys or twincat. Default: what the file shows."
+        ),
     ] = None,
 ) -> None:
     """Run a program on the embedded soft-PLC, with OpenPLC's address map."""
@@ -36,4 +44,4 @@ def plc(
         print(f"Scanning {program} {scans}. Ctrl-C stops it.", *running.urls, sep="\n", flush=True)
 
     with suppress(KeyboardInterrupt):
-        run_plc(program, modbus, opcua, scan_on_write, announce)
+        run_plc(program, modbus, opcua, scan_on_write, announce, dialect)

@@ -77,7 +77,7 @@ def shadow(
         Option(
             "--controller",
             metavar="C",
-            help="A candidate: plc, a policy, a .st file, vote:C,C,C or module:Class.",
+            help="A candidate: plc, a policy, a PLC program, vote:C,C,C or module:Class.",
         ),
     ] = None,
     duration: Annotated[

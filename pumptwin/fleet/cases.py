@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import Any
 
 from controllers.policy import AGENTS
+from plc_programs.readers.formats import is_program
 from pumptwin.api.inputs import conditions_for
 from pumptwin.api.train import check_options, generated_s
 from pumptwin.fleet.controller_files import ControllerFiles, code_digest, file_digest
@@ -210,8 +211,10 @@ class _Station:
                 raise InputError(f"options are for an agent that the study trains, which {use} is not.")
             elif use in ("plc", "optimum", "retuned"):
                 yield use, use == "plc"
+            elif is_program(self.home / use) and (self.home / use).exists():
+                yield shipped.add_program(self.home / use), False
             elif (self.home / use).is_file():
-                yield shipped.add(self.home / use), not use.lower().endswith(".st")
+                yield shipped.add(self.home / use), True
             elif module and name.isidentifier():
                 yield f"{shipped.add_module(module)}:{name}", False
             else:

@@ -3,6 +3,7 @@
 import ast
 import hashlib
 import importlib.util
+import os
 import sys
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -10,6 +11,7 @@ from functools import cache
 from importlib.machinery import PathFinder
 from pathlib import Path
 
+from plc_programs.readers.formats import read_source
 from twin.errors import InputError
 
 MAX_SHIPPED_BYTES = 500_000_000
@@ -94,6 +96,15 @@ class ControllerFiles:
             raise InputError(f"{file}: a controller's files may take {MAX_SHIPPED_BYTES // 10**6} MB in all.")
         self.files[name] = file.read_bytes()
         return name
+
+    def add_program(self, path: Path) -> str:
+        """A PLC program, with the rest of its project. Returns its name on a worker."""
+        files = read_source(path).files
+        if len(files) == 1:
+            return self.add(files[0])
+        given = path.resolve() if path.resolve() in (files := tuple(map(Path.resolve, files))) else files[0]
+        root = Path(os.path.commonpath(files))
+        return {file: self.add(file, root) for file in files}[given]
 
     def add_module(self, module: str) -> str:
         """A user's module or .py file, with whatever it imports from beside it. Returns its name on a worker."""

@@ -16,6 +16,7 @@ from controllers.guard import Guard
 from controllers.papers.vote import Vote
 from controllers.policy import Policy
 from controllers.switches import LevelSwitches
+from plc_programs.readers.formats import is_program, read_source
 from pumptwin.api.choices import Choice, Choices, Chooser, PathLike, named
 from twin.errors import InputError
 from twin.model.plant import Plant
@@ -48,8 +49,8 @@ def _contents(choice: Choice, controller: AnyController) -> Iterator[bytes]:
     for name in (
         os.fspath(choice).removeprefix("vote:").split(",") if isinstance(choice, str | os.PathLike) else ()
     ):
-        if name.strip().lower().endswith(".st"):
-            yield Path(name.strip()).read_bytes()
+        if is_program(name.strip()):
+            yield from (file.read_bytes() for file in read_source(name.strip()).files)
     for member in _members(controller):
         yield type(member).__qualname__.encode()
         if isinstance(member, Policy):

@@ -23,7 +23,11 @@ def single(value):
 
 
 def machine_for(variables, body, before=""):
-    return Machine(compile_program(f"{before}\nPROGRAM main VAR {variables} END_VAR\n{body}\nEND_PROGRAM"))
+    return Machine(
+        compile_program(
+            f"{before}\nPROGRAM main VAR {variables} END_VAR\n{body}\nEND_PROGRAM", dialect="openplc-v3"
+        )
+    )
 
 
 def after_one_scan(variables, body, before=""):
