@@ -46,8 +46,10 @@ class Summary:
 
     def to_dict(self) -> dict[str, Any]:
         """What summary.json holds."""
+        from pumptwin.report.findings import findings
+
         conditions = self.conditions
-        return {
+        summary = {
             "format": 1,
             "plant": self.plant.name,
             "seed": conditions.seed,
@@ -64,6 +66,7 @@ class Summary:
             **self.extra,
             "plant_file": self.plant.model_dump(mode="json", by_alias=True, exclude_defaults=True),
         }
+        return summary | {"findings": [each._asdict() for each in findings(summary, self.plant)]}
 
     def trace(self) -> "pl.DataFrame":
         """Every controller's trace, told apart by the column `controller`."""

@@ -78,11 +78,12 @@ def print_table(title: str, headers: Sequence[str], rows: Iterable[Sequence[str]
 
 
 def print_summary(summary: dict[str, Any]) -> None:
-    from pumptwin.report.findings import margin_heading, with_margins
+    from pumptwin.report.findings import findings, margin_heading, with_margins
     from twin.model.plant import Plant
 
     results = [with_margins(result) for result in summary["results"]]
-    margin = margin_heading(Plant.model_validate(summary["plant_file"])).removeprefix("Time ").capitalize()
+    plant = Plant.model_validate(summary["plant_file"])
+    margin = margin_heading(plant).removeprefix("Time ").capitalize()
     columns: dict[str, tuple[str, Callable[[Any], str], bool]] = {
         # heading: field, format, shown even if every value is zero
         headed("Cost", results[0].get("currency")): ("cost", amount, True),
@@ -119,11 +120,8 @@ def print_summary(summary: dict[str, Any]) -> None:
     )
     for notes in summary["log"].values():
         print(notes["sentence"])
-    for result in results:
-        failure = result.get("guard", {}).get("last_error")
-        handed_over = [f"The guard took over after {failure}"] if failure else []
-        for line in (*result["alarms"], *handed_over, *filter(None, [result.get("remark")])):
-            print(f"{result['controller']}: {line}")
+    for finding in findings(summary, plant):
+        print(finding.line.replace("m³", "m3"))
 
 
 def print_stress(summary: dict[str, Any]) -> None:

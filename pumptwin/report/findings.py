@@ -1,9 +1,13 @@
-"""What a run showed, in plain words. A saving is never stated without what it cost in water."""
+"""What is a finding: what runs showed, in plain words, for the terminal, summary.json and the page alike.
 
-from collections.abc import Mapping
-from typing import Any
+A saving is never stated without what it cost in water, nor credited to a controller that the guard replaced.
+"""
 
-from pumptwin.report.page import Block, Callout, Stat, Stats, Tone
+from collections.abc import Iterator, Mapping
+from typing import Any, NamedTuple
+
+from pumptwin.report.alarms import of_result
+from pumptwin.report.page import Block, Bullets, Callout, Cell, Folded, Stat, Stats, Tone
 from pumptwin.report.wording import amount, counted, money, period
 from twin.model.plant import Plant
 from twin.model.storage import storages
@@ -11,8 +15,45 @@ from twin.saving import saving
 
 Fields = Mapping[str, Any]  # of summary.json, or of one of its results
 
+MOST_GUARDED = 0.5  # of the steps; past that, a result is the guard's
+MOST_OPEN_ALARMS = 6
 HARMS = ("overflow_m3", "shortfall_m3", "below_reserve_s")
 YEAR_S = 365 * 86_400
+
+
+class Finding(NamedTuple):
+    """`kind` is "scenario", "verdict", "guard", "remark" or that of an alarm."""
+
+    kind: str
+    text: str
+    tone: Tone = "plain"
+    controller: str | None = None
+
+    @property
+    def line(self) -> str:
+        return f"{self.controller}: {self.text}" if self.controller else self.text
+
+
+def guard_share(result: Fields, plant: Plant, duration_s: float) -> float:
+    """Of the steps at all stations, those on which the guard overrode the controller."""
+    steps = sum(cause["steps"] for cause in result.get("guard", {}).get("causes", {}).values())
+    stations = len({part.tank for part in plant.actuators.values()})
+    return min(steps * plant.step_s / (stations * duration_s), 1) if steps and duration_s else 0.0
+
+
+def guard_sentence(name: str, share: float) -> str:
+    """Empty where the controller was in charge."""
+    if share <= MOST_GUARDED:
+        return ""
+    return f"The guard overrode {name} on {share:.1%} of the steps, so the result is the guard's."
+
+
+def scenario_words(summary: Fields) -> str:
+    """What a scenario changed, or nothing."""
+    scenario = summary.get("scenario", {})
+    changes = [f"flows scaled by {scenario['flow_scale']:g}"] if "flow_scale" in scenario else []
+    changes += [counted(len(scenario["faults"]), "fault")] if scenario.get("faults") else []
+    return " and ".join(changes)
 
 
 def baseline(results: list[Fields]) -> Fields:
@@ -100,7 +141,7 @@ def _water_stats(result: Fields, base: Fields) -> list[Stat]:
     return [*stats, stat("starts", "pump starts", *(f"{r['starts']:,}" for r in (result, base)))]
 
 
-def _alone(result: Fields, duration_s: float) -> list[Block]:
+def _alone(result: Fields, duration_s: float) -> tuple[Finding, list[Stat]]:
     harms = _harms(result)
     sentence = (
         f"Over {period(duration_s)}, {result['controller']} pumped {amount(result['pumped_m3'])} m³ with "
@@ -111,14 +152,20 @@ def _alone(result: Fields, duration_s: float) -> list[Block]:
     sentence += f", at a cost of {cost}. " if priced else ", on which no tariff put a price. "
     water = f"It had {harms}." if harms else _water_sentence(result, result)
     stats = [Stat(cost, "cost"), Stat(f"{amount(result['energy_kwh'])} kWh", "energy")]
+    tone: Tone = "warning" if harms or _other_harms(result) else "plain"
+    return Finding("verdict", sentence + water, tone), [*stats, *_water_stats(result, result)]
+
+
+def _other_harms(result: Fields) -> list[str]:
+    """The urgent alarms that are not about water, which is judged against the baseline."""
+    water = ("spill", "shortfall", "reserve")
     return [
-        Callout(sentence + water, "warning" if harms else "plain"),
-        Stats([*stats, *_water_stats(result, result)]),
+        alarm.past_text for alarm in of_result(result) if alarm.priority == "bad" and alarm.kind not in water
     ]
 
 
-def headline(summary: Fields) -> list[Block]:
-    """The cheapest controller that does no more harm than the baseline; failing that, the cheapest."""
+def _verdict(summary: Fields, plant: Plant) -> tuple[Finding, list[Stat]]:
+    """The cheapest controller that was in charge and does no more harm than the baseline, or the next best."""
     results, duration_s = summary["results"], summary["duration_s"]
     base = baseline(results)
     others = [result for result in results if result is not base]
@@ -126,13 +173,22 @@ def headline(summary: Fields) -> list[Block]:
     base_cost, currency = fair_cost(base), base.get("currency")
     if not rivals or base_cost <= 0:
         return _alone(base, duration_s)
-    best = min(rivals, key=lambda r: (fair_cost(r) >= base_cost, does_harm(r, base), fair_cost(r)))
+
+    def guarded(result: Fields) -> str:
+        return guard_sentence(result["controller"], guard_share(result, plant, duration_s))
+
+    def harmful(result: Fields) -> bool:
+        return does_harm(result, base) or bool(_other_harms(result))
+
+    best = min(rivals, key=lambda r: (fair_cost(r) >= base_cost, bool(guarded(r)), harmful(r), fair_cost(r)))
     name, saved = best["controller"], base_cost * (saving(fair_cost(best), base_cost) or 0)
     share, word = abs(saved) / base_cost, "less" if saved >= 0 else "more"
-    tone: Tone = "warning" if does_harm(best, base) else "good" if saved > 0 else "plain"
+    usual = not (guarded(best) or scenario_words(summary))
+    tone: Tone = "warning" if harmful(best) or guarded(best) else "good" if saved > 0 and usual else "plain"
     difference = f"{share:.1%} {word} than" if saved else "the same as"
     sentences = [
-        f"{name} cost {difference} {base['controller']} over {period(duration_s)}: "
+        guarded(best),
+        f"{'That' if guarded(best) else name} cost {difference} {base['controller']} over {period(duration_s)}: "
         f"{money(fair_cost(best), currency)} against {money(base_cost, currency)}"
         + (
             ", at equal stored water."
@@ -140,23 +196,70 @@ def headline(summary: Fields) -> list[Block]:
             else ", whatever each left in the tanks."
         ),
         _water_sentence(best, base),
+        *(f"But {harm}" for harm in _other_harms(best)),
     ]
     if best["starts"] > 1.5 * base["starts"] > 0:
         sentences.append(f"The pumps started {best['starts'] / base['starts']:.1f} times as often.")
     if name == "optimum":
         sentences.append("It knows all the flows in advance, so no station can run it.")
-    if cheaper := [result["controller"] for result in rivals if fair_cost(result) < fair_cost(best)]:
+    if cheaper := [r["controller"] for r in rivals if fair_cost(r) < fair_cost(best) and not guarded(r)]:
         sentences.append(
-            f"{', '.join(cheaper)} cost less still, but with more overflow, more spills or less in reserve."
+            f"{', '.join(cheaper)} cost less still, but with more overflow, more spills or other harm."
         )
-    stats = [Stat(f"{share:.1%}", f"{word} cost with {name}", tone)]
-    if saved > 0 and duration_s >= 28 * 86_400:
+    stats = [
+        Stat(f"{share:.1%}", f"{word} cost {'under the guard' if guarded(best) else f'with {name}'}", tone)
+    ]
+    if saved > 0 and usual and duration_s >= 28 * 86_400:
         stats.append(Stat(money(saved * YEAR_S / duration_s, currency), "saved a year, at this rate"))
     if name != "optimum" and "share_of_possible" in best:
         stats.append(Stat(f"{best['share_of_possible']:.0%}", "of the saving with perfect foresight"))
     stats += _water_stats(best, base)
     if None not in (margins_s := [least_time_to_spill_s(r) for r in (best, base)]):
         ours, theirs = (period(time_s or 0) for time_s in margins_s)
-        heading = margin_heading(Plant.model_validate(summary["plant_file"])).lower()
-        stats.append(Stat(ours, f"least {heading}, against {theirs}"))
-    return [Callout(" ".join(sentences), tone), Stats(stats)]
+        stats.append(Stat(ours, f"least {margin_heading(plant).lower()}, against {theirs}"))
+    return Finding("verdict", " ".join(filter(None, sentences)), tone), stats
+
+
+def _opening(summary: Fields, plant: Plant) -> tuple[list[Finding], list[Stat]]:
+    verdict, stats = _verdict(summary, plant)
+    if not (changes := scenario_words(summary)):
+        return [verdict], stats
+    text = f"This is a scenario, with {changes}. Its figures are not those of ordinary running."
+    return [Finding("scenario", text, "warning"), verdict], stats
+
+
+def alarms_of(summary: Fields, plant: Plant) -> list[Finding]:
+    """Each controller's alarms, the urgent ones first, and whatever it had to say for itself."""
+
+    def own(result: Fields) -> Iterator[Finding]:
+        name = result["controller"]
+        yield from (Finding(each.kind, each.past_text, each.priority, name) for each in of_result(result))
+        if sentence := guard_sentence("it", guard_share(result, plant, summary["duration_s"])):
+            yield Finding("guard", sentence, "warning", name)
+        if result.get("remark"):
+            yield Finding("remark", result["remark"], "plain", name)
+
+    found = [finding for result in summary["results"] for finding in own(result)]
+    return sorted(found, key=lambda finding: ("bad", "warning", "plain").index(finding.tone))
+
+
+def findings(summary: Fields, plant: Plant) -> list[Finding]:
+    """All that is said of one run, in order. Stress tests and shadow trials have verdicts of their own."""
+    opening = [] if summary.keys() & {"stress", "verdict", "observed"} else _opening(summary, plant)[0]
+    return [*opening, *alarms_of(summary, plant)]
+
+
+def alarm_blocks(found: list[Finding]) -> list[Block]:
+    lines = [Cell(finding.line, finding.tone) for finding in found]
+    first, rest = lines[:MOST_OPEN_ALARMS], lines[MOST_OPEN_ALARMS:]
+    return [Bullets(first)] * bool(first) + [Folded(f"More alarms ({len(rest)})", [Bullets(rest)])] * bool(
+        rest
+    )
+
+
+def headline(summary: Fields) -> list[Block]:
+    """The findings of a run, with their figures, as a page shows them."""
+    plant = Plant.model_validate(summary["plant_file"])
+    opening, stats = _opening(summary, plant)
+    callouts = [Callout(finding.text, finding.tone) for finding in opening]
+    return [*callouts, Stats(stats), *alarm_blocks(alarms_of(summary, plant))]

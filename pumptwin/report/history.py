@@ -5,13 +5,13 @@ assets/history.js unpacks it, and thins it again for each view.
 
 import base64
 import zlib
-from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from pumptwin.report.events import SCENARIO, Event, shown, wall_ms
 from pumptwin.report.page import History, as_plotly
 from pumptwin.report.wording import period
 from twin.model.parts import Tank
@@ -60,8 +60,10 @@ class _Thinned:
         return self._sum(self.column(name) * duration_s) / self._sum(duration_s)
 
     def extremes(self, low: str, high: str, quantum: float | None = None) -> dict[str, Any]:
-        lows = np.fmin.reduceat(self.column(low), self.firsts)
-        highs = np.fmax.reduceat(self.column(high), self.firsts)
+        return self.band(self.column(low), self.column(high), quantum)
+
+    def band(self, lows: Floats, highs: Floats, quantum: float | None = None) -> dict[str, Any]:
+        lows, highs = np.fmin.reduceat(lows, self.firsts), np.fmax.reduceat(highs, self.firsts)
         quantum = quantum or float(np.fmax.reduce(np.abs(highs), initial=0)) / SHADES
         return {"low": pack(lows, quantum), "high": pack(highs, quantum)}
 
@@ -92,9 +94,9 @@ def _thin(frame: "pl.DataFrame", most_rows: int) -> tuple[_Thinned, dict[str, An
     return _Thinned(frame.to_dict(), firsts), times
 
 
-def _limits(tank: Tank, crests_m: list[float]) -> list[dict[str, Any]]:
+def _limits(tank: Tank, spill_m: float) -> list[dict[str, Any]]:
     levels_m = {
-        "Overflow": min([tank.height_m, *crests_m]),
+        "Overflow": spill_m,
         "Reserve": tank.reserve_m or None,
         "Target": tank.target_level_m,
         "High float": tank.high_float_m,
@@ -104,6 +106,26 @@ def _limits(tank: Tank, crests_m: list[float]) -> list[dict[str, Any]]:
         {"name": f"{label}, {level_m:g} m", "level": level_m, "hard": label in ("Overflow", "Reserve")}
         for label, level_m in levels_m.items()
         if level_m is not None
+    ]
+
+
+def _inflows(plant: Plant, rows: _Thinned) -> list[dict[str, Any] | None]:
+    """Of each tank that another feeds: its own inflow and what arrives from there, which depends on the controller."""
+    edges_s = np.append(0, np.cumsum(rows.column("duration_s")))
+    totals_m3s: dict[str, Floats] = {}
+    for name, link in plant.links.items():
+        if link.source and link.to and f"{name}.flow_m3s" in rows.columns:
+            sent_m3 = np.append(
+                0, np.cumsum(np.nan_to_num(rows.column(f"{name}.flow_m3s")) * np.diff(edges_s))
+            )
+            arrived_m3s = np.diff(np.interp(edges_s - link.travel_time_s, edges_s, sent_m3)) / np.diff(
+                edges_s
+            )
+            if link.to not in totals_m3s:
+                totals_m3s[link.to] = rows.column(f"{link.to}.inflow_m3s")
+            totals_m3s[link.to] = totals_m3s[link.to] + arrived_m3s
+    return [
+        rows.band(totals_m3s[tank], totals_m3s[tank]) if tank in totals_m3s else None for tank in plant.tanks
     ]
 
 
@@ -117,6 +139,7 @@ def _pack_controller(plant: Plant, rows: _Thinned) -> dict[str, Any]:
         levels.append(pair and rows.extremes(pair[0], pair[1], min(0.001, tank.height_m / SHADES)))
     return {
         "levels": levels,
+        "inflows": _inflows(plant, rows),
         "settings": [
             pack(rows.mean(column), 0.01) if (column := f"{name}.applied") in columns else None
             for name in plant.actuators
@@ -130,25 +153,24 @@ def _pack_conditions(plant: Plant, rows: _Thinned) -> dict[str, Any]:
     """What every controller met."""
 
     def series(column: str) -> dict[str, Any] | None:
-        shown = column in rows.columns and np.nan_to_num(rows.column(column)).any()
-        return rows.extremes(column, column) if shown else None
+        known = column in rows.columns and np.nan_to_num(rows.column(column)).any()
+        return rows.extremes(column, column) if known else None
 
     drives: dict[str, list[int]] = {name: [] for name in plant.tanks}
     for number, part in enumerate(plant.actuators.values()):
         drives[part.tank].append(number)
-    crests_m = defaultdict(list)
-    for weir in plant.weirs.values():
-        if not weir.to:
-            crests_m[weir.source].append(weir.crest_m)
+    spill_m = plant.spill_levels_m
     return {
         "currency": plant.tariff.currency,
         "price": series("price_per_kwh"),
         "drives": as_plotly(list(plant.actuators)),
+        "driveLabels": list(plant.actuators),
         "tanks": [
             {
                 "name": name,
+                "label": as_plotly(name),
                 "height": tank.height_m,
-                "limits": _limits(tank, crests_m[name]),
+                "limits": _limits(tank, spill_m[name]),
                 "drives": drives[name],
                 "inflow": series(f"{name}.inflow_m3s"),
                 "demand": series(f"{name}.demand_m3s"),
@@ -158,28 +180,53 @@ def _pack_conditions(plant: Plant, rows: _Thinned) -> dict[str, Any]:
     }
 
 
+def _marks(plant: Plant, events: Sequence[Event]) -> list[dict[str, Any]]:
+    places = {tank: place for place, tank in enumerate(plant.tanks)}
+    return [
+        {
+            "tank": places.get(event.tank(plant), -1),
+            "from": wall_ms(plant, event.spell.start_ms),
+            "to": wall_ms(plant, event.spell.end_ms),
+            "text": event.spell.alarm.past_text.removesuffix("."),
+            "priority": event.spell.alarm.priority,
+            "whose": as_plotly(event.whose),
+            "label": event.whose,
+            "fault": event.whose == SCENARIO,
+        }
+        for event in shown(events)
+    ]
+
+
 def history(
     plant: Plant,
     trace: "pl.DataFrame",
     colours: Mapping[str, str],
     first_tank: str,
     values: int = PAGE_VALUES,
+    events: Sequence[Event] = (),
+    flow_scale: float = 1,
 ) -> History:
     """The controllers that `colours` names, in about `values` numbers. It opens on `first_tank`."""
     frames = {name: trace.filter(trace["controller"] == name) for name in colours}
     frames = {name: frame for name, frame in frames.items() if len(frame)}
-    row_values = len(frames) * (2 * len(plant.tanks) + len(plant.actuators) + 2) + 2 * len(plant.flows)
+    fed = {link.to for link in plant.links.values() if link.source and link.to}
+    row_values = len(frames) * (2 * len(plant.tanks) + 2 * len(fed) + len(plant.actuators) + 2) + 2 * len(
+        plant.flows
+    )
     controllers, conditions, row_s = [], None, 0.0
     for name, frame in frames.items():
         rows, times = _thin(frame, max(values // row_values, FEWEST_ROWS))
         conditions = conditions or _pack_conditions(plant, rows)
         row_s = max(row_s, float(np.median(np.add.reduceat(frame["duration_s"].to_numpy(), rows.firsts))))
         controllers.append(
-            {"name": as_plotly(name), "colour": colours[name]} | times | _pack_controller(plant, rows)
+            {"name": as_plotly(name), "label": name, "colour": colours[name]}
+            | times
+            | _pack_controller(plant, rows)
         )
+    opening = {"firstTank": list(plant.tanks).index(first_tank), "flowScale": flow_scale}
     return History(
-        {"controllers": controllers, "firstTank": list(plant.tanks).index(first_tank), **(conditions or {})},
-        f"Drag across a chart to zoom, down to rows of {period(row_s)}; double-click to see it all. "
+        {"controllers": controllers, "events": _marks(plant, events), **opening, **(conditions or {})},
+        f"Use the buttons or drag a mouse to zoom, down to rows of {period(row_s)}. Totals add up from the left. "
         "Lines are means, and the bands around them reach the lowest and highest values. "
-        f"Gaps in the data are hatched. Times are in {plant.timezone}.",
+        f"Gaps in the data are hatched, and a scenario's faults shaded. Times are in {plant.timezone}.",
     )

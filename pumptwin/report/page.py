@@ -33,7 +33,7 @@ class Callout:
 
 @dataclass(frozen=True)
 class Bullets:
-    lines: Sequence[str]
+    lines: Sequence["str | Cell"]
 
 
 @dataclass(frozen=True)
@@ -53,17 +53,21 @@ class Stats:
 @dataclass(frozen=True)
 class Cell:
     text: str
-    tone: Tone
+    tone: Tone = "plain"
+    order: float | None = None  # to sort by, in place of the text
+    opens: str = ""  # the anchor of a Folded
+    on_chart: tuple[int, int, int] | None = None  # a tank's place, and two times on the History's axis
 
 
 @dataclass(frozen=True)
 class Table:
-    """The first `left` columns are text and the rest are numbers."""
+    """The first `left` columns are text and the rest are numbers. The first stays in view on a narrow screen."""
 
     headers: Sequence[str]
     rows: Sequence[Sequence[str | Cell]]
     left: int = 1
     caption: str = ""
+    sortable: bool = False
 
 
 @dataclass(frozen=True)
@@ -88,14 +92,28 @@ class History:
 
 
 @dataclass(frozen=True)
+class Schematic:
+    """The plant at one moment. `pumptwin.report.schematic` makes one."""
+
+    markup: str
+    state: Mapping[str, Any]
+    caption: str = ""
+
+    def described(self) -> Any:
+        return as_plotly(self.state)
+
+
+@dataclass(frozen=True)
 class Folded:
     """Detail that opens on a click, and in print."""
 
     title: str
     blocks: Sequence["Block"]
+    open: bool = False
+    anchor: str = ""
 
 
-Block = str | Callout | Bullets | Stats | Table | Chart | History | Folded
+Block = str | Callout | Bullets | Stats | Table | Chart | History | Schematic | Folded
 
 
 @dataclass(frozen=True)
@@ -121,7 +139,7 @@ def as_plotly(value: Any, key: str = "") -> Any:
 
 
 @cache
-def _template() -> jinja2.Template:
+def assets() -> jinja2.Environment:
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader(__package__, "assets"),
         autoescape=True,
@@ -132,7 +150,7 @@ def _template() -> jinja2.Template:
     environment.policies["json.dumps_kwargs"] = {"separators": (",", ":")}
     environment.filters["kind"] = lambda block: type(block).__name__
     environment.globals["asset"] = lambda package, *path: files(package).joinpath(*path).read_text("utf-8")
-    return environment.get_template("page.html")
+    return environment
 
 
 def _has_charts(blocks: Sequence[Block]) -> bool:
@@ -143,12 +161,16 @@ def _has_charts(blocks: Sequence[Block]) -> bool:
 
 
 def render_page(title: str, sections: Sequence[Section], subtitle: str = "") -> str:
-    return _template().render(
-        title=title,
-        subtitle=subtitle,
-        sections=[section for section in sections if section.blocks],
-        has_charts=any(_has_charts(section.blocks) for section in sections),
-        colours=COLOURS,
+    return (
+        assets()
+        .get_template("page.html")
+        .render(
+            title=title,
+            subtitle=subtitle,
+            sections=[section for section in sections if section.blocks],
+            has_charts=any(_has_charts(section.blocks) for section in sections),
+            colours=COLOURS,
+        )
     )
 
 

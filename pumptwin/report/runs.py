@@ -1,15 +1,18 @@
 """The report of one run, or of several with an overview first."""
 
 import os
+import textwrap
 from collections.abc import Mapping, Sequence
 from datetime import datetime, timedelta
 from itertools import cycle
 from typing import TYPE_CHECKING
 
 from pumptwin.report import tables
-from pumptwin.report.findings import Fields, baseline, headline
+from pumptwin.report.events import event_lists, events_of
+from pumptwin.report.findings import Fields, baseline, headline, scenario_words
 from pumptwin.report.history import PAGE_VALUES, history
-from pumptwin.report.page import COLOURS, Block, Chart, Folded, Section, Table, write_page
+from pumptwin.report.page import COLOURS, Block, Callout, Chart, Folded, Section, Table, write_page
+from pumptwin.report.schematic import last_moment
 from pumptwin.report.wording import period
 from twin.model.plant import Plant
 
@@ -28,6 +31,11 @@ def _title(summary: Fields) -> str:
 
 
 def flows_in_words(summary: Fields) -> str:
+    changes, flows = scenario_words(summary), _source_words(summary)
+    return f"Scenario with {changes}, on {flows[0].lower()}{flows[1:]}" if changes else flows
+
+
+def _source_words(summary: Fields) -> str:
     start = datetime.fromisoformat(summary["start"])
     last = start + timedelta(seconds=max(summary["duration_s"] + summary["gap_s"] - 3601, 0))
     dates = " to ".join(dict.fromkeys(f"{day.day} {day:%B %Y}" for day in (start, last)))
@@ -52,11 +60,14 @@ def _sections(
 ) -> list[Section]:
     plant, results = Plant.model_validate(summary["plant_file"]), summary["results"]
     own = {result["controller"]: colours[result["controller"]] for result in results}
-    charts = [history(plant, trace, own, _worst_tank(summary, plant), values)] if len(trace) else []
+    events, scale = events_of(summary, plant, trace), summary.get("scenario", {}).get("flow_scale", 1)
+    tank = _worst_tank(summary, plant)
     return [
-        Section("", [*headline(summary), *tables.warnings(results)]),
+        Section("", headline(summary)),
         Section("Side by side" if len(results) > 1 else "Totals", [tables.side_by_side(results)]),
-        Section("Over time", charts),
+        Section("Over time", [history(plant, trace, own, tank, values, events, scale)] if len(trace) else []),
+        Section("Spills and alarms", event_lists(plant, events)),
+        Section("The plant", [last_moment(plant, trace, results[-1]["controller"])]),
         Section("Pumps and tanks", tables.equipment(results)),
         Section("Guard overrides", tables.overrides(results, plant.step_s)),
         Section("The data", tables.provenance(summary)),
@@ -75,7 +86,7 @@ def _bars(summaries: Sequence[Fields], colours: Mapping[str, str]) -> Chart:
         bar = {"type": "bar", "name": name, "marker": {"color": colour}, "texttemplate": "%{y:.0%}"}
         if own:
             bars.append(bar | {"x": [place for place, _ in own], "y": [r["saving"] for _, r in own]})
-    titles = [_title(summary) for summary in summaries]
+    titles = [textwrap.fill(_title(summary), 14) for summary in summaries]
     layout = {
         "title": {"text": "Saving in cost against plc"},
         "height": 320,
@@ -92,16 +103,15 @@ def _overview(summaries: Sequence[Fields], colours: Mapping[str, str]) -> Sectio
     measures = tables.relevant([*wanted, tables.STARTS], results)
     rows = [
         [
-            "" if place else _title(summary),
-            result["controller"],
+            f"{_title(summary)}: {result['controller']}",
             *(tables.cell(result, baseline(summary["results"]), measure) for measure in measures),
         ]
         for summary in summaries
-        for place, result in enumerate(summary["results"])
+        for result in summary["results"]
     ]
     blocks: list[Block] = [_bars(summaries, colours)] if any("saving" in r for r in results) else []
-    headers = ["Run", "Controller", *(measure[0] for measure in measures)]
-    return Section("Overview", [*blocks, Table(headers, rows, 2, "Red is worse than plc in the same run.")])
+    headers = ["Run", *(measure[0] for measure in measures)]
+    return Section("Overview", [*blocks, Table(headers, rows, 1, "Red is worse than plc in the same run.")])
 
 
 def write_report(
@@ -110,14 +120,15 @@ def write_report(
     title: str | None = None,
     overwrite: bool = False,
 ) -> None:
-    """Each run is what summary.json and trace.parquet hold. A summary may add a "title"."""
+    """Each run is what summary.json and trace.parquet hold. A summary may add a "title", and an "about" for the top."""
     summaries = [summary for summary, _ in runs]
     colours = colours_of([result["controller"] for summary in summaries for result in summary["results"]])
     each = [_sections(summary, trace, colours, PAGE_VALUES // len(runs)) for summary, trace in runs]
     if len(runs) == 1:
         write_page(path, title or _title(summaries[0]), each[0], flows_in_words(summaries[0]), overwrite)
         return
-    sections = [_overview(summaries, colours)]
+    about = [Callout(summary["about"]) for summary in summaries if "about" in summary]
+    sections = [Section("", about), _overview(summaries, colours)]
     for summary, (found, totals, charts, *detail) in zip(summaries, each, strict=True):
         folded = [Folded(part.title, part.blocks) for part in (totals, *detail) if part.blocks]
         blocks = [f"{summary['plant']}. {flows_in_words(summary)}.", *found.blocks, *charts.blocks, *folded]

@@ -5,6 +5,7 @@ from itertools import cycle
 from typing import TYPE_CHECKING, Any
 
 from pumptwin.report import tables
+from pumptwin.report.findings import alarm_blocks, alarms_of
 from pumptwin.report.history import history
 from pumptwin.report.page import (
     COLOURS,
@@ -167,7 +168,7 @@ def sections(summary: Fields, trace: "pl.DataFrame") -> list[Section]:
     return [
         Section("", _findings(verdict, results[0])),
         Section("Alarms", [Bullets(verdict["alarms"])] if verdict["alarms"] else []),
-        Section("Side by side", [*_costs(summary, colours), *tables.warnings(results)]),
+        Section("Side by side", [*_costs(summary, colours), *alarm_blocks(alarms_of(summary, plant))]),
         Section("Over time", charts),
         Section(
             "Largest disagreements",

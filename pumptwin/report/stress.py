@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from datetime import datetime, timedelta
 
 from pumptwin.report import tables
-from pumptwin.report.findings import Fields, least_time_to_spill_s, margin_heading
+from pumptwin.report.findings import Fields, alarm_blocks, alarms_of, least_time_to_spill_s, margin_heading
 from pumptwin.report.page import (
     Block,
     Bullets,
@@ -230,7 +230,7 @@ def write_stress_report(summary: Fields, path: str | os.PathLike[str], overwrite
     charts = [_event_chart(plant, test, colours) for test in summary["stress"]["tests"] if test["events"]]
     given = {key: value for key, value in summary.items() if key != "stress"}
     sections = [
-        Section("", [*findings, own_limits(summary), *tables.warnings(results)]),
+        Section("", [*findings, own_limits(summary), *alarm_blocks(alarms_of(summary, plant))]),
         Section("Results", [Table(headers, rows, len(headers), RULE if results[1:] else ""), *told]),
         Section("How close it came", [_levels(summary), *charts]),
         Section("The tests", _method(summary)),

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 from pumptwin.report.findings import HARMS, Fields, baseline, is_worse, with_margins
-from pumptwin.report.page import Block, Bullets, Callout, Cell, Folded, Table
+from pumptwin.report.page import Block, Bullets, Cell, Folded, Table
 from pumptwin.report.wording import amount, money, period
 
 MOST_OPEN_ROWS = 15
@@ -55,6 +55,7 @@ _TANK: list[Measure] = [
     OUTSIDE_RANGE,
 ]
 _ALREADY_SHOWN = {"format", "plant", "title", "duration_s", "gap_s", "start", "log", "results", "plant_file"}
+_ALREADY_SHOWN |= {"findings", "about"}
 
 
 def cell(result: Fields, base: Fields, measure: Measure) -> str | Cell:
@@ -106,14 +107,13 @@ def _by_part(results: list[Fields], key: str, heading: str, measures: list[Measu
     currency = {"currency": base.get("currency")}
     rows = [
         [
-            name,
-            result["controller"],
+            f"{name}, {result['controller']}" if len(results) > 1 else name,
             *(cell(result[key][name] | currency, base[key][name], m) for m in measures),
         ]
         for name in base.get(key, ())
         for result in results
     ]
-    table = Table([heading, "Controller", *(measure[0] for measure in measures)], rows, left=2)
+    table = Table([heading, *(measure[0] for measure in measures)], rows, sortable=True)
     if len(rows) > MOST_OPEN_ROWS:
         return [Folded(f"Each {heading.lower()} ({len(base[key])})", [table])]
     return [table] if rows else []
@@ -125,22 +125,6 @@ def equipment(results: list[Fields]) -> list[Block]:
     return [
         *_by_part(results, "pumps", "Pump", [STARTS, RUN_HOURS, PUMPED, ENERGY, COST]),
         *_by_part(results, "tanks", "Tank", tank),
-    ]
-
-
-def warnings(results: list[Fields]) -> list[Block]:
-    """Alarms, and whatever a controller had to say for itself."""
-    alarms = [f"{r['controller']}: {alarm}" for r in results for alarm in r.get("alarms", ())]
-    alarms += [
-        f"{result['controller']}: the guard took over after {failure}"
-        for result in results
-        if (failure := result.get("guard", {}).get("last_error"))
-    ]
-    remarks = [f"{result['controller']}: {result['remark']}" for result in results if result.get("remark")]
-    return [
-        *(Callout(alarm, "warning") for alarm in alarms[:3]),
-        *([Folded(f"More alarms ({len(alarms) - 3})", [Bullets(alarms[3:])])] if alarms[3:] else []),
-        *([Bullets(remarks)] if remarks else []),
     ]
 
 

@@ -1,5 +1,7 @@
 """Numbers as people read them, on the terminal and in pages."""
 
+from collections.abc import Iterable
+
 
 def amount(value: float) -> str:
     return f"{value:,.0f}" if abs(value) >= 100 or value == 0 else f"{value:.3g}"
@@ -22,3 +24,11 @@ def period(duration_s: float) -> str:
 
 def counted(count: float, noun: str) -> str:
     return f"{count:,.0f} {noun}{'' if count == 1 else 's'}"
+
+
+def listed(names: Iterable[str], most: int = 3) -> str:
+    """As "a, b and c", or "a, b, c and 9 more"."""
+    shown = list(names)
+    if len(shown) > most + 1:
+        shown[most:] = [f"{len(shown) - most:,} more"]
+    return " and ".join(filter(None, [", ".join(shown[:-1]), *shown[-1:]]))

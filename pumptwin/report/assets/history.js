@@ -62,10 +62,10 @@ function summarise(lows, highs, { first, last }) {
 // Points of several stretches as one trace, broken between them.
 function joined(stretches) {
   const points = stretches.flatMap((points) => [...points, [points.at(-1)[0], null]]);
-  return { mode: "lines", x: points.map((p) => p[0]), y: points.map((p) => p[1]), customdata: points.map((p) => p[2]) };
+  return { mode: "lines", x: points.map((p) => p[0]), y: points.map((p) => p[1]) };
 }
 
-async function bandTraces(series, stretches, { name, colour, format, showlegend = false, shape = "linear" }) {
+async function bandTraces(series, stretches, { name, colour, showlegend = false, shape = "linear" }) {
   if (!series) return [];
   const [lows, highs] = await Promise.all([series.low, series.high].map(valuesOf));
   const parts = stretches.map((columns) => {
@@ -78,13 +78,12 @@ async function bandTraces(series, stretches, { name, colour, format, showlegend 
   });
   return [
     {
-      ...joined(outlines), name, legendgroup: groupOf(name), meta: "band", showlegend: false, hoverinfo: "skip",
+      ...joined(outlines), name, legendgroup: groupOf(name), meta: "band", showlegend: false,
       fill: "toself", fillcolor: `${colour}24`, line: { color: `${colour}70`, width: 0.6, shape },
     },
     {
-      ...joined(parts.map((points) => points.map((p) => [p.x, p.mean, [p.low, p.high]]))),
+      ...joined(parts.map((points) => points.map((p) => [p.x, p.mean]))),
       name, legendgroup: groupOf(name), showlegend, line: { color: colour, width: 1.4, shape },
-      hovertemplate: `%{y:${format}} (%{customdata[0]:${format}} to %{customdata[1]:${format}})`,
     },
   ];
 }
@@ -97,11 +96,11 @@ async function totalTrace(series, stretches, { name, colour }) {
     [stamp(columns[0].start), before(columns[0]) - origin],
     ...columns.map((column) => [stamp(column.end), totals[column.last] - origin]),
   ]);
-  return { ...joined(parts), name, legendgroup: groupOf(name), showlegend: false, line: { color: colour, width: 1.6 }, hovertemplate: "%{y:,.4~r}" };
+  return { ...joined(parts), name, legendgroup: groupOf(name), showlegend: false, line: { color: colour, width: 1.6 } };
 }
 
 // A strip for each pump, darker as it runs harder.
-async function stripsTrace(controller, stretches, drives, names, firstStrip) {
+async function stripsTrace(controller, stretches, drives, firstStrip) {
   const columns = stretches.flatMap((columns) => [...columns, { start: columns.at(-1).end, first: 0, last: -1 }]);
   const settings = await Promise.all(drives.map((drive) => (controller.settings[drive] ? valuesOf(controller.settings[drive]) : [])));
   const z = settings.map((values) => columns.slice(0, -1).map((column) => summarise(values, values, column).mean));
@@ -109,9 +108,7 @@ async function stripsTrace(controller, stretches, drives, names, firstStrip) {
     type: "heatmap", name: controller.name, legendgroup: groupOf(controller.name), z, zmin: 0, zmax: 1,
     x: columns.map((column) => stamp(column.start)),
     y: [...drives, null].map((_, strip) => firstStrip + strip - 0.5),
-    text: z.map((strip, place) => strip.map(() => names[drives[place]])),
-    colorscale: [[0, "#f4f6f9"], [1, controller.colour]], showscale: false, ygap: 2, hoverongaps: false,
-    hovertemplate: "%{text}: %{z:.0%}",
+    colorscale: [[0, "#f4f6f9"], [1, controller.colour]], showscale: false, ygap: 2,
   };
 }
 
@@ -121,55 +118,83 @@ function gapsTrace(stretches) {
     return [[from, 0], [from, 1], [to, 1], [to, 0]];
   });
   return {
-    ...joined(boxes), name: "No data", yaxis: "y", showlegend: boxes.length > 0, hoverinfo: "skip", line: { width: 0 }, legendrank: 2000,
+    ...joined(boxes), name: "No data", yaxis: "y", showlegend: boxes.length > 0, line: { width: 0 }, legendrank: 2000,
     fill: "toself", fillpattern: { shape: "/", size: 6, solidity: 0.12, fgcolor: "#c5ccd5", bgcolor: "#ffffff00" },
   };
+}
+
+// A bar for each event, with a tick at its start so that the briefest shows.
+function eventsTrace(events, whose, priority) {
+  const bars = events.map((event) => [event.from, event.to].map((ms) => [stamp(ms), whose.indexOf(event.whose)]));
+  const color = priority === "bad" ? "#c9372c" : "#e08a00";
+  return { ...joined(bars), mode: "lines+markers", showlegend: false, line: { color, width: 8 }, marker: { symbol: "line-ns-open", size: 9, color, line: { width: 2 } } };
 }
 
 async function panelsOf(history, tank, views) {
   const { controllers } = history;
   const each = async (make) => (await Promise.all(controllers.map((c, number) => make(c, views[number], number)))).flat();
-  const shared = (series, name, colour, shape) => bandTraces(series, views[0], { name, colour, shape, format: ".3~r" });
+  const shared = (series, name, colour, shape) => bandTraces(series, views[0], { name, colour, shape });
   const strips = controllers.flatMap((c) => tank.drives.map((drive) => [c.name, history.drives[drive]]));
-  const short = (name) => (name.length > 22 && !name.includes("&") ? `…${name.slice(-21)}` : name);
-  const flows = [tank.inflow && "Inflow", tank.demand && (tank.inflow ? "demand (brown)" : "Demand")].filter(Boolean);
+  const room = NARROW ? 9 : 22;
+  const short = (name) => (name.length > room && !name.includes("&") ? `…${name.slice(1 - room)}` : name);
   const number = history.tanks.indexOf(tank);
-  const costs = await Promise.all(controllers.map((c) => valuesOf(c.cost)));
+  const fed = controllers.some((c) => c.inflows[number]);
+  const inflow = fed ? "Inflow with that from upstream" : tank.inflow && "Inflow";
+  const flows = [inflow, tank.demand && (inflow ? "demand (brown)" : "Demand")].filter(Boolean);
+  const events = eventsAt(history, tank);
+  const whose = [...new Set(events.map((event) => event.whose))];
+  const [costs, overflows] = await Promise.all(["cost", "overflow"].map((total) => Promise.all(controllers.map((c) => valuesOf(c[total])))));
   return [
     {
-      title: "Level, m", height: 270, axis: { range: [0, tank.height * 1.07] }, limits: tank.limits,
-      traces: await each((c, view) => bandTraces(c.levels[number], view, { ...c, format: ".2f", showlegend: true })),
+      title: history.tanks.length > 1 ? `Level of ${tank.label}, m` : "Level, m", height: NARROW ? 200 : 270, axis: { range: [0, tank.height * 1.07] }, limits: tank.limits,
+      traces: await each((c, view) => bandTraces(c.levels[number], view, { ...c, showlegend: true })),
+    },
+    events.length && {
+      title: "Faults and alarms", height: Math.max(16 * whose.length, 24),
+      axis: { range: [whose.length - 0.5, -0.5], showgrid: false, zeroline: false, tickfont: { size: 11 }, tickvals: whose.map((_, strip) => strip), ticktext: whose.map(short) },
+      traces: ["warning", "bad"].map((priority) => eventsTrace(events.filter((event) => event.priority === priority), whose, priority)),
     },
     strips.length && {
-      title: "Pump and valve settings, from off (pale) to full (dark)",
+      title: "Pumps and valves, off (pale) to full (dark)",
       height: Math.min(Math.max(16 * strips.length, 32), 400),
       axis: {
         range: [strips.length - 0.5, -0.5], showgrid: false, zeroline: false, tickfont: { size: 11 },
         tickvals: strips.map((_, strip) => strip),
         ticktext: strips.map(([owner, drive]) => (controllers.length > 1 ? `${short(owner)} · ${short(drive)}` : short(drive))),
       },
-      traces: await each((c, view, place) => stripsTrace(c, view, tank.drives, history.drives, place * tank.drives.length)),
+      traces: await each((c, view, place) => stripsTrace(c, view, tank.drives, place * tank.drives.length)),
     },
     flows.length && {
-      title: `${flows.join(" and ")}, m³/s`, height: 110, axis: { rangemode: "tozero" },
-      traces: [...(await shared(tank.inflow, "Inflow", WATER)), ...(await shared(tank.demand, "Demand", "#8a5a2b"))],
+      title: `${flows.join(" and ")}, m³/s${history.flowScale === 1 ? "" : ` (scaled by ${history.flowScale})`}`, height: 110, axis: { rangemode: "tozero" },
+      traces: [...(fed ? await each((c, view) => bandTraces(c.inflows[number], view, c)) : await shared(tank.inflow, "Inflow", WATER)), ...(await shared(tank.demand, "Demand", "#8a5a2b"))],
     },
     history.price && { title: `Tariff, ${history.currency ?? "price"} per kWh`, height: 70, axis: { rangemode: "tozero" }, traces: await shared(history.price, "Tariff", "#8c7a1c", "hvh") },
-    costs.some((totals) => totals.at(-1)) && { title: `Cost of the whole plant${history.currency ? ` in ${history.currency}` : ""}, added up from the left`, height: 130, axis: { tickformat: ",~r" }, traces: await each((c, view) => totalTrace(c.cost, view, c)) },
-    {
-      title: "Overflow of the whole plant, added up from the left, m³", height: 80, axis: { rangemode: "nonnegative", tickformat: ",~r" },
+    costs.some((totals) => totals.at(-1)) && { title: `Plant's cost so far${history.currency ? `, ${history.currency}` : ""}`, height: 130, axis: { tickformat: ",~r" }, traces: await each((c, view) => totalTrace(c.cost, view, c)) },
+    overflows.some((totals) => totals.at(-1)) && {
+      title: "Plant's overflow so far, m³", height: 80, axis: { rangemode: "nonnegative", tickformat: ",~r" },
       traces: await each((c, view) => totalTrace(c.overflow, view, c)),
     },
   ].filter(Boolean);
 }
 
-function layoutOf(panels, range) {
+// Spans in time order, with those that overlap made one.
+function merged(spans) {
+  const whole = [];
+  for (const { from, to } of spans) {
+    if (from <= whole.at(-1)?.to) whole.at(-1).to = Math.max(whole.at(-1).to, to);
+    else whole.push({ from, to });
+  }
+  return whole;
+}
+
+function layoutOf(panels, range, faults) {
   const between = 34;
   const height = panels.reduce((sum, panel) => sum + panel.height + between, 0);
   const layout = {
-    template: TEMPLATE, height: height + 90, margin: { l: 64, r: 16, t: 40, b: 50 }, hovermode: "x unified", uirevision: "kept", plot_bgcolor: "#ffffff00",
-    showlegend: true, legend: { orientation: "h", x: 0, y: 1, yanchor: "bottom" }, annotations: [], shapes: [],
-    xaxis: { type: "date", range: range.map(stamp), anchor: "y", showline: true, hoverformat: "%a %e %b %Y, %H:%M" },
+    template: TEMPLATE, height: height + 90, margin: { l: NARROW ? 44 : 64, r: NARROW ? 4 : 16, t: 40, b: 50 }, hovermode: false, uirevision: "kept", plot_bgcolor: "#ffffff00",
+    showlegend: true, legend: { orientation: "h", x: 0, y: 1, yref: "paper", yanchor: "bottom" }, annotations: [],
+    shapes: merged(faults).map(({ from, to }) => ({ type: "rect", yref: "paper", y0: 0, y1: 1, x0: stamp(from), x1: stamp(to), fillcolor: "#e08a001c", line: { width: 0 }, layer: "below" })),
+    xaxis: { type: "date", range: range.map(stamp), anchor: "y", showline: true },
     yaxis: { range: [0, 1], visible: false, fixedrange: true },
   };
   let top = height;
@@ -178,7 +203,7 @@ function layoutOf(panels, range) {
     top -= between;
     layout[`yaxis${number + 2}`] = { domain: [(top - panel.height) / height, top / height], fixedrange: true, ...panel.axis };
     const label = { showarrow: false, xref: "paper", yanchor: "bottom" };
-    layout.annotations.push({ ...label, text: `<b>${panel.title}</b>`, x: 0, xanchor: "left", yref: "paper", y: top / height, yshift: 2 });
+    layout.annotations.push({ ...label, text: `<b>${panel.title}</b>`, x: 0, xshift: NARROW ? -40 : 0, xanchor: "left", yref: "paper", y: top / height, yshift: 2 });
     for (const { name, level, hard } of panel.limits ?? []) {
       const color = hard ? "#c9372c" : "#5b6675";
       layout.shapes.push({ type: "line", xref: "paper", x0: 0, x1: 1, yref: axis, y0: level, y1: level, line: { color, width: 1, dash: hard ? "dash" : "dot" } });
@@ -207,6 +232,7 @@ async function timeOfExtreme(history, tank, sign) {
 async function showHistory(plot, history) {
   const [starts, lengths] = await Promise.all([history.controllers[0].starts, history.controllers[0].lengths].map(valuesOf));
   const whole = [starts[0], starts.at(-1) + lengths.at(-1)];
+  const moment = momentReader(plot, history);
   let range = whole, tank = history.tanks[history.firstTank], latest = 0;
 
   async function draw() {
@@ -214,9 +240,10 @@ async function showHistory(plot, history) {
     const views = await Promise.all(history.controllers.map((controller) => stretchesOf(controller, range)));
     const panels = await panelsOf(history, tank, views);
     if (turn !== latest) return;
-    const layout = layoutOf(panels, range);
+    const layout = layoutOf(panels, range, eventsAt(history, tank).filter((event) => event.fault).slice(0, 200));
     layout.xaxis.uirevision = turn;
     plot.style.height = `${layout.height}px`;
+    moment.follow(tank, views, range);
     await Plotly.react(plot, [gapsTrace(views[0]), ...panels.flatMap((panel) => panel.traces)], layout, { ...CONFIG, doubleClick: "autosize", modeBarButtonsToRemove: [...CONFIG.modeBarButtonsToRemove, "resetScale2d"] });
   }
 
@@ -229,8 +256,8 @@ async function showHistory(plot, history) {
 
   const controls = Object.assign(document.createElement("div"), { className: "controls" });
   const button = (textContent, onclick) => controls.append(Object.assign(document.createElement("button"), { textContent, onclick }));
+  const choice = Object.assign(document.createElement("select"), { ariaLabel: "Tank" });
   if (history.tanks.length > 1) {
-    const choice = Object.assign(document.createElement("select"), { ariaLabel: "Tank" });
     choice.append(...history.tanks.map((each) => new Option(each.name, "", false, each === tank)));
     choice.onchange = () => ((tank = history.tanks[choice.selectedIndex]), draw());
     controls.append("Tank", choice);
@@ -245,7 +272,12 @@ async function showHistory(plot, history) {
   for (const [name, sign] of [["Highest level", 1], ["Lowest level", -1]]) {
     button(name, async () => look(Math.min(3 * DAY_MS, (whole[1] - whole[0]) / 5), await timeOfExtreme(history, tank, sign)));
   }
-  plot.before(controls);
+  plot.before(controls, moment.element);
+  plot.parentNode.addEventListener("look", async ({ detail: [place, from, to] }) => {
+    if (place >= 0) tank = history.tanks[(choice.selectedIndex = place)];
+    await look(Math.max(3 * (to - from), Math.min(DAY_MS / 2, (whole[1] - whole[0]) / 5)), (from + to) / 2);
+    moment.read((from + to) / 2);
+  });
 
   await draw();
   plot.on("plotly_relayout", (change) => {
