@@ -44,6 +44,11 @@ _RESEND_S = 0.5
 _QUIET_S = 2.0  # A master that is silent for this long, and never repeats itself, writes only on change.
 
 
+def step_timeout_s(link: Link) -> float:
+    """A step on a slow link may take several requests."""
+    return max(STEP_TIMEOUT_S, 5 * link.timeout_s) if isinstance(link, Client) else STEP_TIMEOUT_S
+
+
 def has_handshake(tags: TagMap) -> bool:
     return SEQUENCE in tags and ACKNOWLEDGE in tags
 
@@ -51,9 +56,9 @@ def has_handshake(tags: TagMap) -> bool:
 class LockStep:
     """The handshake over `link`. `timeout_s` bounds each step, outages included."""
 
-    def __init__(self, link: Link, outputs: Iterable[str], timeout_s: float = STEP_TIMEOUT_S) -> None:
+    def __init__(self, link: Link, outputs: Iterable[str], timeout_s: float | None = None) -> None:
         self.link = link
-        self.timeout_s = timeout_s
+        self.timeout_s = timeout_s = timeout_s or step_timeout_s(link)
         self.steps = 0
         self._outputs = tuple(outputs)
         self._status = (ACKNOWLEDGE, COUNT) if COUNT in link.tags else (ACKNOWLEDGE,)

@@ -59,9 +59,9 @@ class SoftPlc:
         with ExitStack() as servers:
             for address in self._addresses:
                 if address.scheme == MODBUS:
-                    from gateway.links.modbus.server import ModbusServer
+                    from gateway.links.modbus.server import serve_modbus
 
-                    self.urls.append(servers.enter_context(closing(ModbusServer(address, self))).url)
+                    self.urls.append(servers.enter_context(closing(serve_modbus(address, self))).url)
                 else:
                     from gateway.links.opcua.server import Exposed, OpcUaServer
 
@@ -125,7 +125,11 @@ class SoftPlc:
 
     def _expose(self) -> Iterator[tuple[Node, str, str]]:
         """Each number's node, name and type: by location, by name if unique, and by instance and name."""
-        numbers = [variable for variable in self.program.variables if variable.dtype.kind in "iuf"]
+        numbers = [
+            variable
+            for variable in (*self.program.variables, *self.program.pins)
+            if variable.dtype.kind in "iuf"
+        ]
         uses = Counter(variable.name for variable in numbers)
         seen = set()
         for variable in numbers:

@@ -1,4 +1,4 @@
-"""One synchronous interface to a PLC, over Modbus TCP or OPC UA, with either side as the server.
+"""One synchronous interface to a PLC, over Modbus or OPC UA, with either side as the server.
 
     connect(url, tags)            -> Client    we poll the PLC
     connect_read_only(url, tags)  -> Reader    the same, with no way to write
@@ -20,7 +20,6 @@ from typing import NamedTuple, Self
 from plc_programs.tags import Tag, TagMap
 from twin.errors import RunError
 
-TIMEOUT_S = 2.0
 STALE_AFTER_S = 5.0
 OUT_OF_RANGE = "outside its valid range"  # the one fault of a value that did arrive
 
@@ -79,12 +78,18 @@ class Link(Reader):
         """Write neighbours in one request, and the last name given no sooner than any other.
 
         ProgramError, before anything is sent, if a value does not fit its tag or a tag cannot be written;
-        LinkError in an outage; RunError if the PLC refuses. A write is never repeated unasked.
+        LinkError in an outage; RunError if the PLC refuses. A write is never repeated unasked,
+        except while finding out which functions a PLC has.
         """
 
 
 class Client(Link):
     """A link on which we make the requests."""
+
+    timeout_s: float  # of each
+
+    def check_writable(self, names: Iterable[str]) -> None:
+        """ProgramError if the map alone shows that one of these tags can never be written."""
 
     @abstractmethod
     def reads_at_once(self, names: Iterable[str]) -> bool:
@@ -106,6 +111,7 @@ class Peer:
 
     def __init__(self) -> None:
         self.opened_at = self.asked_at = time.perf_counter()
+        self.heard_at = -math.inf  # its last request, whether or not that was served
 
 
 class Listener(Link):

@@ -5,7 +5,7 @@ from pkgutil import resolve_name
 from typing import NamedTuple
 
 from gateway.links.addresses import MODBUS, OPC_UA, parse_url
-from gateway.links.link import STALE_AFTER_S, TIMEOUT_S, Client, Listener, Reader
+from gateway.links.link import STALE_AFTER_S, Client, Listener, Reader
 from plc_programs.tags import TagMap
 
 
@@ -18,7 +18,7 @@ class Classes(NamedTuple):
 
 
 PROTOCOLS = {
-    MODBUS: Classes(
+    MODBUS: Classes(  # over TCP, and as RTU over TCP or a serial port
         "gateway.links.modbus.client:ModbusClient",
         "gateway.links.modbus.client:ModbusReader",
         "gateway.links.modbus.listener:ModbusListener",
@@ -31,19 +31,19 @@ PROTOCOLS = {
 }
 
 
-def connect(url: str, tags: TagMap, timeout_s: float = TIMEOUT_S) -> Client:
-    """Connect to the PLC at `url`, to read and write `tags`. `timeout_s` bounds each request.
+def connect(url: str, tags: TagMap, timeout_s: float | None = None) -> Client:
+    """Connect to the PLC at `url`, to read and write `tags`. `timeout_s` replaces that of the URL.
 
     InputError for a bad URL. RunError if the PLC cannot be reached now; later outages are ridden out.
     """
     address = parse_url(url)
-    return resolve_name(PROTOCOLS[address.scheme].client)(address, tags, timeout_s)
+    return resolve_name(PROTOCOLS[address.scheme].client)(address, tags, timeout_s or address.timeout_s)
 
 
-def connect_read_only(url: str, tags: TagMap, timeout_s: float = TIMEOUT_S) -> Reader:
+def connect_read_only(url: str, tags: TagMap, timeout_s: float | None = None) -> Reader:
     """As `connect`, with no way to write. Each `read` connects if it must, so the PLC may be down at the start."""
     address = parse_url(url)
-    return resolve_name(PROTOCOLS[address.scheme].reader)(address, tags, timeout_s)
+    return resolve_name(PROTOCOLS[address.scheme].reader)(address, tags, timeout_s or address.timeout_s)
 
 
 def listen(

@@ -1,8 +1,9 @@
 """The twin as a Modbus master."""
 
 import time
-from collections.abc import Iterable, Mapping, Sequence
-from functools import lru_cache
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import suppress
+from functools import lru_cache, partial
 from typing import Any
 
 from gateway.links.addresses import Address
@@ -18,6 +19,7 @@ class ModbusReader(Reader):
         super().__init__(str(address), tags)
         self._connection = wire.Connection(address, timeout_s, self._count_interruption)
         self._read_plan = lru_cache(lambda names: plan_reads(Codec(name, tags) for name in set(names)))
+        self._answered: set[tuple[str, int, int]] = set()  # the blocks that the PLC has given
 
     def read(self, names: Iterable[str]) -> dict[str, Reading]:
         names = tuple(names)
@@ -39,15 +41,34 @@ class ModbusReader(Reader):
         done = 0
         while done < len(plan):
             block = plan[done]
+            several, untried = len(block.codecs) > 1, block[:3] not in self._answered
             try:
-                readings |= self._decode(block, self._fetch(block))
-            except wire.Refusal as refusal:
-                if refusal.code in (wire.ILLEGAL_ADDRESS, wire.ILLEGAL_VALUE) and len(block.codecs) > 1:
+                fetch = partial(self._fetch, block)
+                if (cells := self._try(fetch, block) if several and untried else fetch()) is None:
                     plan[done : done + 1] = split_read(block)  # The cached plan keeps what was learnt.
+                    continue
+                readings |= self._decode(block, cells)
+                self._answered.add(block[:3])
+            except wire.Refusal as refusal:
+                hole = refusal.code in (wire.ILLEGAL_ADDRESS, wire.ILLEGAL_VALUE)
+                if several and (hole or (untried and refusal.code == wire.DEVICE_FAILURE)):
+                    plan[done : done + 1] = split_read(block)
                     continue
                 readings |= {codec.name: self._missing(codec.name, str(refusal)) for codec in block.codecs}
             done += 1
         return readings
+
+    def _try(self, request: Callable[[], Sequence[int]], block: Block) -> Sequence[int] | None:
+        """Make a request that has never worked. None if the PLC twice meets it with silence or hangs up,
+        as some do with what they lack, and yet answers a read of the block's first tag.
+        """
+        for _ in range(2):
+            try:
+                return request()
+            except wire.Unanswered:
+                with suppress(wire.Refusal):
+                    self._fetch(plan_reads(block.codecs[:1])[0])
+        return None
 
     def _fetch(self, block: Block) -> Sequence[int]:
         self.requests += 1
@@ -69,26 +90,30 @@ class ModbusClient(ModbusReader, Client):
         super().__init__(address, tags, timeout_s)
         self._write_plan = lru_cache(lambda names: plan_writes([Codec(name, tags) for name in names]))
         self._combines: bool | None = None  # whether the PLC takes a write and a read in one request
-        self._masks = True
+        self._knows: dict[int, bool] = {}  # by function, once it has been tried
+        self.timeout_s = timeout_s
         self._connection.open()
+
+    def check_writable(self, names: Iterable[str]) -> None:
+        self._write_plan(tuple(names))
 
     def reads_at_once(self, names: Iterable[str]) -> bool:
         return len(self._read_plan(tuple(names))) <= 1
 
     def write(self, values: Mapping[str, float]) -> None:
         for block, cells in self._encode(values):
-            self._store(block, cells)
+            self._store(block, cells, values)
 
     def exchange(self, values: Mapping[str, float], names: Iterable[str]) -> dict[str, Reading]:
         names = tuple(names)
         reads = self._read_plan(names)
         writes = self._encode(values)
         for block, cells in writes[:-1]:
-            self._store(block, cells)
+            self._store(block, cells, values)
         for block, cells in writes[-1:]:
             if len(reads) == 1 and (found := self._store_and_fetch(block, cells, reads[0])):
                 return self._decode(reads[0], found)
-            self._store(block, cells)
+            self._store(block, cells, values)
         return self.read(names)
 
     def _encode(self, values: Mapping[str, float]) -> list[tuple[Block, list[int]]]:
@@ -97,27 +122,39 @@ class ModbusClient(ModbusReader, Client):
             for block in self._write_plan(tuple(values))
         ]
 
-    def _store(self, block: Block, cells: list[int]) -> None:
-        if block.table == "coil":
-            self._send(
-                wire.WRITE_COILS if block.size > 1 else wire.WRITE_COIL, address=block.start, bits=cells
-            )
-        elif block.codecs[0].mask:
-            self._store_bits(block, sum(cells))
-        else:
-            self._send(wire.WRITE_REGISTERS, address=block.start, registers=cells)
-
-    def _store_bits(self, block: Block, ones: int) -> None:
-        kept = 0xFFFF - sum(codec.mask for codec in block.codecs)
-        if self._masks:
-            try:
-                self._send(wire.MASK_REGISTER, address=block.start, and_mask=kept, or_mask=ones)
+    def _store(self, block: Block, cells: list[int], names: Iterable[str]) -> None:
+        """With the function that does it in one request, or else a cell at a time in the order of `names`."""
+        if block.codecs[0].mask:
+            kept = 0xFFFF - sum(codec.mask for codec in block.codecs)
+            if self._offer(wire.MASK_REGISTER, block, and_mask=kept, or_mask=sum(cells)):
                 return
-            except wire.Refusal as refusal:
-                if refusal.code != wire.ILLEGAL_FUNCTION:
-                    raise
-                self._masks = False
-        self._send(wire.WRITE_REGISTERS, address=block.start, registers=[self._fetch(block)[0] & kept | ones])
+            cells = [self._fetch(block)[0] & kept | sum(cells)]
+        if block.table == "coil":
+            single, field = wire.WRITE_COIL, "bits"
+            if block.size > 1 and self._offer(wire.WRITE_COILS, block, bits=cells):
+                return
+        else:
+            single, field = wire.WRITE_REGISTER, "registers"
+            if self._offer(wire.WRITE_REGISTERS, block, registers=cells):
+                return
+        spans = {codec.name: range(codec.point.address, codec.end) for codec in block.codecs}
+        for address in dict.fromkeys(address for name in names for address in spans.get(name, ())):
+            self._send(single, address=address, **{field: [cells[address - block.start]]})
+
+    def _offer(self, function: int, block: Block, **fields: Any) -> bool:
+        """Write with a function that the PLC may lack. False if it does."""
+        if function in self._knows:
+            if self._knows[function]:
+                self._send(function, address=block.start, **fields)
+            return self._knows[function]
+        try:
+            known = self._try(partial(self._send, function, address=block.start, **fields), block) is not None
+        except wire.Refusal as refusal:
+            if refusal.code != wire.ILLEGAL_FUNCTION:
+                raise
+            known = False
+        self._knows[function] = known
+        return known
 
     def _store_and_fetch(self, write: Block, cells: list[int], read: Block) -> Sequence[int]:
         """The registers read, or none if this takes two requests and so nothing was written."""

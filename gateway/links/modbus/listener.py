@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 from gateway.links.addresses import Address
 from gateway.links.codecs import Codec
 from gateway.links.link import Listener
-from gateway.links.modbus.server import ModbusServer
+from gateway.links.modbus.server import serve_modbus
 from plc_programs.locations import TABLE_SIZE, Table
 from plc_programs.tags import TagMap
 
@@ -27,7 +27,7 @@ class ModbusListener(Listener):
             self._starting_at[codec.point.table, codec.point.address].append(codec)
         self._fresh: set[tuple[Table, int]] = set()  # cells written since their tag was last received
         self.write(initial)
-        self._server = ModbusServer(address, self)
+        self._server = serve_modbus(address, self)
         self.url = self._server.url
 
     def write(self, values: Mapping[str, float]) -> None:

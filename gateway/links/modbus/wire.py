@@ -1,9 +1,10 @@
-"""pymodbus's framer and messages on blocking sockets, which are several times as quick as its own transports.
+"""pymodbus's framer and messages on blocking channels, which are several times as quick as its own transports.
 
 Minor releases of pymodbus change its API, so no other module imports it.
 """
 
 import logging
+import math
 import socket
 import struct
 import time
@@ -13,10 +14,10 @@ from typing import Any, Protocol, cast
 
 from pymodbus.constants import ExcCodes
 from pymodbus.exceptions import ModbusIOException
-from pymodbus.framer import FramerSocket
+from pymodbus.framer import FramerRTU, FramerSocket
 from pymodbus.pdu import DefinePDU, ModbusPdu, PDUexception
 
-from gateway.links.addresses import Address
+from gateway.links.addresses import SERIAL, Address
 from gateway.links.link import LinkError, Peer
 from plc_programs.locations import BIT_TABLES, Table
 from twin.errors import RunError
@@ -24,8 +25,8 @@ from twin.errors import RunError
 # Faults reach the user as readings and errors.
 logging.getLogger("pymodbus").addHandler(logging.NullHandler())
 
-ILLEGAL_FUNCTION, ILLEGAL_ADDRESS, ILLEGAL_VALUE = 1, 2, 3
-WRITE_COIL, WRITE_COILS, WRITE_REGISTERS, MASK_REGISTER, WRITE_AND_READ = 5, 15, 16, 22, 23
+ILLEGAL_FUNCTION, ILLEGAL_ADDRESS, ILLEGAL_VALUE, DEVICE_FAILURE = 1, 2, 3, 4
+WRITE_COIL, WRITE_REGISTER, WRITE_COILS, WRITE_REGISTERS, MASK_REGISTER, WRITE_AND_READ = 5, 6, 15, 16, 22, 23
 READS: dict[Table, int] = {"coil": 1, "discrete": 2, "holding": 3, "input": 4}
 _TABLES: dict[int, Table] = {
     **{function: table for table, function in READS.items()},
@@ -35,6 +36,21 @@ _TABLES: dict[int, Table] = {
 _PASSING = (5, 6, 10, 11)  # Exception codes of a busy device, or of a gateway that lost its device.
 _EXCEPTIONS = {code.value: code.name.lower().replace("_", " ") for code in ExcCodes}
 _RECEIVE_BYTES = 4096
+_RTU_BYTES = 512  # Two frames. Anything older is noise.
+
+
+class Channel(Protocol):
+    """A socket or a serial port."""
+
+    def gettimeout(self) -> float | None: ...
+
+    def settimeout(self, timeout_s: float, /) -> None: ...
+
+    def sendall(self, frame: bytes, /) -> None: ...
+
+    def recv(self, most: int, /) -> bytes: ...
+
+    def close(self) -> None: ...
 
 
 class Refusal(RunError):
@@ -45,72 +61,104 @@ class Refusal(RunError):
         self.code = code
 
 
-class IdleClosed(LinkError):
+class Unanswered(LinkError):
+    """A request went out, and no reply to it came."""
+
+
+class IdleClosed(Unanswered):
     """The PLC had closed a connection that worked before, as many do with one that is idle."""
 
 
 class Connection:
-    """One request at a time. Any doubt closes the socket, so a late reply cannot meet the next request."""
+    """One request at a time. Any doubt closes the channel, so a late reply cannot meet the next request.
+
+    An RTU reply does not say what it answers, and its line outlasts our channel. So after a request without
+    an answer, the line is left alone for another time-out.
+    """
 
     def __init__(self, address: Address, timeout_s: float, on_loss: Callable[[], None]) -> None:
         self._address = address
         self._timeout_s = timeout_s
         self._on_loss = on_loss
-        self._framer = FramerSocket(False, None)
-        self._socket: socket.socket | None = None
+        self._framer = (FramerRTU if address.framing else FramerSocket)(False, None)
+        self._channel: Channel | None = None
         self._transaction = 0
+        self._quiet_until = -math.inf
 
-    def open(self) -> socket.socket:
-        if self._socket is None:
+    def open(self) -> Channel:
+        if self._channel is None:
             try:
-                opened = socket.create_connection((self._address.host, self._address.port), self._timeout_s)
-                opened.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+                self._channel = self._connect()
             except OSError as error:
                 raise LinkError(self._lose(f"Cannot reach the PLC at {self._address}", error)) from None
-            self._socket = opened
-        return self._socket
+        return self._channel
+
+    def _connect(self) -> Channel:
+        if self._address.framing == SERIAL:
+            from gateway.links.modbus.serial_port import SerialPort
+
+            return SerialPort(self._address, self._timeout_s)
+        opened = socket.create_connection((self._address.host, self._address.port), self._timeout_s)
+        opened.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        return opened
 
     def close(self) -> None:
-        if self._socket:
-            self._socket.close()
-            self._socket = None
+        if self._channel:
+            self._channel.close()
+            self._channel = None
 
     def ask(self, function: int, **fields: Any) -> Sequence[int]:
         """Send a request with the fields of pymodbus's message, and return the cells that it read."""
         self._transaction = self._framer.next_transaction_id(self._transaction)
         request = DefinePDU.pdu_table[function](True, self._address.unit, self._transaction, **fields)
-        was_open, channel = self._socket is not None, self.open()
+        was_open, channel = self._channel is not None, self.open()
         try:
+            if self._address.framing:
+                self._clear_line(channel)
             if channel.gettimeout() != self._timeout_s:  # The last reply came in parts.
                 channel.settimeout(self._timeout_s)
             channel.sendall(self._framer.buildFrame(request))
             reply = self._receive(channel)
             if isinstance(reply, PDUexception) and reply.function_code == function | 0x80:
+                self._quiet_until = -math.inf
                 raise self._refusal(request, reply.exception_code)
-            return _cells(request, reply)
+            cells, self._quiet_until = _cells(request, reply), -math.inf
+            return cells
         except OSError as error:
-            with suppress(OSError):  # A reset, so that the request is not sent again after we have moved on.
-                channel.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
+            if isinstance(channel, socket.socket):
+                with suppress(
+                    OSError
+                ):  # A reset, so that the request is not sent again after we have moved on.
+                    channel.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
             message = self._lose(f"No answer from the PLC at {self._address}", error)
-            raise (IdleClosed if was_open and isinstance(error, ConnectionError) else LinkError)(
+            raise (IdleClosed if was_open and isinstance(error, ConnectionError) else Unanswered)(
                 message
             ) from None
 
-    def _receive(self, channel: socket.socket) -> ModbusPdu:
+    def _clear_line(self, channel: Channel) -> None:
+        time.sleep(max(self._quiet_until - time.monotonic(), 0))
+        channel.settimeout(0)
         deadline = time.monotonic() + self._timeout_s
+        with suppress(BlockingIOError, TimeoutError):
+            while channel.recv(_RECEIVE_BYTES) and time.monotonic() < deadline:
+                pass
+        self._quiet_until = time.monotonic() + 2 * self._timeout_s
+
+    def _receive(self, channel: Channel) -> ModbusPdu:
+        deadline, rtu = time.monotonic() + self._timeout_s, bool(self._address.framing)
         received = b""
         while chunk := channel.recv(_RECEIVE_BYTES):
-            received += chunk
+            received = (received + chunk)[-_RTU_BYTES:] if rtu else received + chunk
             while received:
                 try:
-                    used, reply = self._framer.handleFrame(received, 0, 0)
+                    used, reply = self._framer.handleFrame(received, self._address.unit * rtu, 0)
                 except Exception:  # The decoders of rare messages raise whatever they meet.
                     used, reply = len(received), None
                 if not used:
                     break
-                if reply is None:
+                if reply is None and not rtu:
                     raise ConnectionError("its reply is not Modbus TCP")
-                if reply.transaction_id == self._transaction:
+                if reply is not None and reply.transaction_id == self._transaction:
                     return reply
                 received = received[used:]
             if (left_s := deadline - time.monotonic()) <= 0:
@@ -124,7 +172,7 @@ class Connection:
             f"The PLC at {self._address} refused function {request.function_code} on {table} "
             f"{request.address}: exception {code}, {_EXCEPTIONS.get(code, 'of its own')}."
         )
-        if code in _PASSING:
+        if code in _PASSING or (code == DEVICE_FAILURE and request.function_code not in READS.values()):
             self._on_loss()  # Behind a gateway, this is all that a restart shows.
             return LinkError(message)
         return Refusal(message, code)
@@ -132,7 +180,10 @@ class Connection:
     def _lose(self, what: str, error: OSError) -> str:
         self.close()
         self._on_loss()
-        return f"{what}: {error.strerror or error}."
+        slow = " If it is slow, add a timeout to the URL, as in ?timeout=5s." * isinstance(
+            error, TimeoutError
+        )
+        return f"{what}: {error.strerror or error}.{slow}"
 
 
 def _cells(request: ModbusPdu, reply: ModbusPdu) -> Sequence[int]:
@@ -165,10 +216,11 @@ class Memory(Protocol):
         """False if there are no such addresses."""
 
 
-def answer_requests(channel: socket.socket, memory: Memory) -> None:
-    """Serve one client, under any unit id, until it leaves or sends something that is not Modbus TCP."""
+def answer_requests(channel: Channel, memory: Memory, address: Address, peer: Peer) -> None:
+    """Serve one client until it leaves, or sends something that is not Modbus TCP.
 
-    peer = Peer()
+    Any unit id will do, except on a serial line, which other devices share.
+    """
 
     async def load(_unit: int, function: int, address: int, count: int) -> list[int] | ExcCodes:
         return memory.load(_TABLES[function], address, count) or ExcCodes.ILLEGAL_ADDRESS
@@ -194,22 +246,32 @@ def answer_requests(channel: socket.socket, memory: Memory) -> None:
                 return cast(ModbusPdu, done.value)
         return request.respondExp(ExcCodes.DEVICE_FAILURE)
 
-    framer = FramerSocket(True, None)
-    received = b""
-    while chunk := channel.recv(_RECEIVE_BYTES):
-        received += chunk
+    framer = (FramerRTU if address.framing else FramerSocket)(True, None)
+    only_unit, received = address.unit * (address.framing == SERIAL), b""
+    while True:
+        try:
+            if not (chunk := channel.recv(_RECEIVE_BYTES)):
+                return
+        except TimeoutError:
+            if not address.framing:
+                raise
+            received = b""  # Silence ends an RTU frame.
+            continue
+        received = (received + chunk)[-_RTU_BYTES:] if address.framing else received + chunk
         while received:
             try:
-                used, request = framer.handleFrame(received, 0, 0)
+                used, request = framer.handleFrame(received, only_unit, 0)
             except ModbusIOException as error:
                 code = ExcCodes.ILLEGAL_VALUE if error.fcode in _TABLES else ExcCodes.ILLEGAL_FUNCTION
                 request = PDUexception(error.dev_id, error.fcode or 0, code)
                 used, request.transaction_id = error.used_len, error.transaction_id
             except Exception:  # The decoders of rare messages raise whatever they meet.
-                return
+                used, request = len(received), None
             if not used:
                 break
-            if request is None:
-                return
             received = received[used:]
-            channel.sendall(framer.buildFrame(answer(request)))
+            if request is not None:
+                peer.heard_at = time.monotonic()
+                channel.sendall(framer.buildFrame(answer(request)))
+            elif not address.framing:
+                return

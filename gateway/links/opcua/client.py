@@ -1,8 +1,12 @@
 """The twin as an OPC UA client. It polls, so no subscription can die unnoticed."""
 
+import math
+import re
 import struct
 import time
 from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
+from datetime import UTC, datetime
 from functools import cache
 from typing import Any
 
@@ -10,19 +14,30 @@ from asyncua import ua
 
 from gateway.links.addresses import Address
 from gateway.links.link import Client, LinkError, Reader, Reading, reading
-from gateway.links.opcua.session import Session
+from gateway.links.opcua.session import Place, Session
 from gateway.links.opcua.values import CODES, node_id, own_part, with_bit
 from plc_programs.errors import ProgramError
-from plc_programs.tags import TagMap
+from plc_programs.tags import Node, TagMap
 from twin.errors import RunError
 
 _UNKNOWN_NAMESPACE = 65_535  # No server has it, so such a node is answered as unknown.
+_CLOCK = ua.NodeId(ua.ObjectIds.Server_ServerStatus_CurrentTime), None
+_ELEMENT = re.compile(r"(.+)\[([0-9]{1,9})\]")
+
+
+def _element(data: Any, index: int) -> Any:
+    if data.StatusCode is not None and not data.StatusCode.is_good():
+        return data
+    if data.Value is None or not isinstance(data.Value.Value, list) or index >= len(data.Value.Value):
+        return ua.DataValue(StatusCode=ua.StatusCode(ua.StatusCodes.BadIndexRangeNoData))
+    return replace(data, Value=ua.Variant(data.Value.Value[index], data.Value.VariantType))
 
 
 class OpcUaReader(Reader):
     def __init__(self, address: Address, tags: TagMap, timeout_s: float) -> None:
         super().__init__(str(address), tags)
-        self._node_id = cache(self._find_node_id)
+        self._place = cache(self._find_place)
+        self._max_age_s = address.max_age_s
         self._types: dict[str, ua.VariantType] = {}
         self._session = Session(address, timeout_s, self)
 
@@ -30,6 +45,7 @@ class OpcUaReader(Reader):
         tags = {name: self.tags[name] for name in names}
         try:
             found = self._fetch(list(tags))
+            ages_s = self._ages_s(dict(zip(tags, found, strict=True)))
         except LinkError as error:
             return {name: self._missing(name, str(error)) for name in tags}
         readings = {}
@@ -37,8 +53,11 @@ class OpcUaReader(Reader):
         for (name, tag), data in zip(tags.items(), found, strict=True):
             if fault := self._fault(name, data):
                 readings[name] = self._missing(name, fault)
+            elif (age_s := ages_s.get(name, 0.0)) > self._max_age_s:
+                fault = f"its timestamp is over {self._max_age_s:g} s old (see max_age in the URL)"
+                readings[name] = Reading(math.nan, False, age_s, fault)
             else:
-                readings[name] = reading(tag, own_part(tag, data.Value.Value))
+                readings[name] = reading(tag, own_part(tag, data.Value.Value), age_s)
                 self._received_at[name] = now
         return readings
 
@@ -49,20 +68,52 @@ class OpcUaReader(Reader):
         if not names:
             return ()
         self._open()
-        return self._session.read([self._node_id(name) for name in names], attribute)
+        places = [self._place(name) for name in names]
+        found = self._session.read([(node, None) for node, _ in places], attribute)
+        if attribute != ua.AttributeIds.Value:
+            return found
+        return [
+            data if index is None else _element(data, index)
+            for data, (_, index) in zip(found, places, strict=True)
+        ]
+
+    def _ages_s(self, found: Mapping[str, Any]) -> dict[str, float]:
+        """By the server's own clock. It stamps a value when that changes, so only a level's age means anything."""
+        stamps = {
+            name: data.SourceTimestamp
+            for name, data in found.items()
+            if name.rpartition(".")[2] == "level"
+            and data.SourceTimestamp
+            and data.SourceTimestamp.year > 1601
+        }
+        if not stamps:
+            return {}
+        clock = self._session.read([_CLOCK])[0].Value
+        now = clock.Value if clock and isinstance(clock.Value, datetime) else datetime.now(UTC)
+        return {name: max((now - stamp).total_seconds(), 0.0) for name, stamp in stamps.items()}
 
     def _fault(self, name: str, data: Any) -> str:
         if data.StatusCode is not None and not data.StatusCode.is_good():
             return f"The PLC at {self.url} gives {data.StatusCode.name} for node {self.tags.node(name)}."
         wanted = (int, float) if self.tags[name].bit is None else int
         if data.Value is None or not isinstance(data.Value.Value, wanted):
+            listed = data.Value is not None and isinstance(data.Value.Value, list)
             return (
                 f"Node {self.tags.node(name)} at {self.url} does not hold a single number of the tag's kind."
+                + " For an element of an array, end the node with its index, as in [0]." * listed
             )
         return ""
 
-    def _find_node_id(self, name: str) -> ua.NodeId:
+    def _find_place(self, name: str) -> Place:
+        """`s=Levels[2]` is a node on some servers, and on others an element of the node `s=Levels`."""
         node = self.tags.node(name)
+        if match := _ELEMENT.fullmatch(node.identifier):
+            own = node.identifier[0] == "s" and self._session.read([(self._node_id(node), None)])[0]
+            if not own or (own.StatusCode and "BadNodeId" in own.StatusCode.name):
+                return self._node_id(node._replace(identifier=match[1])), int(match[2])
+        return self._node_id(node), None
+
+    def _node_id(self, node: Node) -> ua.NodeId:
         indices = {uri: index for index, uri in enumerate(self._session.namespaces)}
         index = (
             indices.get(node.namespace, _UNKNOWN_NAMESPACE)
@@ -73,14 +124,14 @@ class OpcUaReader(Reader):
 
     def _open(self) -> None:
         if self._session.open():  # A restart may renumber the namespaces, and a new program retype the nodes.
-            self._node_id.cache_clear()
+            self._place.cache_clear()
             self._types.clear()
 
 
 class OpcUaClient(OpcUaReader, Client):
     def __init__(self, address: Address, tags: TagMap, timeout_s: float) -> None:
         super().__init__(address, tags, timeout_s)
-        self._timeout_s = timeout_s
+        self.timeout_s = timeout_s
         self._writes_land = False
         try:
             self._session.open()
@@ -159,17 +210,34 @@ class OpcUaClient(OpcUaReader, Client):
         return ua.Variant(value, kind)
 
     def _store(self, variants: Mapping[str, ua.Variant]) -> None:
-        statuses = self._session.write({self._node_id(name): variant for name, variant in variants.items()})
-        for name, status in zip(variants, statuses, strict=True):
+        places = {name: self._place(name) for name in variants}
+        whole = {name: place for name, place in places.items() if place[1] is None}
+        written = self._session.write({place: variants[name] for name, place in whole.items()})
+        statuses = dict(zip(whole, written, strict=True))
+        for name, place in places.items():
+            status = statuses[name] if name in whole else self._store_element(place, variants[name])
             if not status.is_good():
                 raise RunError(
                     f"The PLC at {self.url} refused the write of {name} to node {self.tags.node(name)}: "
                     f"{status.name}."
                 )
 
+    def _store_element(self, place: Place, variant: ua.Variant) -> Any:
+        """A server without index ranges gets the whole array back, with this element changed."""
+        node, index = place
+        part, whole = self._session.read([place, (node, None)])
+        if part.Value is not None and isinstance(part.Value.Value, list) and len(part.Value.Value) == 1:
+            (status,) = self._session.write({place: ua.Variant([variant.Value], variant.VariantType)})
+            if status.is_good() or not any(word in status.name for word in ("IndexRange", "NotSupported")):
+                return status
+        if (status := _element(whole, index or 0).StatusCode) is not None and not status.is_good():
+            return status
+        values = [variant.Value if at == index else value for at, value in enumerate(whole.Value.Value)]
+        return self._session.write({(node, None): ua.Variant(values, variant.VariantType)})[0]
+
     def _confirm(self, before: Mapping[str, ua.Variant]) -> None:
         """Some servers answer Good to a user who may only read, so the first change is read back."""
-        deadline = time.monotonic() + self._timeout_s
+        deadline = time.monotonic() + self.timeout_s
         while [data.Value for data in self._fetch(list(before))] == list(before.values()):
             if time.monotonic() > deadline:
                 raise RunError(

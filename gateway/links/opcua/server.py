@@ -23,6 +23,7 @@ from plc_programs.tags import NAMESPACE, Node
 
 MAX_NAMESPACE_INDEX = 100
 MAX_MESSAGE_BYTES = 4_000_000
+_GREETING_S = 5.0  # A connection that opens no session by then gives up its place.
 _SAMPLE_S = 0.02  # for subscriptions
 _ENCRYPTED = [
     ua.SecurityPolicyType.Aes256Sha256RsaPss_SignAndEncrypt,
@@ -85,7 +86,8 @@ class OpcUaServer:
         server.limits.max_chunk_count = MAX_MESSAGE_BYTES // server.limits.max_recv_buffer
         await server.init()
         await server.set_application_uri(security.application_uri)
-        server.set_endpoint(str(address))
+        server.set_endpoint(address.endpoint)
+        server.iserver.max_pending_activation_seconds = _GREETING_S
         server.iserver.certificate, server.iserver.private_key = security.certificate, security.key
         server.set_security_policy(_ENCRYPTED if security.certificate else [ua.SecurityPolicyType.NoSecurity])
         server.set_identity_tokens([ua.UserNameIdentityToken if security.user else ua.AnonymousIdentityToken])

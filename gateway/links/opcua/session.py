@@ -2,6 +2,8 @@
 
 from collections.abc import Awaitable, Callable, Coroutine, Mapping, Sequence
 from contextlib import suppress
+from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 
 import asyncua
@@ -28,8 +30,15 @@ _ABOUT = (
     ua.ObjectIds.Server_ServerCapabilities_OperationLimits_MaxNodesPerRead,
     ua.ObjectIds.Server_ServerCapabilities_OperationLimits_MaxNodesPerWrite,
 )
-_SESSION_TIMEOUT_MS = 30_000  # PLCs hold few sessions, so one that we lose must expire soon.
+_KEEP_ALIVE_S = 5.0
+_SESSION_LIFE = 3  # keep-alives. PLCs hold few sessions, so that of a run that died must expire soon.
 _LOGIN_REMEDY = f"Check {PREFIX}USER and {PREFIX}PASSWORD, and that the server trusts our certificate."
+
+Place = tuple[Any, int | None]  # a NodeId, and an index if one element of its array is meant
+
+
+def _range(index: int | None) -> str | None:
+    return None if index is None else str(index)
 
 
 class Session:
@@ -42,6 +51,7 @@ class Session:
         self._link = link
         self._loop = BackgroundLoop()
         self._client: Any = None
+        self._folder = TemporaryDirectory(prefix="pumptwin-")  # for the session's token
         self.namespaces: list[str] = []
         # Our own servers serve a request between two scans. The standard promises no such thing.
         self.atomic = False
@@ -51,28 +61,33 @@ class Session:
         """True if that took a new session."""
         if self._client:
             return False
+        keep_alive_s = max(self._timeout_s, _KEEP_ALIVE_S)
         self._client = asyncua.Client(
-            str(self._address), self._timeout_s, watchdog_intervall=max(self._timeout_s, 5)
+            self._address.endpoint, self._timeout_s, watchdog_intervall=keep_alive_s
         )
+        self._client.session_timeout = round(_SESSION_LIFE * keep_alive_s * 1000)
+        # A lost session is taken up again, since it may hold the server's only place. Our own servers have
+        # places to spare, and tell a late write by its session.
+        if not self.atomic:
+            self._client.session_state_path = Path(self._folder.name, "session.json")
         self._run(self._connect(self._client), 3 * self._timeout_s, "Cannot reach")
         return True
 
-    def read(self, nodes: Sequence[Any], attribute: int) -> list[Any]:
-        """The DataValue of each node."""
-        wanted = [ua.ReadValueId(node, attribute) for node in nodes]
+    def read(self, places: Sequence[Place], attribute: int = ua.AttributeIds.Value) -> list[Any]:
+        """The DataValue of each."""
+        wanted = [ua.ReadValueId(node, attribute, _range(index)) for node, index in places]
+        times = ua.TimestampsToReturn.Neither if self.atomic else ua.TimestampsToReturn.Source
         return self._ask(
-            lambda part: self._client.uaclient.read(
-                ua.ReadParameters(0, ua.TimestampsToReturn.Neither, part)
-            ),
+            lambda part: self._client.uaclient.read(ua.ReadParameters(0, times, part)),
             wanted,
             self._most_reads,
         )
 
-    def write(self, variants: Mapping[Any, Any]) -> list[Any]:
+    def write(self, variants: Mapping[Place, Any]) -> list[Any]:
         """The StatusCode of each node. Many PLCs refuse a write that carries a status or a time."""
         given = [
-            ua.WriteValue(node, ua.AttributeIds.Value, Value=ua.DataValue(variant, None))
-            for node, variant in variants.items()
+            ua.WriteValue(node, ua.AttributeIds.Value, _range(index), ua.DataValue(variant, None))
+            for (node, index), variant in variants.items()
         ]
         return self._ask(
             lambda part: self._client.uaclient.write(ua.WriteParameters(part)), given, self._most_writes
@@ -99,6 +114,7 @@ class Session:
                 with suppress(LinkError):
                     self._run(self._client.disconnect(), self._timeout_s, "")
             self._loop.close()
+            self._folder.cleanup()
 
     def _run(self, work: Coroutine[Any, Any, Result], timeout_s: float, failure: str) -> Result:
         try:
@@ -117,7 +133,6 @@ class Session:
     async def _connect(self, client: Any) -> None:
         client.name = client.description = "pumptwin"
         client.application_uri = self._security.application_uri
-        client.session_timeout = _SESSION_TIMEOUT_MS
         if self._security.certificate:
             client.security_policy = self._choose_policy(await client.connect_and_get_server_endpoints())
             client.uaclient.set_security(client.security_policy)
@@ -132,13 +147,20 @@ class Session:
         )
 
     def _choose_policy(self, endpoints: Sequence[Any]) -> Any:
-        mode = ua.MessageSecurityMode.SignAndEncrypt
+        signs = self._address.security == "sign"
+        mode = ua.MessageSecurityMode.Sign if signs else ua.MessageSecurityMode.SignAndEncrypt
         offered = {
             end.SecurityPolicyUri: end.ServerCertificate for end in endpoints if end.SecurityMode == mode
         }
         uri = next((uri for uri in _POLICIES if uri in offered), None)
         if uri is None:
-            raise ConnectionError("it offers no signed and encrypted endpoint with a current security policy")
+            only_signs = not signs and any(
+                end.SecurityMode == ua.MessageSecurityMode.Sign for end in endpoints
+            )
+            raise ConnectionError(
+                f"it offers no signed{'' if signs else ' and encrypted'} endpoint with a current security policy"
+                + ". To go without encryption, add ?security=sign to the URL" * only_signs
+            )
         if not self._security.trusts(offered[uri]):
             raise ConnectionError(f"its certificate has expired, or is not among those in {PREFIX}TRUSTED")
         theirs = uacrypto.x509_from_der(offered[uri])
@@ -149,9 +171,11 @@ def _cause(error: BaseException) -> str:
     if isinstance(error, ua.UaStatusCodeError):
         name = ua.StatusCode(error.code).name
         refused = any(word in name for word in ("User", "Identity", "Certificate", "Security"))
+        if "TooManySessions" in name or "MaxConnections" in name:
+            return f"it answered {name}. Close another client, or wait for a lost one to expire."
         return f"it answered {name}. {_LOGIN_REMEDY if refused else ''}".strip()
     if isinstance(error, TimeoutError) or isinstance(error.__cause__, TimeoutError):
-        return "timed out."
+        return "timed out. If it is slow, add a timeout to the URL, as in ?timeout=5s."
     if isinstance(error, ConnectionRefusedError):
         return "Connection refused."
     if "No matching endpoints" in str(error):
