@@ -1,4 +1,4 @@
-"""A PLC at the end of a link as the twin's controller, alone or following an agent's setpoints.
+"""A PLC at the end of a link as the twin's controller, alone or steered by an agent.
 
 with connect(url, tags) as link:      # or listen(url, tags)
     simulate(plant, conditions, LinkedPlc(plant, link))
@@ -9,8 +9,9 @@ import time
 from collections.abc import Callable, Mapping
 from typing import Any
 
+from gateway.control import MOST_ALARMS, Control
 from gateway.links.link import OUT_OF_RANGE, Client, Link, LinkError, Listener, Reader, Reading
-from gateway.lockstep import STEP_TIMEOUT_S, LockStep, has_handshake
+from gateway.lockstep import LockStep, has_handshake, step_timeout_s
 from gateway.signals import (
     BALLOT_ONLY,
     BEATS,
@@ -28,6 +29,7 @@ from gateway.signals import (
     setpoints,
     setting_bounds,
 )
+from gateway.steering.writer import WRITES_PER_DAY, LevelWriter, steers_by_levels
 from plc_programs import wiring
 from twin.errors import InputError, RunError
 from twin.model.plant import Plant
@@ -73,7 +75,9 @@ class PlcVoter(Inbox):
 class LinkedPlc(Inbox):
     """Lock-step if the map has the handshake, and otherwise real time.
 
-    `speed` paces the twin at that multiple of real time.
+    `speed` paces the twin at that multiple of real time. The agent moves the start and stop levels if the map
+    has them, and otherwise sends setpoints. `lasting` is False for a PLC that ends with the run, whose
+    original levels need no record.
     """
 
     needs_estimate = False
@@ -84,6 +88,8 @@ class LinkedPlc(Inbox):
         link: Link,
         agent: Routine | None = None,
         speed: float | None = None,
+        level_writes: float = WRITES_PER_DAY,
+        lasting: bool = True,
     ) -> None:
         super().__init__(plant, every_step=True)
         self.link, self.agent = link, agent
@@ -114,6 +120,25 @@ class LinkedPlc(Inbox):
         self._speed = speed or (None if self._lockstep else 1.0)
         self._due_at = self._heard_at = 0.0
         self._requests = 0
+        self._declined = False
+        self.levels: LevelWriter | None = None
+        if isinstance(link, Client) and steers_by_levels(signals):
+            self.levels = LevelWriter(signals, link, level_writes, scan_s=None, recorded=lasting)
+            if not agent:
+                self.levels.close()  # which puts back what an earlier run left
+        elif agent:
+            signals.require("setpoint", "A controller in the loop with a PLC that polls")
+
+    @property
+    def control(self) -> Control:
+        """Who runs the pumps now, and why."""
+        if not self.agent:
+            return Control("plc", "The PLC's program decides alone.")
+        if self.levels:
+            return self.levels.control
+        if self._declined:
+            return Control("plc", "The PLC is not following the setpoints.")
+        return Control("agent", "It sends setpoints.")
 
     def poll(self, observation: Observation) -> None:
         if not self.steps:
@@ -123,14 +148,20 @@ class LinkedPlc(Inbox):
                 self._due_at += observation.elapsed_s / self._speed
                 time.sleep(max(self._due_at - time.monotonic(), 0))
             self._sample()
-        if self.agent:
+        if self.agent and self.levels:
+            self.levels.send(self.agent.decide(observation), observation)
+            self.alarms = tuple(dict.fromkeys([*self.alarms, *self.levels.alarms]))[:MOST_ALARMS]
+        elif self.agent:
             self.inputs |= setpoints(self.signals, self.agent.decide(observation), observation)
             if HEARTBEAT in self.link.tags:
                 self.inputs[HEARTBEAT] = self._beat = next_beat(self.link.tags, self._beat)
         answers = self._exchange(self.inputs)
         self.put([math.prod(map(answers.__getitem__, names)) if names else 0.0 for names in self._factors])
         self.steps += 1
-        self.unfollowed_steps += answers.get(FOLLOWING) == 0
+        self._declined = (
+            not self.levels.following if self.agent and self.levels else answers.get(FOLLOWING) == 0
+        )
+        self.unfollowed_steps += self._declined
         if self._speed:
             overrun_s = time.monotonic() - self._due_at - self.plant.step_s / self._speed
             self.late_steps += overrun_s > 0 or bool(self.fault)
@@ -138,7 +169,7 @@ class LinkedPlc(Inbox):
 
     def _sample(self) -> None:
         self._changing.update()
-        self.inputs = self._changing.values | self._orders | self._steady.update()
+        self.inputs = self._changing.values | self._orders | self._steady.update() | self.link.tags.held
 
     def _begin(self, observation: Observation) -> None:
         words = self.signals.measured()
@@ -163,7 +194,7 @@ class LinkedPlc(Inbox):
         if not self._lockstep:
             return self._exchange_in_real_time(inputs)
         readings = self._lockstep.step(inputs)
-        self._lockstep.timeout_s = STEP_TIMEOUT_S
+        self._lockstep.timeout_s = step_timeout_s(self.link)
         return self._checked(readings)
 
     def _checked(self, readings: Mapping[str, Reading]) -> dict[str, float]:
@@ -196,17 +227,28 @@ class LinkedPlc(Inbox):
         self._held |= self._checked({name: each for name, each in readings.items() if name not in lost})
         if not self.fault:
             self._heard_at = time.monotonic()
-        elif time.monotonic() - self._heard_at > STEP_TIMEOUT_S:
+        elif time.monotonic() - self._heard_at > step_timeout_s(self.link):
             raise RunError(
-                f"The PLC at {self.link.url} gave no answer for {STEP_TIMEOUT_S:g} s. {self.fault}"
+                f"The PLC at {self.link.url} gave no answer for {step_timeout_s(self.link):g} s. {self.fault}"
             )
         return self._held
 
     def reason(self, observation: Observation) -> str:
-        return self.agent.reason(observation) if self.agent else "The PLC's program decides alone."
+        return self.agent.reason(observation) if self.agent else self.control.why
 
     def notes(self) -> dict[str, Any]:
-        return super().notes() | self.signals.remarks()
+        writes = {"level_writes": self.levels.writes} if self.agent and self.levels else {}
+        return super().notes() | self.signals.remarks() | writes
+
+    def hand_back(self) -> None:
+        """Put back the levels that were moved."""
+        if self.levels:
+            self.levels.close()
+            self.alarms = tuple(dict.fromkeys([*self.alarms, *self.levels.alarms]))
+
+    def close(self) -> None:
+        self.hand_back()
+        super().close()
 
 
 def _plc_voters(agent: Routine | None) -> list[PlcVoter]:
@@ -216,8 +258,12 @@ def _plc_voters(agent: Routine | None) -> list[PlcVoter]:
 def check_fit(signals: Signals, agent: Routine | None) -> None:
     """Whether the map has what this way of running needs."""
     signals.require_outputs()
-    if agent:
-        signals.require("setpoint", "A controller in the loop")
+    if agent and not steers_by_levels(signals):
+        signals.require("setpoint", "A controller in the loop, without start and stop levels in the map,")
     if _plc_voters(agent):
+        if steers_by_levels(signals):
+            raise InputError(
+                "The program cannot vote while its own levels are being moved. Leave plc out of the vote."
+            )
         for signal in ("sequence", BALLOT_ONLY, "ballot"):
             signals.require(signal, "A vote with the live program")

@@ -1,4 +1,4 @@
-"""A plant behind a PLC: `PlantReader` only reads it, and `RemotePlant` is the Process that also sends setpoints.
+"""A plant behind a PLC: `PlantReader` only reads it, and `RemotePlant` is the Process that also writes.
 
 reader = PlantReader(plant, connect_read_only(url, tags))
 readings = reader.read()       # plain values
@@ -8,12 +8,14 @@ readings.enter(observation, time_ms, elapsed_ms)
 import math
 import time
 from collections.abc import Callable
-from contextlib import suppress
 from typing import NamedTuple
 
-from gateway.links.link import OUT_OF_RANGE, STALE_AFTER_S, Client, LinkError, Reader, Reading
+from gateway.control import Control, Writer
+from gateway.links.link import OUT_OF_RANGE, STALE_AFTER_S, Client, Reader, Reading
 from gateway.lockstep import COUNT, SEQUENCE
-from gateway.signals import FOLLOWING, HEARTBEAT, LAYOUT, SIGNALS, Signals, next_beat, setpoints
+from gateway.setpoint_writer import SetpointWriter
+from gateway.signals import FOLLOWING, LAYOUT, SIGNALS, Signals
+from gateway.steering.writer import WRITES_PER_DAY, LevelWriter, steers_by_levels
 from twin.clock import HOUR_MS, WEEK_MS, unwrapped_ms
 from twin.current_prices import CurrentPrices
 from twin.model.plant import Plant
@@ -161,29 +163,56 @@ class PlantReader:
 
 
 class RemotePlant:
-    """The plant for `duration_s`. It writes only the setpoints and the heartbeat.
+    """The plant for `duration_s`. It writes only the start and stop levels, or if the map has none, the
+    setpoints and the heartbeat.
 
     By default it polls once a step, and at least once a second.
     Beside a twin that steps the PLC, the time of day is the twin's. `close` hands control back at once.
     """
 
     def __init__(
-        self, plant: Plant, link: Client, duration_s: float = math.inf, poll_s: float | None = None
+        self,
+        plant: Plant,
+        link: Client,
+        duration_s: float = math.inf,
+        poll_s: float | None = None,
+        level_writes: float = WRITES_PER_DAY,
     ) -> None:
         self.plant, self.link = plant, link
         self.reader = PlantReader(plant, link)
-        for signal in ("setpoint", HEARTBEAT):
-            self.reader.signals.require(signal, "Driving a PLC")
         self.observation = Observation(plant)
         self.readings = self.reader.read()
         self.poll_s = poll_s or min(plant.step_s, LONGEST_POLL_S)
         self._inbox = Inbox(plant)
         self.prices = CurrentPrices(plant)
         self._rates = LinkRates(plant) if plant.tariff.demand_charge else None
-        self._beat = self._time_ms = 0
+        self._time_ms = 0
         self._simulated = False
         self._next_at = self._observed_at = time.monotonic()
         self._end_at = self._next_at + duration_s
+        signals = self.reader.signals
+        self.writer: Writer = (
+            LevelWriter(signals, link, level_writes)
+            if steers_by_levels(signals)
+            else SetpointWriter(signals, link)
+        )
+
+    @property
+    def following(self) -> bool | None:
+        """Whether the PLC does what the agent asks. None if there is no telling."""
+        return self.writer.following if isinstance(self.writer, LevelWriter) else self.readings.following
+
+    @property
+    def control(self) -> Control:
+        """Who runs the pumps now, and why."""
+        control = self.writer.control
+        if control.who == "other":
+            return control
+        if not self.readings.link_up:
+            return Control("plc", "The link to the PLC is down.")
+        if control.who == "agent" and isinstance(self.writer, SetpointWriter) and self.following is False:
+            return Control("plc", "The PLC is not following the setpoints.")
+        return control
 
     def observe(self) -> Observation | None:
         time.sleep(max(min(self._next_at, self._end_at) - time.monotonic(), 0))
@@ -208,15 +237,9 @@ class RemotePlant:
         return self.observation
 
     def apply(self, settings: Settings) -> None:
-        """An agent that sees no level sends nothing, so that the PLC's watchdog takes over."""
         self._inbox.put(settings)
-        if any(self.observation.good):
-            values = setpoints(self.reader.signals, self._inbox.settings.tolist(), self.observation)
-            self._beat = next_beat(self.link.tags, self._beat)
-            with suppress(LinkError):  # The next poll shows the outage.
-                self.link.write(values | {HEARTBEAT: self._beat})
+        if self.readings.link_up:
+            self.writer.send(self._inbox.settings.tolist(), self.observation)
 
     def close(self) -> None:
-        if self._beat:
-            with suppress(LinkError):  # Then the watchdog does it.
-                self.link.write({HEARTBEAT: 0})
+        self.writer.close()

@@ -61,6 +61,7 @@ SIGNALS = {
     # In the twin the clock is always right, and the operator always allows an agent.
     **dict.fromkeys(("clock_valid", ENABLE), Signal("panel", "step_ms", lambda ms: ms > 0, steady=True)),
     **dict.fromkeys(("setting", "run", "ballot", "setpoint"), Signal("drives")),
+    **dict.fromkeys(("start_level", "stop_level"), Signal("drives", unit="m")),
     **dict.fromkeys((SEQUENCE, ACKNOWLEDGE, COUNT, RESET, BALLOT_ONLY, HEARTBEAT), Signal("panel")),
     **dict.fromkeys((MARKER, LAYOUT, FOLLOWING, ALARM), Signal("panel")),
 }

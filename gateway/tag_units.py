@@ -4,6 +4,7 @@ from plc_programs.errors import ProgramError
 from plc_programs.tags import Tag, TagMap
 from twin.model.plant import Plant
 
+_SWITCH_LEVELS = ("start_level", "stop_level")
 _SPEEDS = ("applied", "setting", "setpoint", "ballot")
 
 
@@ -21,6 +22,8 @@ def in_plant_units(plant: Plant, tags: TagMap) -> TagMap:
     changed = {}
     for name, tag in tags.tags.items():
         owner, _, word = name.rpartition(".")
+        if word in _SWITCH_LEVELS and owner in plant.actuators:
+            owner, word = plant.actuators[owner].tank, "level"
         if word == "level" and tag.unit == "%" and owner in plant.tanks:
             if not (ends_m := plant.tanks[owner].sensor_range_m):
                 raise ProgramError(f"Tag {name} is in %. Give [tanks.{owner}] its sensor_range_m.")

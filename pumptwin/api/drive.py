@@ -1,18 +1,21 @@
-"""`drive`: an agent sends setpoints to a plant behind a PLC, which keeps the last word."""
+"""`drive`: an agent steers a plant behind a PLC, which keeps the last word."""
 
 import math
 from collections.abc import Callable
 from contextlib import closing, suppress
 from typing import TYPE_CHECKING
 
+from gateway.control import MOST_ALARMS
 from gateway.links.registry import connect
 from gateway.remote_agent import RemoteAgent
 from gateway.remote_plant import RemotePlant
+from gateway.steering.writer import WRITES_PER_DAY, LevelWriter
 from plc_programs.tags import TagMap
 from pumptwin.api.choices import Choice, Chooser, PathLike, named
 from pumptwin.api.export import tags_for
 from pumptwin.api.observed import Observed
 from pumptwin.api.probe import MIN_INTERVAL_S
+from pumptwin.interrupts import signals_as_ctrl_c
 from pumptwin.report.wording import period
 from twin.durations import seconds
 from twin.errors import InputError, RunError
@@ -24,6 +27,12 @@ from twin.routine import Routine
 
 if TYPE_CHECKING:
     from pumptwin.report.live import LivePage
+
+_IN_CONTROL = {
+    "agent": "The agent is in control.",
+    "plc": "The PLC is in control.",
+    "other": "The agent writes no more. Start drive again to resume.",
+}
 
 
 def _alarms(remote: RemotePlant, sent: bool) -> list[str]:
@@ -37,7 +46,10 @@ def _alarms(remote: RemotePlant, sent: bool) -> list[str]:
         if name in readings.faults
     ]
     alarms += filter(None, [remote.prices.alarm(remote.observation.time_ms)])
-    return alarms + ["The PLC is not following the setpoints."] * (sent and readings.following is False)
+    alarms += remote.writer.alarms
+    if sent and remote.control != remote.writer.control:  # The PLC declines what is sent.
+        alarms.append(remote.control.why)
+    return alarms
 
 
 def _show(
@@ -71,35 +83,40 @@ def drive(
     interval: str | float | None = None,
     seed: int = 0,
     guard: bool = True,
+    level_writes: float = WRITES_PER_DAY,
     page: "LivePage | None" = None,
     on_event: Callable[[str], None] | None = None,
 ) -> Observed:
-    """Send a controller's setpoints to a station's PLC, which keeps the last word.
+    """Let a controller steer a station's PLC, which keeps the last word.
+
+    It moves the start and stop levels if the tag map has them, and otherwise sends setpoints. SIGTERM and
+    SIGHUP end it as Ctrl-C does.
 
     Args:
         plant: A Plant, a plant file or the name of a bundled plant.
         plc: The PLC's URL.
         controller: A string as on the command line, a Policy or a Controller.
-        allow_writes: Must be True, since the setpoints move real pumps.
+        allow_writes: Must be True, since the writes move real pumps.
         tags: The PLC's tag map. The default is the one that `export` gives.
         duration: How long to drive. The default is until Ctrl-C.
         interval: The time between polls. The default is a step, and at most a second.
         seed: For a controller that draws at random.
         guard: False runs learned and user-written controllers without the guard.
+        level_writes: The most writes a day to each start or stop level.
         page: A LivePage to keep up to date.
-        on_event: Hears of each alarm.
+        on_event: Hears of each alarm, and of each change in who is in control.
 
     Returns:
         What was seen, with cost and volumes estimated from the plant file.
 
     Raises:
         InputError: The plant, an option or a controller cannot be used.
-        ProgramError: The tag map lacks a setpoint or the heartbeat, or is another program's.
-        RunError: The PLC cannot be reached at first, or never gave every level.
+        ProgramError: The tag map has neither levels nor setpoints, or is another program's.
+        RunError: The PLC cannot be reached at first, never gave every level, or is being driven already.
     """
     if not allow_writes:
         raise InputError(
-            "drive writes setpoints that move real pumps. Pass --allow-writes to do that, or use shadow, "
+            "drive writes values that move real pumps. Pass --allow-writes to do that, or use shadow, "
             "which only reads."
         )
     plant = load_plant(plant)
@@ -111,32 +128,46 @@ def drive(
     tag_map = tags_for(plant, tags)
     agent = RemoteAgent(attach(Chooser(plant, None, None, guard)(choice), plant, seed))
     standing: list[str] = []
-    unpriced_s = 0.0
-    with (
-        closing(agent),
-        connect(plc, tag_map) as link,
-        closing(RemotePlant(plant, link, duration_s, poll_s)) as remote,
-    ):
-        loop = Loop(remote, agent)
-        if on_event:
-            on_event(f"Driving the PLC at {link.url}. Ctrl-C hands control back to it.")
-        with suppress(KeyboardInterrupt):
-            for observation in loop:
-                agent.count_following(observation, remote.readings.following)
-                if remote.prices.is_usual(observation.time_ms):
-                    unpriced_s += observation.elapsed_s
-                alarms = _alarms(remote, agent.sent_s > plant.step_s)
-                if on_event and alarms != standing:
-                    on_event(" ".join(alarms) or "All is well again.")
-                standing = alarms
-                if page and page.due:
-                    _show(page, remote, name, agent, loop.recorder.cost, alarms)
+    kept: dict[str, None] = {}  # the writer's alarms, for the result
+    unpriced_s, who, tell = 0.0, "", on_event or (lambda event: None)
+    with signals_as_ctrl_c(), closing(agent), connect(plc, tag_map) as link:
+        remote = RemotePlant(plant, link, duration_s, poll_s, level_writes)
+        writer = remote.writer
+        try:
+            loop = Loop(remote, agent)
+            with suppress(KeyboardInterrupt):
+                tell(f"Driving the PLC at {link.url}. Ctrl-C hands control back to it.")
+                for observation in loop:
+                    agent.count_following(observation, remote.following)
+                    if remote.prices.is_usual(observation.time_ms):
+                        unpriced_s += observation.elapsed_s
+                    while writer.events:
+                        tell(writer.events.pop(0))
+                    alarms, control = _alarms(remote, agent.sent_s > plant.step_s), remote.control
+                    if alarms != standing:
+                        tell(" ".join(alarms) or "All is well again.")
+                        kept |= dict.fromkeys(writer.alarms if len(kept) < MOST_ALARMS else ())
+                    if control.who != who:
+                        tell(
+                            f"{_IN_CONTROL[control.who]} {'' if control.why in alarms else control.why}".strip()
+                        )
+                    standing, who = alarms, control.who
+                    if page and page.due:
+                        _show(page, remote, name, agent, loop.recorder.cost, alarms)
+        finally:
+            remote.close()
+            if isinstance(writer, LevelWriter):
+                kept |= dict.fromkeys(writer.alarms)
+                tell(writer.farewell)
     recorder = loop.recorder
     if not recorder.duration_s:
         cause = " ".join(standing) or "Give a longer --duration."
         raise RunError(f"The PLC at {link.url} never gave every level twice in a row. {cause}")
     assert isinstance(recorder, ReadingsRecorder)
     result = loop.result(name)
+    result.alarms.extend(kept)
+    if isinstance(writer, LevelWriter):
+        result.notes["level_writes"] = writer.writes
     if unpriced_s:
         result.alarms.append(
             f"For {period(unpriced_s)} the price log had no price, so the cost takes the usual one."

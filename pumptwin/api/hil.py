@@ -18,6 +18,7 @@ from gateway.locations import check_inputs, check_use, soft_plc_protocol, with_s
 from gateway.lockstep import has_handshake
 from gateway.signals import RESET, Sampler, Signals
 from gateway.soft_plc_process import soft_plc_process
+from gateway.steering.writer import WRITES_PER_DAY
 from plc_programs.readers.formats import is_program
 from plc_programs.tags import TagMap
 from pumptwin.api.choices import Choice, Choices, Chooser, PathLike, named
@@ -51,6 +52,7 @@ class HilKeywords(FlowKeywords, total=False):
     seed: int
     guard: bool
     speed: float | None
+    level_writes: float
     trace: bool | str
     progress: Progress | None
     page: "LivePage | None"
@@ -72,15 +74,19 @@ class _Setup:
     trace: bool | float
     progress: Progress | None
     page: "LivePage | None"
+    level_writes: float
 
-    def run(self, links: Iterator[Link], mirrors: Sequence[Link] = ()) -> Summary:
+    def run(self, links: Iterator[Link], mirrors: Sequence[Link] = (), lasting: bool = True) -> Summary:
         """`links` gives a PLC in a fresh state, or one that can be reset, for each agent."""
         results, counts = [], {}
         for number, ((name, agent), link) in enumerate(zip(self.agents.items(), links, strict=False)):
-            result, plc = self._one(
-                name, agent, link, mirrors, part_of(self.progress, number, len(self.agents))
-            )
-            results.append(result)
+            plc = LinkedPlc(self.signals.plant, link, agent, self.speed, self.level_writes, lasting)
+            try:
+                results.append(
+                    self._one(name, plc, mirrors, part_of(self.progress, number, len(self.agents)))
+                )
+            finally:
+                plc.hand_back()
             counts[name] = plc
         plcs = counts.values()
         facts = {
@@ -92,12 +98,9 @@ class _Setup:
         }
         return Summary(self.signals.plant, self.conditions, results, facts)
 
-    def _one(
-        self, name: str, agent: Routine | None, link: Link, mirrors: Sequence[Link], progress: Progress | None
-    ) -> tuple[Result, LinkedPlc]:
+    def _one(self, name: str, plc: LinkedPlc, mirrors: Sequence[Link], progress: Progress | None) -> Result:
         plant, page = self.signals.plant, self.page
         steps = max(self.conditions.duration_s / plant.step_s, 1)
-        plc = LinkedPlc(plant, link, agent, self.speed)
         with Twin(plant, self.conditions, trace=self.trace) as twin, Loop(twin, plc) as loop:
             for observation in loop:
                 for mirror in mirrors:
@@ -106,7 +109,8 @@ class _Setup:
                     _show(page, name, plc, observation, loop.recorder.cost)
                 if progress:
                     progress(min(plc.steps / steps, 1))
-            return loop.result(name), plc
+            plc.hand_back()
+            return loop.result(name)
 
 
 def _show(page: "LivePage", name: str, plc: LinkedPlc, observation: Observation, cost: float) -> None:
@@ -140,6 +144,7 @@ def _prepare(
     seed: int = 0,
     guard: bool = True,
     speed: float | None = None,
+    level_writes: float = WRITES_PER_DAY,
     trace: bool | str = False,
     progress: Progress | None = None,
     page: "LivePage | None" = None,
@@ -168,7 +173,7 @@ def _prepare(
         agents[name] = None if chosen is voter else attach(chosen, plant, conditions.seed)
         check_fit(signals, agents[name])
     row_s = trace_row_s(plant, trace)
-    return _Setup(signals, conditions, agents, speed, row_s, progress, page)
+    return _Setup(signals, conditions, agents, speed, row_s, progress, page, level_writes)
 
 
 def _resets(tags: TagMap) -> bool:
@@ -238,7 +243,8 @@ def hil(
 
     Args:
         plant: A Plant, a plant file or the name of a bundled plant.
-        controllers: As for `run`. `plc` leaves the program to decide alone, and any other sends it setpoints.
+        controllers: As for `run`. `plc` leaves the program to decide alone, and any other steers it:
+            by its start and stop levels if the map has them, and otherwise by setpoints.
         plc: The URL of a running PLC.
         program: A program for the soft-PLC. The default is the one that `export` gives.
         protocol: "modbus" or "opcua", for the soft-PLC.
@@ -246,7 +252,7 @@ def hil(
         allow_writes: Write even to a program that shows no simulation marker.
         options: `duration`, `regime`, `storms`, `scenario`, `seed`, `guard`, `trace` and `progress` as for
             `run`; or `log` with those of `replay`; or ready `conditions`. `speed` paces the twin at a
-            multiple of real time, and `page` is a LivePage to keep up to date.
+            multiple of real time, and `page` is a LivePage to keep up to date. `level_writes` is as for `drive`.
 
     Returns:
         A Result for each controller.
@@ -267,7 +273,8 @@ def hil(
             setup = _prepare(plant, _own_tags(plant, program, tags), controllers, **options)
         with program_file(plant, program) as path, ExitStack() as stack:
             return setup.run(
-                _own_plcs(stack, setup.signals, path, protocol or soft_plc_protocol(setup.signals))
+                _own_plcs(stack, setup.signals, path, protocol or soft_plc_protocol(setup.signals)),
+                lasting=False,
             )
     if program is not None:
         raise InputError("Give --plc for a PLC that is running, or --program for the soft-PLC, but not both.")

@@ -4,10 +4,11 @@ import atexit
 import gc
 import importlib
 import io
-import signal
 import sys
 
 import typer
+
+from pumptwin.interrupts import signals_as_ctrl_c
 
 # In the order that --help lists their commands.
 MODULES = (
@@ -51,10 +52,9 @@ def main() -> None:
         sys.stdout.reconfigure(errors="replace")
     for module in MODULES:
         importlib.import_module(f"{__name__}.{module}")
-    # A polite kill cleans up as Ctrl-C does.
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
-        app(prog_name="pumptwin")
+        with signals_as_ctrl_c():
+            app(prog_name="pumptwin")
     except Exception as error:
         status = _exit_status(error)
         if status is None:

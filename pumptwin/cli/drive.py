@@ -3,6 +3,7 @@
 import json
 import sys
 import time
+from contextlib import suppress
 from typing import Annotated
 
 from typer import Option
@@ -10,7 +11,7 @@ from typer import Option
 import pumptwin
 from pumptwin.cli import app
 from pumptwin.cli import options as o
-from pumptwin.cli.hil import Page, PagePort, live_page
+from pumptwin.cli.hil import LevelWrites, Page, PagePort, live_page
 from pumptwin.cli.output import check_out, print_table
 
 
@@ -22,7 +23,7 @@ def drive(
         str, Option("--controller", metavar="C", help="A policy file, vote:C,C,C or module:Class.")
     ],
     allow_writes: Annotated[
-        bool, Option("--allow-writes", help="Needed: the setpoints move real pumps.")
+        bool, Option("--allow-writes", help="Needed: the writes move real pumps.")
     ] = False,
     tags: o.Tags = None,
     duration: Annotated[str | None, Option("--duration", help="Such as 12h. Default: until Ctrl-C.")] = None,
@@ -31,17 +32,19 @@ def drive(
     ] = None,
     seed: o.Seed = 0,
     no_guard: o.NoGuard = False,
+    level_writes: LevelWrites = 48,
     page: Page = False,
     page_port: PagePort = None,
     out: o.Out = None,
     as_json: o.Json = False,
     force: o.Force = False,
 ) -> None:
-    """Send an agent's setpoints and a heartbeat to a station's PLC, which keeps the last word."""
+    """Let an agent steer a station's PLC, by its start and stop levels or by setpoints."""
     from pumptwin.api.observed import ESTIMATED, observed_table
 
     def announce(event: str) -> None:
-        print(f"{time.strftime('%Y-%m-%d %H:%M:%S')} {event}", file=sys.stderr, flush=True)
+        with suppress(OSError):  # The terminal may have closed.
+            print(f"{time.strftime('%Y-%m-%d %H:%M:%S')} {event}", file=sys.stderr, flush=True)
 
     check_out(out, force)
     with live_page(plant, "Driving", page, page_port) as live:
@@ -55,10 +58,13 @@ def drive(
             interval=interval,
             seed=seed,
             guard=not no_guard,
+            level_writes=level_writes,
             page=live,
             on_event=announce,
         )
     summary = observed.to_dict()
+    if out:  # first, since nothing can be printed to a terminal that has closed
+        observed.save(out, force)
     if as_json:
         print(json.dumps(summary, indent=1))
     else:
@@ -66,5 +72,4 @@ def drive(
         print_table(f"{summary['plant']}: {caption}", headers, [row])
         print(ESTIMATED, *observed.result.alarms, sep="\n")
     if out:
-        observed.save(out, force)
         print(f"Report: {out / 'report.html'}", file=sys.stderr)

@@ -24,6 +24,9 @@ Speed = Annotated[
         "--speed", help="Pace the twin at this multiple of real time. Default: as fast as lock-step goes."
     ),
 ]
+LevelWrites = Annotated[
+    int, Option("--level-writes", help="The most writes a day to each start or stop level of the PLC.")
+]
 Page = Annotated[bool, Option("--page", help="Show a live page on this machine.")]
 PagePort = Annotated[int | None, Option("--page-port", help="The live page's port. Default: a free one.")]
 
@@ -66,7 +69,7 @@ def _run_loop(
         if facts["late_steps"] or facts["timing"] == "real time":
             clauses.append(f"{facts['late_steps']:,} were late")
         if facts["unfollowed_steps"]:
-            clauses.append(f"in {facts['unfollowed_steps']:,} it did not follow the setpoints")
+            clauses.append(f"in {facts['unfollowed_steps']:,} it did not follow the controller")
         print(f"{'; '.join(clauses)}.")
 
 
@@ -94,11 +97,19 @@ def hil(
         bool,
         Option("--allow-writes", help="Write simulated levels to a PLC that shows no simulation marker."),
     ] = False,
+    level_writes: LevelWrites = 48,
     **options: Any,
 ) -> None:
-    """Run the twin against a PLC, alone or following a controller's setpoints."""
+    """Run the twin against a PLC, alone or steered by a controller."""
 
-    work = partial(pumptwin.hil, plc=plc, program=program, protocol=protocol, allow_writes=allow_writes)
+    work = partial(
+        pumptwin.hil,
+        plc=plc,
+        program=program,
+        protocol=protocol,
+        allow_writes=allow_writes,
+        level_writes=level_writes,
+    )
     _run_loop(work, "Hardware in the loop", plant, tags=tags, **options)
 
 
