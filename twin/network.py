@@ -5,7 +5,9 @@ from typing import NoReturn
 
 import numpy as np
 
+from twin.breaches import Breaches
 from twin.kernel import records
+from twin.kernel.breaches import count_breaches
 from twin.kernel.compiled import Record, Rows, address
 from twin.kernel.plan import KWH_PER_M3_M
 from twin.kernel.records import NEVER, OUTSIDE
@@ -78,6 +80,13 @@ class Network:
             "offset_feed",
         ):
             self.state[f"{name}_at"] = address(getattr(self, name))
+        self.breaches = Breaches(plant)
+        if plant.rules:
+            self.state["ruled_at"], self.state["ruled_count"] = (
+                address(self.breaches.stations),
+                len(plant.rules),
+            )
+            self.state["count_breaches_at"] = count_breaches.at
         has_float = np.isfinite(self.tanks["high_float_m"]) | (self.tanks["low_float_m"] >= 0)
         for name, fitted in (("dry_run", self.links["dry_run_m"] >= 0), ("float", has_float)):
             self.state[f"{name}_count"] = max(np.flatnonzero(fitted) + 1, default=0)
@@ -94,7 +103,7 @@ class Network:
     def changing(self) -> list[Rows]:
         """Every table that a step changes, but for the feeds."""
         own = [self.header, self.tanks, self.flows, self.links, self.mains, *self.in_transit]
-        own += [self.zones, *self._zone_tanks]
+        own += [self.zones, *self._zone_tanks, *self.breaches.changing()]
         return own + self.panel.changing()
 
     def _describe_tanks(self) -> None:

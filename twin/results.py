@@ -28,6 +28,7 @@ class TankResult:
     shortfall_m3: float
     outside_range_s: float
     time_to_spill_s: float | None  # the least, had its pumps stopped; None if nothing ever flowed
+    rule_breaches: dict[str, int]
 
 
 @dataclass(frozen=True)
@@ -61,6 +62,8 @@ class Result:
     stored_change_m3: float
     peak_kw: float
     peak_flow_m3s: float
+    rule_breaches: dict[str, int]  # for each operating rule that the plant file states
+    rule_breach_s: dict[str, float]  # how long they lasted
     tanks: dict[str, TankResult]
     pumps: dict[str, PumpResult]
     links_m3: dict[str, float]  # through each valve, orifice and weir
@@ -78,7 +81,9 @@ class Result:
         return fields | {key: value for key, value in notes.items() if key not in fields}
 
 
-def _tank_result(tank: dict[str, Any], shortfall_m3: float, duration_s: float) -> TankResult:
+def _tank_result(
+    tank: dict[str, Any], shortfall_m3: float, duration_s: float, breaches: dict[str, int]
+) -> TankResult:
     mean_rise_m = tank["level_sum"] / duration_s
     return TankResult(
         mean_level_m=tank["initial_level_m"] + mean_rise_m,
@@ -92,6 +97,7 @@ def _tank_result(tank: dict[str, Any], shortfall_m3: float, duration_s: float) -
         shortfall_m3=shortfall_m3,
         outside_range_s=tank["outside_range_ms"] / 1000,
         time_to_spill_s=tank["time_to_spill_s"] if tank["time_to_spill_s"] < math.inf else None,
+        rule_breaches=breaches,
     )
 
 
@@ -156,6 +162,7 @@ def tally(network: Network, controller: str, notes: dict[str, Any], trace: "Trac
         -overflow_m3,
         -stored_change_m3,
     )
+    duration_s = max(int(state["recorded_ms"]), 1) / 1000
     return Result(
         controller=controller,
         cost=float(state["cost"]),
@@ -175,8 +182,15 @@ def tally(network: Network, controller: str, notes: dict[str, Any], trace: "Trac
         stored_change_m3=stored_change_m3,
         peak_kw=float(state["peak_kwh_per_s"]) * 3600,
         peak_flow_m3s=float(state["peak_flow_m3s"]),
+        rule_breaches=network.breaches.total("count"),
+        rule_breach_s={rule: ms / 1000 for rule, ms in network.breaches.total("duration_ms").items()},
         tanks={
-            name: _tank_result(row, float(short_m3), max(int(state["recorded_ms"]), 1) / 1000)
+            name: _tank_result(
+                row,
+                float(short_m3),
+                duration_s,
+                network.breaches.total("count", name),
+            )
             for (name, row), short_m3 in zip(rows.items(), shortfalls_m3, strict=True)
         },
         pumps=pumps,

@@ -1,12 +1,18 @@
 """Why the guard overrides a controller: each cause's name in results, and its sentence."""
 
+from twin.kernel.compiled import inlined, layout, row
+
 FOLLOWED, START_LIMIT, ABOVE_RANGE, BELOW_RANGE, STILL_LEVEL, NEAR_LIMIT, STORM, OVERRUN = range(8)
 UNAVAILABLE, FAILED, UNKNOWN_STATE, DEAD_SENSOR = range(8, 12)
+RULE, TURNOVER, RULE_YIELDS = range(12, 15)
 
 CAUSES = {
     START_LIMIT: ("start_limit", "holds a pump of {tank} as it is, since its starts for the day run out"),
     ABOVE_RANGE: ("above_range", "brings {tank} down, since the level rose past its operating range"),
     BELOW_RANGE: ("below_range", "lets {tank} rise, since the level fell past its operating range"),
+    RULE: ("operating_rule", "changes the settings for {tank}, since they would break an operating rule"),
+    TURNOVER: ("turnover", "brings {tank} down, since its turnover is due"),
+    RULE_YIELDS: ("rules_give_way", "sets the operating rules of {tank} aside, since a limit is at stake"),
     STILL_LEVEL: (
         "still_level",
         "switches a pump to test the sensor of {tank}, since its level stands still",
@@ -19,3 +25,13 @@ CAUSES = {
     UNKNOWN_STATE: ("unknown_state", "hands {tank} to the level switches, since this state was never seen"),
     DEAD_SENSOR: ("dead_sensor", "hands {tank} to its floats or fallback settings, since its sensor is dead"),
 }
+
+TALLY = layout(overrides=int, steps=int)
+
+
+@inlined
+def count_override(tallies_at: int, cause: int, previous_cause: int) -> None:
+    if cause != FOLLOWED:
+        tally = row(tallies_at, cause, TALLY)
+        tally.steps += 1
+        tally.overrides += cause != previous_cause

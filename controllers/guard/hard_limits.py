@@ -54,7 +54,7 @@ def _pump_more(
             drive, setting = drive_of(panel, index), settings[index]
             if turn != turn_to_run(panel, allowances_at, index):
                 continue
-            if setting >= 1 or (turn > 0 and start_wait_ms(panel, drive) > 0):
+            if setting >= 1 or not drive.available or (turn > 0 and start_wait_ms(panel, drive) > 0):
                 continue
             if excess_m3 + (0.0 if turn > 0 else band_m3) > 0:
                 needed = setting + (excess_m3 + band_m3) * 1000.0 / (drive.rated_m3s * panel.step_ms)
@@ -94,13 +94,19 @@ def keep_within_limits(
     allowances_at: int,
     settings: Record,
     needed_m3s: float,
+    storms: bool,
+    trusted_m3s: float,
 ) -> int:
+    """`trusted_m3s` is an inflow that is taken to last through the pumps' minimum runs."""
     step_s, count, gauge = panel.step_ms / 1000.0, limits.count, gauge_of(panel, limits.tank)
-    unmoved_m3 = committed_m3 = 0.0
+    unmoved_m3 = committed_m3 = held_m3s = 0.0
     for place in range(count):
         drive, setting = drive_of(panel, drives[place]), settings[drives[place]]
         unmoved_m3 += _unmoved_m3(panel, drive, count, setting)
-        committed_m3 += _committed_m3(panel, drive, setting)
+        own_m3 = _committed_m3(panel, drive, setting)
+        committed_m3 += own_m3
+        if trusted_m3s > 0 and own_m3 > drive.rated_m3s * step_s:
+            held_m3s += drive.rated_m3s
     # The margin applies at the reading, not at the limit: where a tank is wider, the same error is more water.
     upper_m3 = limits.sign * volume_at(gauge, gauge.level_m + limits.sign * limits.margin_m)
     lower_m3 = limits.sign * volume_at(gauge, gauge.level_m - limits.sign * limits.margin_m)
@@ -111,8 +117,11 @@ def keep_within_limits(
         - limits.most_m3
     )
     smooth_m3 = limits.sign * gauge.smooth_m3
-    storm_m3 = smooth_m3 - storm_ceiling_m3(limits, needed_m3s, unmoved_m3)
+    storm_m3 = smooth_m3 - storm_ceiling_m3(limits, needed_m3s, unmoved_m3) if storms else -1e30
     overrun_m3 = limits.least_m3 - (lower_m3 - committed_m3 + min(needed_m3s, 0.0) * step_s)
+    if held_m3s > 0:  # only this share of what they pump comes out of the tank
+        drawn = max(1.0 - trusted_m3s / held_m3s, 0.01)
+        overrun_m3 = committed_m3 - (lower_m3 - limits.least_m3) / drawn
     excess_m3 = max(near_m3, storm_m3)
     # An override outlasts its cause by a band, or else it would start and stop a pump on every step.
     more_m3 = limits.band_m3 if previous_cause in (NEAR_LIMIT, STORM) else 0.0

@@ -16,12 +16,15 @@ from controllers.guard.causes import (
     START_LIMIT,
     STILL_LEVEL,
     STORM,
+    TALLY,
     UNAVAILABLE,
     UNKNOWN_STATE,
+    count_override,
 )
 from controllers.guard.hard_limits import keep_within_limits
 from controllers.guard.limits import STATION_LIMITS, needed_flow_m3s, station_limits
 from controllers.guard.operating_range import RANGE_STATE, keep_to_range
+from controllers.guard.rules import RuleRoutine
 from controllers.guard.sensor import (
     SENSOR_STATE,
     STUCK,
@@ -34,7 +37,7 @@ from controllers.guard.starts import allowances, keep_to_starts, renew_allowance
 from controllers.stations import stations
 from controllers.switches import LevelSwitches
 from twin.clock import DAY_MS, HOUR_MS
-from twin.kernel.compiled import Entry, Record, inlined, layout, pointer, record, row
+from twin.kernel.compiled import Entry, Record, inlined, pointer, record, row
 from twin.kernel.panel import attainable, consult, drive_of, gauge_of, settings_of, thousandths
 from twin.kernel.records import NEVER, PANEL, ROUTINE
 from twin.model.plant import Plant
@@ -43,7 +46,6 @@ from twin.outside import PythonRoutine, attach
 from twin.routine import Routine, routine_layout
 from twin.seams import AnyController, StationLogic
 
-TALLY = layout(overrides=int, steps=int)
 GUARD = routine_layout(
     inner_at=int,
     switches_at=int,
@@ -56,6 +58,7 @@ GUARD = routine_layout(
     allowances_at=int,
     day=int,  # of the allowances
     tallies_at=int,
+    rules_at=int,  # 0 without operating rules
 )
 
 
@@ -103,7 +106,9 @@ def _guard_station(own: Record, panel: Record, number: int, previous_cause: int,
         edge = keep_to_range(panel, limits, returning, drives, own.allowances_at, settings, needed_m3s)
         if edge != 0:
             cause = ABOVE_RANGE if edge * limits.sign > 0 else BELOW_RANGE
-    hard = keep_within_limits(panel, limits, previous_cause, drives, own.allowances_at, settings, needed_m3s)
+    hard = keep_within_limits(
+        panel, limits, previous_cause, drives, own.allowances_at, settings, needed_m3s, True, 0.0
+    )
     return cause if hard == FOLLOWED else hard
 
 
@@ -120,12 +125,9 @@ def _decide(routine_at: int, panel_at: int) -> int:
     causes = pointer(own.causes_at, np.int64)
     for number in range(own.station_count):
         cause = _guard_station(own, panel, number, causes[number], settings)
-        if cause != FOLLOWED:
-            tally = row(own.tallies_at, cause, TALLY)
-            tally.steps += 1
-            tally.overrides += cause != causes[number]
+        count_override(own.tallies_at, cause, causes[number])
         causes[number] = cause
-    return 0
+    return consult(own.rules_at, panel_at) if own.rules_at != 0 else 0
 
 
 @dataclass(frozen=True)
@@ -150,6 +152,15 @@ class GuardRoutine(Routine):
             part.guarded = True
         self._sensors = np.zeros(len(self._stations), SENSOR_STATE)
         self._sensors["volume_m3"] = np.nan
+        shared: dict[str, Any] = {
+            "station_count": len(self._stations),
+            "limits": station_limits(plant, self._stations),
+            "causes": self._causes,
+            "allowances": allowances(plant),
+            "drives": np.array([drive for station in self._stations for drive in station.drives], np.int64),
+            "tallies": self._tallies,
+        }
+        self._rules = RuleRoutine(plant, self._stations, **shared) if plant.rules else None
         super().__init__(
             plant,
             _decide,
@@ -157,21 +168,20 @@ class GuardRoutine(Routine):
             every_step=True,
             inner=inner,
             switches=LevelSwitches().routine(plant),
-            station_count=len(self._stations),
-            limits=station_limits(plant, self._stations),
-            causes=self._causes,
             ranges=np.zeros(len(self._stations), RANGE_STATE),
             sensors=self._sensors,
-            allowances=allowances(plant),
             day=-NEVER,
-            drives=np.array([drive for station in self._stations for drive in station.drives], np.int64),
-            tallies=self._tallies,
+            **shared,
+            **({"rules": self._rules} if self._rules else {}),
         )
+        if self._rules:  # it works on the guard's own settings
+            self._rules.record["settings_at"] = self.record["settings_at"]
 
     def reason(self, observation: Observation) -> str:
         overrides = [
             f"The guard {CAUSES[cause][1].format(tank=station.tank)}."
-            for station, cause in zip(self._stations, self._causes.tolist(), strict=True)
+            for causes in (self._causes, *([self._rules.causes] if self._rules else []))
+            for station, cause in zip(self._stations, causes.tolist(), strict=True)
             if cause != FOLLOWED
         ]
         return " ".join([*overrides, self.inner.reason(observation)]).strip()

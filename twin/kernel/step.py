@@ -4,7 +4,7 @@ import numpy as np
 
 from twin.kernel import records
 from twin.kernel.bill import meter_demand
-from twin.kernel.compiled import Entry, Record, inlined, pointer, record, row
+from twin.kernel.compiled import Entry, Record, call, inlined, pointer, record, row
 from twin.kernel.feeds import mean_over, value_at
 from twin.kernel.hydraulics import link_of, tank_of
 from twin.kernel.panel import (
@@ -214,7 +214,10 @@ def _decide(net: Record, panel: Record, sense_only: bool) -> int:
 
 
 @inlined
-def _end_step(net: Record, panel: Record, step_ms: int, price_per_kwh: float) -> None:
+def _end_step(net_at: int, panel: Record, step_ms: int, price_per_kwh: float) -> None:
+    net = record(net_at, records.NETWORK)
+    if net.ruled_count > 0:
+        call(net.count_breaches_at, net_at, step_ms)
     if panel.window_ms > 0:
         charged = meter_demand(panel, net.time_ms, step_ms, net.step_energy_kwh)
         net.cost += charged
@@ -272,7 +275,7 @@ def advance(net_at: int, steps: int) -> int:
             free_steps = 0
         if not move_water(net, step_ms, step_s, price_per_kwh, False):
             plan_until_ms = -NEVER
-        _end_step(net, panel, step_ms, price_per_kwh)
+        _end_step(net_at, panel, step_ms, price_per_kwh)
         steps -= 1
         if steps == 0:
             return records.FINISHED
@@ -333,5 +336,5 @@ def record_step(net_at: int, step_at: int) -> int:
         _open_trace_row(net, panel)
     _take_step(net, panel, step)
     move_water(net, step_ms, step_ms / 1000.0, price_per_kwh, True)
-    _end_step(net, panel, step_ms, price_per_kwh)
+    _end_step(net_at, panel, step_ms, price_per_kwh)
     return 0

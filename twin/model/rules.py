@@ -7,10 +7,22 @@ import numpy as np
 from pydantic import AfterValidator, Field, model_validator
 
 from twin.durations import seconds
-from twin.model.parts import GRAVITY, Actuator, Main, NotNegative, Number, Positive, Pump, Tank, require
+from twin.model.parts import (
+    GRAVITY,
+    LARGEST,
+    Actuator,
+    Main,
+    NotNegative,
+    Number,
+    Positive,
+    Pump,
+    Tank,
+    require,
+)
 from twin.model.schema import Table
 
 MAX_PUMPS = 32
+WET_WEATHER_S = 3600.0  # the time constant of the inflow that excuses a turnover
 # In the order of a result's counts.
 RULES = (
     "min_running",
@@ -77,6 +89,21 @@ class Rules(Table):
     @property
     def stated(self) -> list[str]:
         return [name for name in RULES if getattr(self, name)]
+
+    def numbers(self) -> dict[str, float]:
+        """For compiled code. A rule that is not stated has a bound that never binds, or a period of 0."""
+        change, turnover = self.max_flow_change, self.turnover
+        return {
+            "min_running": self.min_running,
+            "max_running": self.max_running or MAX_PUMPS,
+            "max_flow_m3s": self.max_flow_m3s or LARGEST,
+            "max_power_kw": self.max_power_kw or LARGEST,
+            "change_m3s": change.flow_m3s if change else LARGEST,
+            "within_ms": round(change.within_s * 1000) if change else 0,
+            "turnover_m": turnover.level_m if turnover else 0,
+            "every_ms": round(turnover.every_s * 1000) if turnover else 0,
+            "wet_m3s": (turnover and turnover.unless_inflow_above_m3s) or LARGEST,
+        }
 
     def top_setting(self, part: Actuator) -> float:
         """Settings go in steps of 0.1%, so a top speed is rounded down to one."""
