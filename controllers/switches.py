@@ -136,6 +136,8 @@ class SwitchRoutine(Routine):
         ):
             if name in self._scheduled:
                 clauses.append(f"{name} follows its schedule")
+            elif not observation.good[tank]:
+                clauses.append(f"{name} has no level reading")
             elif np.isfinite(start_m):
                 until = f"{'below' if (sign > 0) == bool(on) else 'above'} {sign * (stop_m if on else start_m):g} m"
                 level = f"{observation.levels_m[tank]:.2f} m"

@@ -1,12 +1,14 @@
 """A controller that makes a twin do exactly what the real pumps did."""
 
+from collections.abc import Iterable
+
 import numpy as np
 
 from twin.kernel.compiled import Entry, pointer, record
 from twin.kernel.geometry import set_level
 from twin.kernel.hydraulics import tank_of
 from twin.kernel.panel import gauge_of, settings_of, thousandths
-from twin.kernel.records import NETWORK, PANEL
+from twin.kernel.records import NETWORK, PANEL, TANK
 from twin.kernel.water import count_spill
 from twin.model.plant import Plant
 from twin.routine import Routine, routine_layout
@@ -33,6 +35,15 @@ def unprotected(plant: Plant) -> Plant:
             for table, keys in changes.items()
         }
     )
+
+
+def spills_in(spans_ms: Iterable[tuple[int, int]]) -> int:
+    """The spills of one tank by the 12/24 rule, from the start and end of each discharge, in order."""
+    tank = np.zeros(1, TANK).view(np.recarray)[0]
+    for time_ms, end_ms in spans_ms:
+        while (time_ms := max(time_ms, tank.spill_block_end_ms)) < end_ms:
+            count_spill.py_func(tank, time_ms)
+    return int(tank.spills)
 
 
 @Entry

@@ -7,7 +7,7 @@ from controllers.explain.values import ActionValues, HasActionValues
 from controllers.guard import GuardRoutine
 from controllers.papers.vote import VoteRoutine
 from controllers.stations import stations
-from twin.clock import local_time
+from twin.clock import DAY_MS, local_time, since_midnight_ms
 from twin.current_prices import CurrentPrices
 from twin.model.plant import Plant
 from twin.observation import Observation
@@ -16,6 +16,8 @@ from twin.panel import Panel
 from twin.routine import Routine
 from twin.seams import AnyController
 from twin.tables import restore_rows, save_rows
+
+_MINUTE_MS = 60_000
 
 
 @dataclass(frozen=True)
@@ -71,6 +73,22 @@ class Query:
         )
         self._panel.gauges["inflow_m3s"] = state.inflows_m3s
         return seen
+
+    def turning_times_ms(self) -> list[int]:
+        """The minutes of the day at which an answer can change: with a slot, a price, a schedule or a half hour."""
+        plant = self.plant
+        lengths_ms = {30 * _MINUTE_MS} | {ms for ms in [plant.control_interval_ms] if ms >= 10 * _MINUTE_MS}
+        for record in (part.record[0] for part in self.routine.family()):
+            if "slot_ms" in record.dtype.names:
+                lengths_ms.add(int(record["slot_ms"]))
+            elif {"cycle_ms", "slot_count"} <= set(record.dtype.names) and record["cycle_ms"]:
+                lengths_ms.add(int(record["cycle_ms"] // record["slot_count"]))
+        named = [at for band in plant.tariff.bands for at in (band.start, band.to)]
+        named += [at for part in plant.actuators.values() for at in part.schedule or ()]
+        times_ms = {ms for length_ms in lengths_ms for ms in range(0, DAY_MS, length_ms)}
+        return sorted(
+            {-(-ms // _MINUTE_MS) * _MINUTE_MS % DAY_MS for ms in (*times_ms, *map(since_midnight_ms, named))}
+        )
 
     def remember(self) -> None:
         """Call before asking more than once."""

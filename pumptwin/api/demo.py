@@ -23,6 +23,15 @@ PLANT = "poster"
 AGENTS = ("q-learning", "actor-critic", "planner")
 REGIMES = ("low", "normal", "high")
 DURATION, LOOP_DURATION = "6h", "30min"
+WHAT_RAN = (
+    "One storm tank and its pump were simulated. Three agents learned to run the pump in normal rain: q-learning, "
+    "actor-critic and planner. Each then met 6 h of low, normal and high rain, beside plc, the plain level "
+    "switches that a station has today. In the ensemble, plc and the first two agents vote."
+)
+PLC_AGREED = (
+    "The PLC in the loop agreed. plc and the ensemble also ran for 30 min through a real PLC program, on the "
+    "soft-PLC over Modbus, and gave exactly the levels of the simulation without it."
+)
 
 
 @dataclass(frozen=True)
@@ -35,6 +44,7 @@ class Demo:
     def to_dict(self) -> dict[str, Any]:
         return {
             "format": 1,
+            "about": [WHAT_RAN, PLC_AGREED],
             "runs": [summary.to_dict() | {"title": title} for title, summary in self.runs.items()],
         }
 
@@ -49,7 +59,8 @@ class Demo:
                 trace.with_columns(run=pl.lit(title)) for title, trace in zip(self.runs, traces, strict=True)
             )
             write_parquet(folder / "trace.parquet", pl.concat(titled))
-            write_report(list(zip(described["runs"], traces, strict=True)), folder / "report.html")
+            runs = list(zip(described["runs"], traces, strict=True))
+            write_report(runs, folder / "report.html", about=described["about"])
             for agent, policy in self.policies.items():
                 policy.save(folder / f"{agent}.policy")
         return path

@@ -43,6 +43,8 @@ class Observed:
 
     def to_dict(self) -> dict[str, Any]:
         """What summary.json holds. What levels and settings cannot show, such as a spill's volume, is None."""
+        from pumptwin.report.findings import findings
+
         result, plant = self.result, self.plant
         figures = {
             "controller": result.controller,
@@ -56,7 +58,7 @@ class Observed:
                 name: {key: getattr(tank, key) for key in _LEVELS} for name, tank in result.tanks.items()
             },
         }
-        return {
+        summary = {
             "format": 1,
             "plant": plant.name,
             "seed": self.seed,
@@ -69,6 +71,7 @@ class Observed:
             "observed": ESTIMATED,
             "plant_file": plant.model_dump(mode="json", by_alias=True, exclude_defaults=True),
         }
+        return summary | {"findings": [each._asdict() for each in findings(summary, plant)]}
 
     def trace(self) -> "pl.DataFrame":
         """Levels, settings, energy and cost over time, as a polars frame."""
@@ -107,23 +110,26 @@ def observed_table(summary: dict[str, Any]) -> tuple[str, list[str], list[str]]:
 def write_observed_report(
     summary: dict[str, Any], trace: "pl.DataFrame", path: PathLike, overwrite: bool = False
 ) -> None:
+    from pumptwin.report.events import event_lists, events_of
+    from pumptwin.report.findings import alarm_blocks, alarms_of
     from pumptwin.report.history import history
-    from pumptwin.report.page import Callout, Section, Table, write_page
+    from pumptwin.report.page import Section, Table, write_page
     from pumptwin.report.runs import colours_of
+    from pumptwin.report.schematic import last_moment
 
     plant, (caption, headers, row) = Plant.model_validate(summary["plant_file"]), observed_table(summary)
     levels = [
         [name, *(f"{tank[f'{key}_level_m']:.3f}" for key in ("min", "mean", "max", "final"))]
         for name, tank in summary["results"][0]["tanks"].items()
     ]
-    spilled = Callout(
-        "A tank reached its overflow. Levels cannot show how much it spilled, so no chart does.", "bad"
-    )
-    warnings = [spilled] if summary["results"][0]["spills"] is None else []
-    warnings += [Callout(alarm, "warning") for alarm in summary["results"][0].get("alarms", ())]
+    alarms, events = alarm_blocks(alarms_of(summary, plant)), events_of(summary, plant, trace)
     sections = [
-        Section("Totals", [*warnings, Table(headers, [row], caption=ESTIMATED)]),
-        Section("Over time", [history(plant, trace, colours_of(row[:1]), next(iter(plant.tanks)))]),
+        Section("Totals", [*alarms, Table(headers, [row], caption=ESTIMATED)]),
+        Section(
+            "Over time", [history(plant, trace, colours_of(row[:1]), next(iter(plant.tanks)), events=events)]
+        ),
+        Section("Spills and alarms", event_lists(plant, events)),
+        Section("The plant", [last_moment(plant, trace, row[0])]),
         Section("Levels", [Table(["Tank", "Lowest m", "Mean m", "Highest m", "Last m"], levels)]),
     ]
     write_page(path, plant.name, sections, caption, overwrite)

@@ -33,7 +33,8 @@ def _from_folder(folder: Path, out: Path, overwrite: bool) -> None:
 
         write_observed_report(summary, trace, out, overwrite)
     elif "runs" in summary:
-        write_report([(run, trace.filter(run=run["title"])) for run in summary["runs"]], out, None, overwrite)
+        runs = [(run, trace.filter(run=run["title"])) for run in summary["runs"]]
+        write_report(runs, out, None, overwrite, summary.get("about", ()))
     else:
         write_report([(summary, trace)], out, None, overwrite)
 

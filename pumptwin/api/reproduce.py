@@ -1,5 +1,7 @@
 """`reproduce`: the experiments of the thesis and of the poster. As in both, no guard watches the agents."""
 
+from typing import Any
+
 from pumptwin.api.document import Document
 from pumptwin.papers import poster, thesis
 from pumptwin.report.page import Callout, Section
@@ -37,7 +39,16 @@ def reproduce(
     if seed < 0:
         raise InputError(f"The seed must not be negative: {seed}.")
     title, experiments, sections = _STUDIES[study]
-    fields = {"study": study, "seed": seed, "quick": quick, **experiments(seed, quick, progress)}
-    caveat = Callout("This is a quick run, too small to judge the study by.", "warning")
+    fields: dict[str, Any] = {
+        "study": study,
+        "seed": seed,
+        "quick": quick,
+        **experiments(seed, quick, progress),
+    }
+    if quick:  # An agent may have learned nothing at all.
+        fields["claims"] = [claim | {"holds": None} for claim in fields["claims"]]
+    caveat = Callout(
+        "This is a quick run, too small to judge the study by. Its agents are barely trained.", "warning"
+    )
     shown = [Section("", [caveat] * quick), *sections(fields)]
     return Document(title, f"A reconstruction, with seed {seed}", fields, shown)

@@ -44,5 +44,5 @@ def demo(
         ]
         headers = ["Run", "Controller", "Cost a step", "Saving", "Mean level m", "Overflow rate"]
         print_table("The poster's tank, with every agent trained in normal rain", headers, rows, left=2)
-        print("Over Modbus, the soft-PLC gave exactly the results of the twin's own level switches.")
+        print(*described["about"], sep="\n")
     print(f"Report: {done.save(out, force) / 'report.html'}", file=sys.stderr if as_json else sys.stdout)

@@ -13,6 +13,7 @@ from pumptwin.report.wording import amount, headed, period
 
 if TYPE_CHECKING:
     from pumptwin.api.summary import Summary
+    from pumptwin.report.findings import Finding
 
 QUIET_S = 2.5  # short jobs show no progress
 LOG_EVERY_S = 5.0
@@ -78,10 +79,10 @@ def print_table(title: str, headers: Sequence[str], rows: Iterable[Sequence[str]
 
 
 def print_summary(summary: dict[str, Any]) -> None:
-    from pumptwin.report.findings import findings, margin_heading, with_margins
+    from pumptwin.report.findings import findings, margin_heading, shown_results, with_margins
     from twin.model.plant import Plant
 
-    results = [with_margins(result) for result in summary["results"]]
+    results = [with_margins(result) for result in shown_results(summary)]
     plant = Plant.model_validate(summary["plant_file"])
     margin = margin_heading(plant).removeprefix("Time ").capitalize()
     columns: dict[str, tuple[str, Callable[[Any], str], bool]] = {
@@ -120,7 +121,11 @@ def print_summary(summary: dict[str, Any]) -> None:
     )
     for notes in summary["log"].values():
         print(notes["sentence"])
-    for finding in findings(summary, plant):
+    print_findings(findings(summary, plant))
+
+
+def print_findings(found: "Iterable[Finding]") -> None:
+    for finding in found:
         print(finding.line.replace("m³", "m3"))
 
 

@@ -11,7 +11,7 @@ from typer import Argument, Option
 import pumptwin
 from pumptwin.cli import app
 from pumptwin.cli import options as o
-from pumptwin.cli.output import check_out, print_table, progress
+from pumptwin.cli.output import check_out, print_findings, print_table, progress
 from pumptwin.report.wording import counted, money
 
 if TYPE_CHECKING:
@@ -27,6 +27,8 @@ _HARMS = {
 
 
 def _print_ranking(result: "StudyResult") -> None:
+    from pumptwin.fleet.findings import findings_by_faults
+    from pumptwin.fleet.ranking import is_harmful
     from pumptwin.report.study import saving_words
 
     title = f"{result.name}: {counted(len(result.table), 'case')}"
@@ -40,13 +42,26 @@ def _print_ranking(result: "StudyResult") -> None:
             *saving_words(row),
             money(row["saved_per_year"], row["currency"]),
             ", ".join(_HARMS[field] for field in row["worse_in"]),
+            f"{row['harmful_cases']} of {row['cases']}",
         ]
-        for row in sorted(result.ranking, key=lambda row: bool(row["worse_in"]))[:MOST_PRINTED]
+        for row in sorted(result.ranking, key=is_harmful)[:MOST_PRINTED]
     ]
-    headers = ["Station", "Controller", "Faults", "Saving", "95% interval", "Saved a year", "Worse in"]
+    headers = [
+        "Station",
+        "Controller",
+        "Faults",
+        "Saving",
+        "95% interval",
+        "Saved a year",
+        "Worse in",
+        "Worse cases",
+    ]
     print_table(title, headers, rows, left=3)
     if rest := result.ranking[MOST_PRINTED:]:
         print(f"The report has {len(rest):,} more.")
+    for faults, found in (by_faults := findings_by_faults(result.ranking)).items():
+        print(f"\nFaults: {faults}" if len(by_faults) > 1 else "")
+        print_findings(found)
 
 
 @app.command()

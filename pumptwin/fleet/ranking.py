@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike
 
 from pumptwin.fleet.design import BASELINE
 from pumptwin.fleet.work import Row
-from pumptwin.report.findings import HARMS, YEAR_S, does_harm, is_worse
+from pumptwin.report.findings import HARMS, MOST_GUARDED, YEAR_S, does_harm, is_worse
 from twin.series import Floats
 
 SAME_WATER = ["plant", "inflow", "faults", "seed"]
@@ -27,7 +27,15 @@ AMOUNTS = [
         "pumped_m3",
         *HARMS,
     ),
-    *("overflow_rate", "run_h", "stored_change_m3", "balance_error_m3", "peak_kw", "peak_flow_m3s"),
+    *(
+        "overflow_rate",
+        "run_h",
+        "stored_change_m3",
+        "balance_error_m3",
+        "peak_kw",
+        "peak_flow_m3s",
+        "guard_share",
+    ),
 ]
 SCHEMA: dict[str, Any] = {
     **dict.fromkeys(["plant", "controller", "inflow", "faults"], pl.String),
@@ -96,6 +104,17 @@ def _worse_in(pairs: Sequence[tuple[Row, Row]]) -> list[str]:
     return [key for key in (*HARMS, "spills") if any(is_worse(ours, theirs, key) for ours, theirs in totals)]
 
 
+def _worst_overflow(pairs: Sequence[tuple[Row, Row]]) -> Row | None:
+    """The case that overflowed most beyond its baseline."""
+    worse = [pair for pair in pairs if is_worse(*pair, "overflow_m3")]
+    if not worse:
+        return None
+    case, base = max(worse, key=lambda pair: pair[0]["overflow_m3"] - pair[1]["overflow_m3"])
+    return {key: case[key] for key in ("inflow", "seed", "overflow_m3")} | {
+        "baseline_m3": base["overflow_m3"]
+    }
+
+
 def _pooled(pairs: Sequence[tuple[Row, Row]]) -> Row:
     years = sum(case["duration_s"] for case, _ in pairs) / YEAR_S
     ours, theirs = _totals(pairs, years)
@@ -109,6 +128,8 @@ def _pooled(pairs: Sequence[tuple[Row, Row]]) -> Row:
         "currency": pairs[0][0].get("currency"),
         "worse_in": _worse_in(pairs),
         "harmful_cases": sum(does_harm(case, base) for case, base in pairs),
+        "worst_overflow": _worst_overflow(pairs),
+        "guard_share": float(np.mean([case.get("guard_share") or 0 for case, _ in pairs])),
         "per_year": ours,
         "baseline_per_year": theirs,
         "cases": len(pairs),
@@ -128,10 +149,21 @@ def rank(table: pl.DataFrame, by: Sequence[str] = ("faults", "plant", "controlle
     return sorted(rows, key=lambda row: math.inf if row["saving"] is None else -row["saving"])
 
 
+def is_guarded(row: Row) -> bool:
+    return bool(row.get("guard_share", 0) > MOST_GUARDED)
+
+
+def is_harmful(row: Row) -> bool:
+    """In any one case: a year that overflows more is not made good by another that overflows less."""
+    return bool(row["worse_in"] or row["harmful_cases"])
+
+
 def best_of_each(ranking: Sequence[Row]) -> list[Row]:
     """For each station, the controller that saves most with no harm; failing that, the one that saves most."""
     deployable = [row for row in ranking if row["controller"] != "optimum"] or ranking
     best: dict[str, Row] = {}
-    for row in sorted(deployable, key=lambda row: ((row["saving"] or 0) <= 0, bool(row["worse_in"]))):
+    for row in sorted(
+        deployable, key=lambda row: ((row["saving"] or 0) <= 0, is_guarded(row), is_harmful(row))
+    ):
         best.setdefault(row["plant"], row)
     return [row for row in ranking if best.get(row["plant"]) is row]

@@ -7,6 +7,7 @@ from typing import Any
 
 import polars as pl
 
+from pumptwin.fleet.findings import findings_by_faults
 from pumptwin.fleet.ranking import rank
 from pumptwin.fleet.work import Row
 from pumptwin.report.study import write_study_report
@@ -39,6 +40,11 @@ class StudyResult:
             "format": 1,
             "study": self.name,
             "cases": len(self.table),
+            "findings": [
+                each._asdict() | {"faults": faults}
+                for faults, found in findings_by_faults(self.ranking).items()
+                for each in found
+            ],
             "ranking": self.ranking,
             "failed": self.failed,
         }

@@ -18,6 +18,8 @@ from controllers.policy import agent_module
 from controllers.switches import LevelSwitches
 from plc_programs.errors import ProgramError, ScanError
 from pumptwin.api.choices import Chooser
+from pumptwin.report.alarms import of_result
+from pumptwin.report.findings import guard_share
 from twin.clock import DAY_MS, WEEK_MS
 from twin.conditions import Conditions
 from twin.errors import InputError, RunError
@@ -67,15 +69,15 @@ def _without_scratch(message: str) -> str:
     return re.sub(rf"({'|'.join(map(re.escape, roots))}).pumptwin-\w+.", "", message)
 
 
-def _row(fields: Row, conditions: Conditions, costs: list[float]) -> Row:
+def _row(fields: Row, plant: Plant, conditions: Conditions, costs: list[float]) -> Row:
     """`costs` are those at equal stored water, from the start to the end of each period."""
     guard = fields.get("guard", {})
-    handed_over = [f"The guard took over after {guard['last_error']}"] if "last_error" in guard else []
     return {key: value for key, value in fields.items() if isinstance(value, int | float)} | {
         "duration_s": conditions.duration_s,
         "gap_s": conditions.gap_s,
         "guard_overrides": guard.get("overrides"),
-        "alarms": [*fields["alarms"], *map(_without_scratch, handed_over)],
+        "alarms": [_without_scratch(alarm.past_text) for alarm in of_result(fields)],
+        "guard_share": guard_share(fields, plant, conditions.duration_s),
         "currency": fields["currency"],
         "remark": fields.get("remark"),
         "period_costs": np.diff(costs, prepend=0).tolist(),
@@ -127,7 +129,7 @@ class CaseJob:
                 so_far.append(twin.result().to_dict())
             prices = water_prices(self.plant, so_far[-1], self._for_prices(so_far[-1]))
             costs = [settled_cost(ledger(self.plant, each), prices) for each in so_far]
-            return _row(so_far[-1], self.conditions, costs)
+            return _row(so_far[-1], self.plant, self.conditions, costs)
 
     def _for_prices(self, result: Row) -> list[Row]:
         """The level switches' result, if there is a lift that only they can put a price on."""

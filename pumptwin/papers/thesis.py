@@ -1,13 +1,13 @@
 """The thesis's experiments: its eight problems, the variations of section 7.6 and the further work of 7.9."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 from itertools import product
 from typing import Any
 
 from controllers.policy import Policy, agent_module
-from pumptwin.papers.grading import evaluate, spread
+from pumptwin.papers.grading import GRADES, evaluate, spread
 from twin.conditions import generated
 from twin.model.plant import Plant, load_plant
 from twin.simulation import Progress
@@ -179,6 +179,66 @@ class _Experiments:
         return {"idea": name, "agent": agent, **results}
 
 
+def claims(
+    problems: Sequence[Mapping[str, Any]], variations: Sequence[Mapping[str, Any]]
+) -> list[dict[str, Any]]:
+    """Each of the thesis's claims, judged on agents that are deployed by softmax, as its own were."""
+    order = list(GRADES)
+
+    def as_good(deployment: str) -> list[bool]:
+        return [
+            order.index(case[deployment]["grade"]) <= max(map(order.index, theirs))
+            for case in problems
+            if (theirs := [grade for grade in case["published"].values() if grade in order])
+        ]
+
+    def level_with(deployment: str) -> int:
+        errors = (
+            [case[deployment]["error_m"] for case in problems if case["agent"] == each] for each in AGENTS
+        )
+        return sum(own <= other + 0.05 for own, other in zip(*errors, strict=True))
+
+    def grades(*names: str) -> list[tuple[str, str]]:
+        return [
+            (case["agent"], case["softmax"]["grade"]) for case in variations if case["variation"] in names
+        ]
+
+    unsafe = sum(case["softmax"]["grade"] in order[3:] for case in problems)
+    alike = [each in grades("unchanged") for each in grades("rectangular frustum", "target 8", "target 12")]
+    failed = [grade == order[-1] for _, grade in grades("target 0.5", "target 19.5")]
+    count = len(problems) // len(AGENTS)
+    judged = [
+        (
+            "Q-learning does as well as the actor-critic.",
+            2 * level_with("softmax") > count,
+            f"Here its error is smaller, or within 0.05, on {level_with('softmax')} of the {count} problems, and "
+            f"on {level_with('greedy')} if deployed greedily. More than half would count.",
+        ),
+        (
+            "Both agents keep the tank safe on every problem.",
+            not unsafe,
+            f"Here {unsafe} of the {len(problems)} results are dangerous or catastrophic.",
+        ),
+        (
+            "The agents earn the grades of chapters 6 and 7.",
+            all(as_good("softmax")),
+            f"Here {sum(as_good('softmax'))} of {len(as_good('softmax'))} are as good as the lower of the two, "
+            f"and {sum(as_good('greedy'))} if deployed greedily.",
+        ),
+        (
+            "Another shape of tank, or a target of 8 or 12, changes little.",
+            all(alike),
+            f"Here {sum(alike)} of those {len(alike)} results keep their grade.",
+        ),
+        (
+            "A target beside the floor or the top is sometimes catastrophic.",
+            any(failed),
+            f"Here {sum(failed)} of those {len(failed)} results are.",
+        ),
+    ]
+    return [{"claim": claim, "holds": holds, "evidence": evidence} for claim, holds, evidence in judged]
+
+
 def experiments(seed: int, quick: bool, progress: Progress | None) -> dict[str, Any]:
     runner = _Experiments(seed, quick)
     jobs: list[tuple[str, Callable[[], dict[str, Any]]]] = [
@@ -195,4 +255,4 @@ def experiments(seed: int, quick: bool, progress: Progress | None) -> dict[str, 
         found.setdefault(part, []).append(job())
         if progress:
             progress((number + 1) / len(jobs))
-    return found
+    return found | {"claims": claims(found["problems"], found["variations"])}

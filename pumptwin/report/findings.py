@@ -6,7 +6,7 @@ A saving is never stated without what it cost in water, nor credited to a contro
 from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
-from pumptwin.report.alarms import of_result
+from pumptwin.report.alarms import Alarm, of_result
 from pumptwin.report.page import Block, Bullets, Callout, Cell, Folded, Stat, Stats, Tone
 from pumptwin.report.wording import amount, counted, money, period
 from twin.model.plant import Plant
@@ -18,11 +18,12 @@ Fields = Mapping[str, Any]  # of summary.json, or of one of its results
 MOST_GUARDED = 0.5  # of the steps; past that, a result is the guard's
 MOST_OPEN_ALARMS = 6
 HARMS = ("overflow_m3", "shortfall_m3", "below_reserve_s")
+_PRICED = ("cost", "demand_cost", "cost_at_equal_storage", "energy_kwh")
 YEAR_S = 365 * 86_400
 
 
 class Finding(NamedTuple):
-    """`kind` is "scenario", "verdict", "guard", "remark" or that of an alarm."""
+    """`kind` is "scenario", "decision", "verdict", "guard", "remark" or that of an alarm."""
 
     kind: str
     text: str
@@ -37,7 +38,7 @@ class Finding(NamedTuple):
 def guard_share(result: Fields, plant: Plant, duration_s: float) -> float:
     """Of the steps at all stations, those on which the guard overrode the controller."""
     steps = sum(cause["steps"] for cause in result.get("guard", {}).get("causes", {}).values())
-    stations = len({part.tank for part in plant.actuators.values()})
+    stations = len({(part.tank, part.fills) for part in plant.actuators.values()})
     return min(steps * plant.step_s / (stations * duration_s), 1) if steps and duration_s else 0.0
 
 
@@ -157,8 +158,8 @@ def _alone(result: Fields, duration_s: float) -> tuple[Finding, list[Stat]]:
 
 
 def _other_harms(result: Fields) -> list[str]:
-    """The urgent alarms that are not about water, which is judged against the baseline."""
-    water = ("spill", "shortfall", "reserve")
+    """The urgent alarms that are its doing. Those about water are judged against the baseline instead."""
+    water = ("spill", "shortfall", "reserve", "dead_sensor")
     return [
         alarm.past_text for alarm in of_result(result) if alarm.priority == "bad" and alarm.kind not in water
     ]
@@ -233,20 +234,67 @@ def alarms_of(summary: Fields, plant: Plant) -> list[Finding]:
 
     def own(result: Fields) -> Iterator[Finding]:
         name = result["controller"]
-        yield from (Finding(each.kind, each.past_text, each.priority, name) for each in of_result(result))
+        replayed = "verdict" in summary and name == "real"  # the readings tell of it better
+        for each in () if replayed else of_result(result):
+            yield Finding(each.kind, each.past_text, each.priority, name)
         if sentence := guard_sentence("it", guard_share(result, plant, summary["duration_s"])):
             yield Finding("guard", sentence, "warning", name)
         if result.get("remark"):
             yield Finding("remark", result["remark"], "plain", name)
 
-    found = [finding for result in summary["results"] for finding in own(result)]
+    real = [Alarm(**each) for each in summary["verdict"]["reality"]["alarms"]] if "verdict" in summary else []
+    found = [Finding(each.kind, each.past_text, each.priority, "In reality") for each in real]
+    found += [finding for result in summary["results"] for finding in own(result)]
     return sorted(found, key=lambda finding: ("bad", "warning", "plain").index(finding.tone))
 
 
+def decision_of(verdict: Fields) -> Finding:
+    decision = verdict["decision"]
+    tone: Tone = "bad" if decision["action"].startswith("mend") else "warning"
+    text = f"{decision['text']} Next step: {decision['next_step']}"
+    return Finding("decision", text, "good" if decision["action"] == "go_ahead" else tone)
+
+
 def findings(summary: Fields, plant: Plant) -> list[Finding]:
-    """All that is said of one run, in order. Stress tests and shadow trials have verdicts of their own."""
-    opening = [] if summary.keys() & {"stress", "verdict", "observed"} else _opening(summary, plant)[0]
+    """All that is said of one run or shadow trial, in order. A stress test has its grades for a verdict."""
+    if "verdict" in summary:
+        return [decision_of(summary["verdict"]), *alarms_of(summary, plant)]
+    opening = [] if summary.keys() & {"stress", "observed"} else _opening(summary, plant)[0]
     return [*opening, *alarms_of(summary, plant)]
+
+
+def unclaimed(summary: Fields) -> list[str]:
+    """The candidates of a shadow trial whose costs would suggest a saving that the trial does not claim."""
+    candidates = summary["verdict"]["candidates"] if "verdict" in summary else ()
+    return [each["controller"] for each in candidates if each["saving"] is None]
+
+
+def shown_results(summary: Fields) -> list[Fields]:
+    """The results, with no cost or energy for an `unclaimed` candidate."""
+
+    def unpriced(fields: Fields) -> dict[str, Any]:
+        return {key: value for key, value in fields.items() if key not in _PRICED}
+
+    names = unclaimed(summary)
+    return [
+        unpriced(result) | {"pumps": {name: unpriced(pump) for name, pump in result["pumps"].items()}}
+        if result["controller"] in names
+        else result
+        for result in summary["results"]
+    ]
+
+
+def claim_blocks(claims: list[Fields]) -> list[Block]:
+    """A paper's claims. One that was not judged has no evidence either."""
+    return [
+        Callout(f"Not judged: {claim['claim']}")
+        if claim["holds"] is None
+        else Callout(
+            f"{'Holds' if claim['holds'] else 'Does not hold'}: {claim['claim']} {claim['evidence']}",
+            "good" if claim["holds"] else "bad",
+        )
+        for claim in claims
+    ]
 
 
 def alarm_blocks(found: list[Finding]) -> list[Block]:

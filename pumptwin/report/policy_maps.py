@@ -3,6 +3,7 @@
 from collections import defaultdict
 from contextlib import closing
 from dataclasses import dataclass, replace
+from datetime import timedelta
 from functools import partial
 
 import numpy as np
@@ -10,14 +11,14 @@ import numpy as np
 from controllers.explain.query import Query, State, action_values_of, deciders
 from controllers.stations import Station, stations
 from pumptwin.report.page import COLOURS, Chart, Section
-from twin.clock import HOUR_MS, instant_ms, local_time
+from twin.clock import DAY_MS, HOUR_MS, local_time
+from twin.model.nameplates import notches
 from twin.model.plant import Plant
 from twin.seams import AnyController
 from twin.series import Rows
 from twin.simulation import Progress
 
 LEVELS = 101
-HOURS = np.arange(0, 24, 0.5)
 MOST_STATIONS = 8
 POLICY_MAP = "Policy map"
 
@@ -36,9 +37,17 @@ class Surface:
     kind: str
     label: str
     caption: str
+    pumps: int = 0  # if it counts the pumps that run, how many there are
 
 
-def _chart(surface: Surface, tank: str, levels_m: Rows, values: Rows) -> Chart:
+def _steps(pumps: int) -> dict[str, object]:
+    """One shade for each number of pumps."""
+    shades = [f"rgba(0,114,178,{0.06 + 0.94 * count / pumps:.2f})" for count in range(pumps + 1)]
+    scale = [[(count + edge) / len(shades), shade] for count, shade in enumerate(shades) for edge in (0, 1)]
+    return {"colorscale": scale, "zmin": -0.5, "zmax": pumps + 0.5}
+
+
+def _chart(surface: Surface, tank: str, levels_m: Rows, times_ms: list[int], values: Rows) -> Chart:
     """A line where the time of day makes no difference. Flat colour shows a surface better than perspective."""
     level = {"title": {"text": f"Level in {tank}, m"}}
     values = values.round(5)
@@ -46,7 +55,12 @@ def _chart(surface: Surface, tank: str, levels_m: Rows, values: Rows) -> Chart:
         surface.kind == "value" and bool(np.isnan(values).any())
     )
     if np.array_equal(values, np.broadcast_to(values[:, :1], values.shape), equal_nan=True):
-        line = {"x": levels_m, "y": values[:, 0], "mode": "lines", "line": {"color": COLOURS[1]}}
+        line = {
+            "x": levels_m,
+            "y": values[:, 0],
+            "mode": "lines",
+            "line": {"color": COLOURS[1], "shape": "hvh"},
+        }
         layout = {
             "height": 280,
             "xaxis": level,
@@ -55,12 +69,14 @@ def _chart(surface: Surface, tank: str, levels_m: Rows, values: Rows) -> Chart:
         return Chart({"data": [line], "layout": layout}, f"{caption} It is the same at every time of day.")
     heatmap = {
         "type": "heatmap",
-        "x": HOURS + 0.25,
+        "x": np.append(times_ms, DAY_MS) / HOUR_MS,  # the edges of the columns
         "y": levels_m,
         "z": values,
-        "colorbar": {"title": {"text": surface.label, "side": "right"}, "thickness": 14},
-        "hovertemplate": "%{y:.2f} m: %{z:.3~g}<extra></extra>",
-        **_COLOURING[surface.kind],
+        "colorbar": {"title": {"text": surface.label, "side": "right"}, "thickness": 14}
+        | ({"dtick": 1} if surface.pumps else {}),
+        "meta": surface.label,
+        "hovertemplate": "%{y:.2f} m at hour %{x:.1f}<br>%{meta}: %{z:.3~g}<extra></extra>",
+        **(_steps(surface.pumps) if surface.pumps else _COLOURING[surface.kind]),
     }
     layout = {"height": 360, "xaxis": {"title": {"text": "Hour of the day"}, "dtick": 3}, "yaxis": level}
     return Chart({"data": [heatmap], "layout": layout}, caption)
@@ -69,13 +85,23 @@ def _chart(surface: Surface, tank: str, levels_m: Rows, values: Rows) -> Chart:
 def _readings(query: Query, name: str, state: State, shown: list[Station]) -> dict[Surface, float]:
     observation, readings = query.ask(state), {}
     for number, station in enumerate(shown):
-        setting = f"{'mean ' * (len(station.pumps) > 1)}setting of {', '.join(station.pumps)}"
+        counted = all(
+            name in query.plant.pumps and notches(query.plant.pumps[name]) == 1 for name in station.pumps
+        )
+        names = ", ".join(station.pumps)
+        what = (
+            f"How many of {names}"
+            if counted
+            else f"The {'mean ' * (len(station.pumps) > 1)}setting of {names}"
+        )
         for whose, routine in (
-            ("that it asks for", query.unguarded),
-            ("behind the guard", query.routine),
+            ("it asks for" if counted else "that it asks for", query.unguarded),
+            ("run behind the guard" if counted else "behind the guard", query.routine),
         ):
-            surface = Surface(POLICY_MAP, number, "setting", "Setting, %", f"The {setting} {whose}.")
-            readings[surface] = 100 * routine.settings[list(station.drives)].mean()
+            settings, pumps = routine.settings[list(station.drives)], len(station.pumps) * counted
+            label, caption = "Pumps running" if counted else "Setting, %", f"{what} {whose}, at each level."
+            surface = Surface(POLICY_MAP, number, "setting", label, caption, pumps)
+            readings[surface] = settings.round().sum() if counted else 100 * settings.mean()
     for voter, part in deciders(name, query.unguarded):
         for number, valued in enumerate(action_values_of(part, observation)[: len(shown)]):
             least, most = valued.alternatives[0], valued.alternatives[-1]
@@ -96,13 +122,17 @@ def map_sections(
     found = stations(plant)
     shown = found[:MOST_STATIONS]
     levels_m = np.linspace(0, [tank.height_m for tank in plant.tanks.values()], LEVELS).round(3)
-    midnight_ms = instant_ms(local_time(state.time_ms, plant.timezone).date(), plant.timezone)
-    grids: dict[Surface, Rows] = defaultdict(lambda: np.full((LEVELS, len(HOURS)), np.nan))
+    asked_at = local_time(state.time_ms, plant.timezone)
+    midnight = asked_at.replace(hour=0, minute=0, second=0, microsecond=0)
     with closing(Query(plant, controller)) as query:
+        # Both are on the wall clock, as `explain` takes them.
+        times_ms = sorted({*query.turning_times_ms(), (asked_at - midnight) // timedelta(milliseconds=1)})
+        instants_ms = [round((midnight + timedelta(milliseconds=ms)).timestamp() * 1000) for ms in times_ms]
+        grids: dict[Surface, Rows] = defaultdict(lambda: np.full((LEVELS, len(times_ms)), np.nan))
         query.remember()
         for row, levels in enumerate(levels_m.tolist()):
-            for column, hour in enumerate(HOURS):
-                asked = replace(state, levels_m=levels, time_ms=midnight_ms + round(hour * HOUR_MS))
+            for column, time_ms in enumerate(instants_ms):
+                asked = replace(state, levels_m=levels, time_ms=time_ms)
                 for surface, value in _readings(query, name, asked, shown).items():
                     grids[surface][row, column] = value
             if progress:
@@ -121,5 +151,7 @@ def map_sections(
             if first is not values and np.array_equal(first, values, equal_nan=True):
                 continue
         station = shown[surface.station]
-        charts[surface.section].append(_chart(surface, station.tank, levels_m[:, station.tank_index], values))
+        charts[surface.section].append(
+            _chart(surface, station.tank, levels_m[:, station.tank_index], times_ms, values)
+        )
     return [Section(title, own) for title, own in charts.items()]

@@ -4,6 +4,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from pumptwin.papers.poster import CONTROLLERS, EPISODE_STEPS, FRONTIER_REGIMES
+from pumptwin.report.findings import claim_blocks
 from pumptwin.report.page import COLOURS, Block, Bullets, Callout, Chart, Folded, Section, Table
 
 Fields = Mapping[str, Any]
@@ -30,14 +31,13 @@ def _tables(found: Fields) -> list[Block]:
     def table(headers: list[str], theirs: str, ours: Callable[[Fields], list[str]], caption: str) -> Table:
         rows = [
             [
-                row["regime"],
-                row["controller"],
+                f"{row['regime']}, {row['controller']}",
                 theirs.format(**row["published"]) if row["published"] else "",
                 *ours(row),
             ]
             for row in found["table"]
         ]
-        return Table(["Rain", "Controller", *headers], rows, left=2, caption=caption)
+        return Table(["Rain and controller", *headers], rows, caption=caption)
 
     return [
         Callout(
@@ -45,7 +45,7 @@ def _tables(found: Fields) -> list[Block]:
             f"brackets, over {found['steps']:,} steps of the same rain."
         ),
         table(
-            ["Poster's cost", "Ours", "Saving"],
+            ["Poster's cost", "Our cost", "Our saving"],
             "{cost_per_step} ± {std_cost}",
             lambda row: [_spread(row["cost_per_step"], ".2f"), _spread(row["saving"], ".1%")],
             "The cost of a step, and the saving against the PLC.",
@@ -103,13 +103,6 @@ def _frontier(points: Sequence[Fields], regime: str) -> Chart:
 
 
 def sections(found: Fields) -> list[Section]:
-    claims: list[Block] = [
-        Callout(
-            f"{'Holds' if claim['holds'] else 'Does not hold'}: {claim['claim']} {claim['evidence']}",
-            "good" if claim["holds"] else "bad",
-        )
-        for claim in found["claims"]
-    ]
     by_weight: dict[float, list[str]] = {}
     for point in found["frontier"]:
         if point["controller"] == "ensemble":
@@ -134,7 +127,7 @@ def sections(found: Fields) -> list[Section]:
         Folded("Chosen here, not given in the poster", [Bullets(CHOSEN)]),
     ]
     return [
-        Section("The poster's claims", [*claims, Callout(FITTED, "warning")]),
+        Section("The poster's claims", [*claim_blocks(found["claims"]), Callout(FITTED, "warning")]),
         Section("Its table, and shifting rain", _tables(found)),
         Section("Cost against overflow as k varies", frontier),
         Section("Method", method),

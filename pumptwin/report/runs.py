@@ -119,16 +119,16 @@ def write_report(
     path: str | os.PathLike[str],
     title: str | None = None,
     overwrite: bool = False,
+    about: Sequence[str] = (),
 ) -> None:
-    """Each run is what summary.json and trace.parquet hold. A summary may add a "title", and an "about" for the top."""
+    """Each run is what summary.json and trace.parquet hold. A summary may add a "title". `about` opens several."""
     summaries = [summary for summary, _ in runs]
     colours = colours_of([result["controller"] for summary in summaries for result in summary["results"]])
     each = [_sections(summary, trace, colours, PAGE_VALUES // len(runs)) for summary, trace in runs]
     if len(runs) == 1:
         write_page(path, title or _title(summaries[0]), each[0], flows_in_words(summaries[0]), overwrite)
         return
-    about = [Callout(summary["about"]) for summary in summaries if "about" in summary]
-    sections = [Section("", about), _overview(summaries, colours)]
+    sections = [Section("", list(map(Callout, about))), _overview(summaries, colours)]
     for summary, (found, totals, charts, *detail) in zip(summaries, each, strict=True):
         folded = [Folded(part.title, part.blocks) for part in (totals, *detail) if part.blocks]
         blocks = [f"{summary['plant']}. {flows_in_words(summary)}.", *found.blocks, *charts.blocks, *folded]

@@ -5,7 +5,9 @@ from itertools import cycle
 from typing import TYPE_CHECKING, Any
 
 from pumptwin.report import tables
-from pumptwin.report.findings import alarm_blocks, alarms_of
+from pumptwin.report.alarms import Alarm, Spell, notice
+from pumptwin.report.events import Event, event_lists, events_of
+from pumptwin.report.findings import alarm_blocks, alarms_of, decision_of, shown_results, unclaimed
 from pumptwin.report.history import history
 from pumptwin.report.page import (
     COLOURS,
@@ -21,7 +23,9 @@ from pumptwin.report.page import (
     Table,
     Tone,
 )
-from pumptwin.report.wording import headed, period
+from pumptwin.report.schematic import last_moment
+from pumptwin.report.wording import headed, money, period
+from pumptwin.shadow.candidates import REAL
 from pumptwin.shadow.periods import CAUSES
 from twin.model.plant import Plant
 
@@ -46,14 +50,39 @@ def _when(stamp: str) -> str:
     return f"{datetime.fromisoformat(stamp):%Y-%m-%d %H:%M:%S}"
 
 
-def _findings(verdict: Fields, real: Fields) -> list[Block]:
-    blocks: list[Block] = [Callout(reason, "bad") for reason in verdict["reasons"]]
+def _opening(summary: Fields, plant: Plant) -> list[Block]:
+    verdict = summary["verdict"]
+    real, decision = verdict["reality"], decision_of(verdict)
+    spilled = f", for {period(real['spilling_s'])}" * bool(real["spills"])
+    stats = [
+        Stat(
+            f"{real['spills']:,}",
+            f"spills in reality, over the whole trial{spilled}",
+            "bad" if spilled else "plain",
+        ),
+        Stat(f"{real['starts']:,}", "pump starts in reality"),
+        Stat(period(verdict["data"]["compared_s"]), f"compared, of {period(verdict['data']['watched_s'])}"),
+    ]
+    reasons: list[Block] = [Bullets(verdict["reasons"])] if verdict["reasons"] else []
+    return [
+        Callout(decision.text, decision.tone),
+        *reasons,
+        Stats(stats),
+        *alarm_blocks(alarms_of(summary, plant)),
+    ]
+
+
+def _candidates(verdict: Fields, real: Fields) -> list[Block]:
+    blocks: list[Block] = []
     for each in verdict["candidates"]:
         tone, outside_s = _TONES[each["finding"]], each["outside_training_s"]
-        stats = [
-            Stat("none claimed" if each["saving"] is None else f"{each['saving']:z.1%}", "saving", tone),
-            Stat(f"{each['spills']:,}", f"spills, against {real['spills']:,} in reality"),
-            Stat(f"{each['starts']:,}", f"starts, against {real['starts']:,} in reality"),
+        stats = [Stat("none claimed" if each["saving"] is None else f"{each['saving']:z.1%}", "saving", tone)]
+        if each["finding"] == "saves":
+            saved = money(each["saving"] * real["cost_at_equal_storage"], real.get("currency"))
+            stats.append(Stat(saved, "saved in the time compared"))
+        stats += [
+            Stat(f"{each[key]:,}", f"{key} in the time compared, against {real[key]:,}")
+            for key in ("spills", "starts")
         ]
         if each["agreement"] is not None:
             stats.append(Stat(f"{each['agreement']:.0%}", "of the time, its advice was what was done"))
@@ -66,7 +95,7 @@ def _findings(verdict: Fields, real: Fields) -> list[Block]:
 
 
 def _costs(summary: Fields, colours: dict[str, str]) -> list[Block]:
-    results, days = summary["results"], summary["verdict"]["days"]
+    results, days, hidden = shown_results(summary), summary["verdict"]["days"], unclaimed(summary)
     table = tables.side_by_side(results)
     bars = [
         {
@@ -77,12 +106,15 @@ def _costs(summary: Fields, colours: dict[str, str]) -> list[Block]:
             "y": [day["costs"][number] for day in days],
         }
         for number, (name, colour) in enumerate(colours.items())
+        if name not in hidden
     ]
     title = headed("Each day's cost at equal stored water", results[0].get("currency"))
     layout = {"title": {"text": title}, "height": 280, "showlegend": True}
     caption = "Water that is left in a tank, spilled or not supplied is paid for as if it had been pumped."
-    chart = [Chart({"data": bars, "layout": layout}, caption)] if len(days) > 1 else []
-    return [table, *chart]
+    chart = [Chart({"data": bars, "layout": layout}, caption)] if len(days) > 1 and len(bars) > 1 else []
+    note = "These figures cover only the time that could be compared."
+    note += " No cost is shown for a candidate whose saving is not claimed." * bool(hidden)
+    return [note, table, *chart]
 
 
 def _settings(settings: dict[str, float]) -> str:
@@ -129,9 +161,31 @@ def _model(fit: Fields) -> list[Block]:
     ]
 
 
+def _left_out(verdict: Fields) -> list[Fields]:
+    """But for leaps of the clock, in which no time passed."""
+    return [each for each in verdict["left_out"] if each["cause"] != "clock_changed"]
+
+
+def _events(summary: Fields, plant: Plant, trace: "pl.DataFrame") -> list[Event]:
+    """The real station's come from its readings, and each candidate's from its twin."""
+
+    def event(dated: Fields, alarm: Alarm) -> Event:
+        start_ms, end_ms = (
+            round(datetime.fromisoformat(dated[key]).timestamp() * 1000) for key in ("from", "to")
+        )
+        return Event(Spell(start_ms, end_ms, alarm), REAL)
+
+    verdict = summary["verdict"]
+    events = [event(each, Alarm(each["kind"], each["part"])) for each in verdict["reality"]["spells"]]
+    for each in _left_out(verdict):
+        why = f"Left out: {CAUSES[each['cause']].format(part=each['part'])}"
+        events.append(event(each, notice(why)._replace(part=each["part"] or "")))
+    return events + events_of(summary, plant, trace.filter(trace["controller"] != REAL))
+
+
 def _data(summary: Fields) -> list[Block]:
     verdict, data = summary["verdict"], summary["verdict"]["data"]
-    spells = [(CAUSES[each["cause"]].format(part=each["part"]), each) for each in verdict["left_out"]]
+    spells = [(CAUSES[each["cause"]].format(part=each["part"]), each) for each in _left_out(verdict)]
     drifts = [
         (
             f"The flow at {each['tank']} was {each['side']} the training range of {candidate['controller']}",
@@ -141,7 +195,7 @@ def _data(summary: Fields) -> list[Block]:
         for each in candidate["drift"]
     ]
     blocks: list[Block] = [
-        f"{data['samples']:,} samples over {period(data['span_s'])}, with good readings for "
+        f"{data['samples']:,} samples over {period(data['watched_s'])}, with good readings for "
         f"{data['availability']:.1%} of the time. {period(data['compared_s'])} was compared."
     ]
     for title, listed in (("Periods left out", spells), ("Drift", drifts)):
@@ -164,18 +218,25 @@ def sections(summary: Fields, trace: "pl.DataFrame") -> list[Section]:
         summary["results"],
     )
     colours = dict(zip((result["controller"] for result in results), cycle(COLOURS)))
-    charts: list[Block] = [history(plant, trace, colours, next(iter(plant.tanks)))] if len(trace) else []
+    events, priced = (
+        _events(summary, plant, trace),
+        trace.drop(["cost"] if unclaimed(summary) else [], strict=False),
+    )
+    charts = [history(plant, priced, colours, next(iter(plant.tanks)), events=events)] if len(trace) else []
+    told: list[Block] = [Bullets(verdict["alarms"])] if verdict["alarms"] else []
     return [
-        Section("", _findings(verdict, results[0])),
-        Section("Alarms", [Bullets(verdict["alarms"])] if verdict["alarms"] else []),
-        Section("Side by side", [*_costs(summary, colours), *alarm_blocks(alarms_of(summary, plant))]),
+        Section("", _opening(summary, plant)),
+        Section("The candidates", _candidates(verdict, results[0])),
+        Section("Side by side", _costs(summary, colours)),
         Section("Over time", charts),
+        Section("Spills and alarms", [*told, *event_lists(plant, events)]),
         Section(
             "Largest disagreements",
             [block for each in verdict["candidates"] for block in _disagreements(each)],
         ),
         Section("Test of the model", _model(verdict["model_fit"])),
+        Section("The plant", [last_moment(plant, trace, REAL)]),
         Section("The data", _data(summary)),
-        Section("Pumps and tanks", tables.equipment(results)),
+        Section("Pumps and tanks", tables.equipment(shown_results(summary))),
         Section("Guard overrides", tables.overrides(results, plant.step_s)),
     ]

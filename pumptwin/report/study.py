@@ -8,9 +8,10 @@ from typing import Any
 import polars as pl
 
 from pumptwin.fleet.design import BASELINE
-from pumptwin.fleet.ranking import best_of_each, rank
+from pumptwin.fleet.findings import harm_sentence, safe_savings, study_findings
+from pumptwin.fleet.ranking import best_of_each, is_harmful, rank
 from pumptwin.fleet.work import Row
-from pumptwin.report.findings import YEAR_S
+from pumptwin.report.findings import YEAR_S, alarm_blocks, guard_sentence
 from pumptwin.report.page import (
     Block,
     Callout,
@@ -34,7 +35,7 @@ METHOD = (
     f"Each saving is in cost against {BASELINE} on the same water, prices and faults, pooled over inflows and "
     "seeds. Its 95% interval comes from how much the saving varies between periods of the runs, or between "
     "seeds if that is more. It does not cover errors in the plant files. Agents were not tested on the "
-    "period or the random weather that they learned from. Costs are in each tariff's currency."
+    "period or the random weather that they learned from. Each tariff's currency is shown where it names one."
 )
 
 
@@ -47,7 +48,8 @@ def saving_words(row: Row) -> list[str]:
     ]
 
 
-def _table(rows: Sequence[Row], labels: Mapping[str, str], ranked: bool = False) -> Table:
+def _table(rows: Sequence[Row], labels: Mapping[str, str], anchors: Mapping[str, str] | None = None) -> Table:
+    """With `anchors`, each station's name opens its details."""
     measures: dict[str, tuple[str, Any]] = {
         "Overflow, m³": ("overflow_m3", amount),
         "Spills": ("spills", amount),
@@ -63,28 +65,50 @@ def _table(rows: Sequence[Row], labels: Mapping[str, str], ranked: bool = False)
     def compared(row: Row, field: str, show: Any) -> Cell:
         ours, theirs = row["per_year"], row["baseline_per_year"]
         tone: Tone = "bad" if field in row["worse_in"] else "plain"
-        return Cell(f"{show(ours[field])} ({show(theirs[field])})", tone)
+        return Cell(f"{show(ours[field])} ({show(theirs[field])})", tone, ours[field])
 
-    body = [
+    first, *others = labels.values()
+    body: list[list[str | Cell]] = [
         [
-            *([str(place)] if ranked else []),
-            *(row[key] for key in labels.values()),
+            Cell(row[first], opens=(anchors or {}).get(row["plant"], "")),
+            *(row[key] for key in others),
+            Cell(money(row["saved_per_year"], row.get("currency")), order=row["saved_per_year"]),
             *saving_words(row),
-            money(row["saved_per_year"], row.get("currency")),
+            Cell(
+                f"{row['harmful_cases']} of {row['cases']}",
+                "bad" if row["harmful_cases"] else "plain",
+                row["harmful_cases"] / row["cases"],
+            ),
             *(compared(row, *measure) for measure in measures.values()),
-            f"{row['harmful_cases']} of {row['cases']}",
         ]
-        for place, row in enumerate(rows[:MOST_LISTED], 1)
+        for row in rows[:MOST_LISTED]
     ]
-    texts = [*(["#"] if ranked else []), *labels]
     caption = (
         f"Amounts are for a year, with those of {BASELINE} in brackets. Red is worse than {BASELINE} "
-        "under some inflow, over all seeds. The last column counts the single runs that were worse."
+        "under some inflow, over all seeds. Worse cases are the single runs that were worse."
     )
     caption += f" These are the first {MOST_LISTED:,} of {len(rows):,} rows." if rows[MOST_LISTED:] else ""
-    return Table(
-        [*texts, "Saving", "95% interval", "Saved", *measures, "Worse cases"], body, len(texts), caption
-    )
+    headers = [*labels, "Saved", "Saving", "95% interval", "Worse cases", *measures]
+    return Table(headers, body, len(labels), caption, sortable=True)
+
+
+def _stations(ranking: Sequence[Row], by_inflow: Sequence[Row], anchors: Mapping[str, str]) -> list[Block]:
+    rows: dict[str, tuple[list[Row], list[Row]]] = defaultdict(lambda: ([], []))
+    for place, listed in enumerate((ranking, by_inflow)):
+        for row in listed:
+            rows[row["plant"]][place].append(row)
+    blocks: list[Block] = []
+    for station, anchor in anchors.items():
+        own, inflows = rows[station]
+        told = [
+            *map(harm_sentence, own),
+            *(guard_sentence(r["controller"], r.get("guard_share", 0)) for r in own),
+        ]
+        details: list[Block] = [*filter(None, told), _table(own, {"Controller": "controller"})]
+        if len(inflows) > len(own):
+            details.append(_table(inflows, {"Inflow": "inflow", "Controller": "controller"}))
+        blocks.append(Folded(station, details, anchor=anchor))
+    return blocks
 
 
 def _chart(ranking: Sequence[Row], stations: list[str], colours: Mapping[str, str]) -> Chart:
@@ -94,7 +118,7 @@ def _chart(ranking: Sequence[Row], stations: list[str], colours: Mapping[str, st
     data = []
     for number, name in enumerate(names):
         rows = [row for row in shown if row["controller"] == name]
-        symbols = ["x" if row["worse_in"] else "circle" for row in rows]
+        symbols = ["x" if is_harmful(row) else "circle" for row in rows]
         data.append(
             {
                 "name": name,
@@ -113,7 +137,7 @@ def _chart(ranking: Sequence[Row], stations: list[str], colours: Mapping[str, st
     layout = {
         "height": 120 + len(places) * (14 + 8 * len(names)),
         "showlegend": True,
-        "legend": {"orientation": "h", "x": 0, "y": 1, "yanchor": "bottom"},
+        "legend": {"orientation": "h", "x": 0, "y": 1, "yref": "paper", "yanchor": "bottom"},
         "xaxis": {
             "title": {"text": f"Saving in cost against {BASELINE}"},
             "tickformat": ".0%",
@@ -132,24 +156,13 @@ def _chart(ranking: Sequence[Row], stations: list[str], colours: Mapping[str, st
 
 
 def _headline(best: Sequence[Row], ranking: Sequence[Row]) -> list[Block]:
-    safe = [row for row in best if (row["saving_low"] or 0) > 0 and not row["worse_in"]]
-    text = f"At {len(safe)} of {counted(len(best), 'station')} a controller clearly saves money and does no harm."
-    text = text if safe else "No controller clearly saves money without doing harm."
-    kept = {row["plant"]: row["saving"] for row in safe}
-    risky = {
-        row["plant"]
-        for row in ranking
-        if row["worse_in"] and (row["saving_low"] or 0) > kept.get(row["plant"], 0)
-    }
-    caution = f" At {counted(len(risky), 'station')} a larger saving comes with harm." if risky else ""
+    (verdict, *cautions), safe = study_findings(ranking), safe_savings(ranking)
     if not safe:
-        return [Callout(text + caution, "warning")]
+        return [Callout(verdict.text, verdict.tone), *alarm_blocks(cautions)]
     saved: dict[str | None, float] = defaultdict(float)
     for row in safe:
         saved[row.get("currency")] += row["saved_per_year"]
     spent = sum(row["baseline_per_year"]["cost"] for row in best)
-    top = safe[0]
-    text += f" {top['plant']} gains most: {top['saving']:.1%} with {top['controller']}."
     stats = [
         Stat(f"{len(safe)} of {len(best)}", "stations save with no harm", "good"),
         *(
@@ -159,7 +172,7 @@ def _headline(best: Sequence[Row], ranking: Sequence[Row]) -> list[Block]:
     ]
     if spent > 0 and len({row.get("currency") for row in best}) == 1:
         stats.append(Stat(f"{sum(saved.values()) / spent:.1%}", "of the fleet's cost"))
-    return [Callout(text + caution, "good"), Stats(stats)]
+    return [Callout(verdict.text, verdict.tone), *alarm_blocks(cautions), Stats(stats)]
 
 
 def _troubles(summary: Mapping[str, Any], table: pl.DataFrame) -> list[Block]:
@@ -199,7 +212,7 @@ def _costs(table: pl.DataFrame) -> Table:
         for row in stations.sort("cost", descending=True).head(MOST_LISTED).to_dicts()
     ]
     headers = ["Station", "Controller", "Faults", "Cost", "Energy, kWh", "Overflow, m³", "Spills", "Starts"]
-    return Table(headers, rows, 3, "Amounts are for a year.")
+    return Table(headers, rows, 3, "Amounts are for a year.", sortable=True)
 
 
 def write_study_report(
@@ -209,21 +222,19 @@ def write_study_report(
     labels = {"Station": "plant", "Controller": "controller"}
     all_faults = table["faults"].unique(maintain_order=True)
     sections = [Section("", _troubles(summary, table))]
-    for faults in all_faults:
+    for number, faults in enumerate(all_faults):
         if not (ranking := [row for row in summary["ranking"] if row["faults"] == faults]):
             continue
-        best = best_of_each(ranking)
+        best = sorted(best_of_each(ranking), key=lambda row: -row["saved_per_year"])
+        anchors = {row["plant"]: f"station-{number}-{place}" for place, row in enumerate(best[:MOST_LISTED])}
+        by_inflow = rank(table.filter(pl.col("faults") == faults), ("plant", "controller", "inflow"))
         blocks = [
             *_headline(best, ranking),
+            "Click a heading to sort by it, and a station to open it.",
+            _table(best, labels, anchors),
             _chart(ranking, [row["plant"] for row in best], colours),
-            _table(best, labels, True),
+            Folded(f"Each station ({len(anchors):,})", _stations(ranking, by_inflow, anchors)),
         ]
-        if len(ranking) > len(best):
-            blocks.append(Folded("Every controller", [_table(ranking, labels)]))
-        by_inflow = rank(table.filter(pl.col("faults") == faults), ("plant", "controller", "inflow"))
-        if len(by_inflow) > len(ranking):
-            by_inflow.sort(key=lambda row: (row["plant"], row["controller"]))
-            blocks.append(Folded("Each inflow", [_table(by_inflow, labels | {"Inflow": "inflow"})]))
         sections.append(Section(f"Faults: {faults}" if len(all_faults) > 1 else "Stations by saving", blocks))
     sections.append(
         Section("Method", [METHOD]) if summary["ranking"] else Section("Stations by cost", [_costs(table)])

@@ -55,7 +55,7 @@ _TANK: list[Measure] = [
     OUTSIDE_RANGE,
 ]
 _ALREADY_SHOWN = {"format", "plant", "title", "duration_s", "gap_s", "start", "log", "results", "plant_file"}
-_ALREADY_SHOWN |= {"findings", "about"}
+_ALREADY_SHOWN |= {"findings"}
 
 
 def cell(result: Fields, base: Fields, measure: Measure) -> str | Cell:

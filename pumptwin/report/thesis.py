@@ -3,8 +3,9 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from pumptwin.papers.grading import GRADES, NEAR_OPTIMAL_M, OPTIMAL_M, SETTLED_FROM, STEPS
+from pumptwin.papers.grading import GRADES, NEAR_OPTIMAL_M, SETTLED_FROM, STEPS
 from pumptwin.papers.thesis import ACTIONS, ACTOR_CRITIC, AGENTS, PROBLEMS, Q_LEARNING
+from pumptwin.report.findings import claim_blocks
 from pumptwin.report.page import COLOURS, Block, Bullets, Callout, Cell, Chart, Folded, Section, Table, Tone
 from pumptwin.report.wording import counted
 
@@ -45,21 +46,14 @@ def _findings(problems: Sequence[Fields]) -> list[Block]:
         return f"{min(values):.2f} to {max(values):.2f}"
 
     table, networks = errors("greedy", Q_LEARNING), errors("greedy", ACTOR_CRITIC)
-    held = max(table) <= OPTIMAL_M and max(networks) <= NEAR_OPTIMAL_M
-    level = sum(own <= other + 0.05 for own, other in zip(table, networks, strict=True))
     return [
         Callout(
-            f"Deployed greedily, Q-learning settles {span(table)} from the target over the {len(table)} problems, "
-            f"and the actor-critic {span(networks)}.",
-            "good" if held else "warning",
+            f"Our figures: deployed greedily, Q-learning settles {span(table)} from the target "
+            f"over the {len(table)} problems, and the actor-critic {span(networks)}."
         ),
         Callout(
             f"Deployed by softmax, as in the thesis, the same agents settle {span(errors('softmax', *AGENTS))} "
             "from it. The thesis reports levels up to 3 off, and 4 in swings."
-        ),
-        Callout(
-            "The thesis's hypothesis is that Q-learning does as well as the actor-critic. Deployed greedily, it "
-            f"is better or within 0.05 on {level} of the {len(table)} problems."
         ),
     ]
 
@@ -126,7 +120,8 @@ def _further_work(found: Fields) -> list[Block]:
             for case in cases
         ],
         left=3,
-        caption="Without the idea and with it, on the decimal demand problem, greedy. Each figure is the median of "
+        caption="All ours: the thesis only proposes these. "
+        "Without the idea and with it, on the decimal demand problem, greedy. Each figure is the median of "
         f"{counted(found['further_work_seeds'], 'training seed')}. An effect is a change of {NOTICEABLE:.0%} or more "
         "with no overlap between the seeds.",
     )
@@ -136,41 +131,50 @@ def _further_work(found: Fields) -> list[Block]:
 
 def sections(found: Fields) -> list[Section]:
     problems = found["problems"]
-    ours = ["Greedy", "Error", "Softmax", "Error"]
+    ours = ["Our grade, greedy", "Our error", "Our grade, softmax", "Our error"]
     grades = Table(
-        ["Problem", "Agent", "Chapter 6", "Chapter 7", "Its level", *ours, "Level"],
+        [
+            "Problem and agent",
+            "Published: chapter 6",
+            "Published: chapter 7",
+            "Published level",
+            *ours,
+            "Our level",
+        ],
         [
             [
-                *(f"{case['actions']} {case['problem']}", case["agent"], *case["published"].values()),
+                f"{case['actions']} {case['problem']}, {case['agent']}",
+                *case["published"].values(),
                 *_graded(case["greedy"]),
                 *_graded(case["softmax"]),
                 f"{case['softmax']['mean_level_m']:.1f}",
             ]
             for case in problems
         ],
-        left=4,
+        left=3,
         caption=f"The error is the mean distance from the target over steps {SETTLED_FROM} to {STEPS:,} of "
         f"{found['starts']} runs from random levels and times. The last column is the mean level under softmax.",
     )
     variations = Table(
-        ["Variation", "Agent", "The thesis found", *ours, "Steps to target"],
+        ["Variation and agent", "Published", *ours, "Our steps to target"],
         [
             [
-                *(case["variation"], case["agent"], case["published"]),
+                f"{case['variation']}, {case['agent']}",
+                case["published"],
                 *_graded(case["greedy"]),
                 *_graded(case["softmax"]),
                 f"{case['greedy']['steps_to_target']:.0f}",
             ]
             for case in found["variations"]
         ],
-        left=3,
+        left=2,
         caption=f"On the decimal demand problem. Steps to target is the greedy mean to come within {NEAR_OPTIMAL_M}. "
         "Targets 0.5 and 19.5 lie in the dangerous zone themselves.",
     )
     charts = [
         _chart(
             [case for case in problems if (case["problem"], case["actions"]) == (problem, actions)],
-            f"The {actions} {problem} problem: the median level, in a band from the 25th to the 75th percentile.",
+            f"The {actions} {problem} problem: our median level, in a band from the 25th to the 75th percentile.",
         )
         for problem in PROBLEMS
         for actions in ACTIONS
@@ -183,8 +187,8 @@ def sections(found: Fields) -> list[Section]:
         Folded("Errata", [Bullets(ERRATA)]),
     ]
     return [
-        Section("", _findings(problems)),
-        Section("Grades", [grades]),
+        Section("The thesis's claims", claim_blocks(found["claims"])),
+        Section("Grades, published and ours", [*_findings(problems), grades]),
         Section("Levels", charts),
         Section("Variations (section 7.6)", [variations]),
         Section("Further work (section 7.9)", _further_work(found)),

@@ -2,6 +2,7 @@
 
 import io
 from collections import defaultdict
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -17,16 +18,18 @@ from pumptwin.shadow.steps import Steps, on_steps
 from twin.clock import local_time
 from twin.conditions import Conditions
 from twin.estimation.inflow import Inferred, InflowEstimator, as_flows, possible_signs, with_every_flow
-from twin.estimation.scales import flow_scales_m3s
+from twin.estimation.scales import flow_scales_m3s, mean_areas_m2
 from twin.estimation.sensors import MARGIN_M
 from twin.follower import Follower, unprotected
 from twin.loop import Loop
+from twin.model.scenario import Scenario
 from twin.results import Result
 from twin.series import Floats, Series
 from twin.simulation import Snapshot, Twin
 
 PERIODS_A_DAY = 100
 _TRACE_ROWS_A_DAY = 288
+_LEAST_NOISE_M = 0.001  # a twin's own readings are rounded to that
 _BACKWARD_SHARE = 0.15  # of a pump's flow
 
 
@@ -93,9 +96,22 @@ class Comparison:
         facts["ledgers"] = list(map(_ledger, self._twins.values(), results))
         return Day(start_ms, facts, [result.to_dict() for result in results], readings, trace)
 
+    def _with_noise(self, conditions: Conditions, noise_m: Floats) -> Conditions:
+        """A candidate would meet the real sensors. Their noise ends a step early, so that no day inherits it."""
+        lasts_ms = int(conditions.spans[-1, 1]) - conditions.start_ms - self._plant.step_ms
+        faults = [
+            {"kind": "noise", "tank": tank, "sigma_m": sigma_m, "duration": f"{lasts_ms / 1000}s"}
+            for tank, sigma_m in zip(self._plant.tanks, noise_m.tolist(), strict=True)
+            if sigma_m > _LEAST_NOISE_M and lasts_ms > 0
+        ]
+        seed = self._seed + conditions.start_ms  # or each day would have the same noise
+        return replace(conditions, scenario=Scenario.model_validate({"faults": faults}), seed=seed)
+
     def _run(self, steps: Steps, inferred: Inferred) -> tuple[bytes, dict[str, Any]]:
         plant, usable, real = self._plant, steps.usable, self._twins[REAL]
         conditions = steps.conditions(as_flows(plant, inferred.net_m3s), self._seed, self.prices)
+        noise_m = inferred.noise_m3 / mean_areas_m2(plant)
+        noisy = self._with_noise(conditions, noise_m)
         heights_m, traces = np.array([tank.height_m for tank in plant.tanks.values()]), {}
         for name, twin in self._twins.items():
             if not twin.recorder.duration_s:
@@ -104,7 +120,7 @@ class Comparison:
                     np.minimum(steps.levels_m[first], heights_m), inferred.volumes_m3[first]
                 )
             twin.recorder.end_trace()
-            twin.extend(conditions)
+            twin.extend(conditions if name == REAL else noisy)
             traces[name] = twin.recorder.start_trace(conditions, conditions.duration_s / _TRACE_ROWS_A_DAY)
         brimming = steps.levels_m >= heights_m - MARGIN_M
         full = brimming[1:] & brimming[:-1] & possible_signs(self._journal.plant)[0] & usable[:, None]
@@ -119,6 +135,7 @@ class Comparison:
         pl.concat(frames).write_ipc(stream := io.BytesIO(), compression="lz4")
         misses_m = (replayed.levels_m - steps.levels_m[:-1])[usable]
         return stream.getvalue(), {
+            "noise_m": np.where(noise_m > _LEAST_NOISE_M, noise_m, 0).tolist(),
             "full_s": (full.sum(axis=0) * plant.step_s).tolist(),
             "replay_error_m2s": ((misses_m**2).sum(axis=0) * plant.step_s).tolist(),
         }

@@ -64,8 +64,8 @@ class Watch:
         trial.rehearse()
 
     def interrupt(self, gap: int) -> None:
-        """Make a gap of the time up to the next sample."""
-        self._gap = self._gap or gap
+        """Make a gap of the time up to the next sample. Across a change of the clock, no real time passed."""
+        self._gap = gap if gap == s.CLOCK_CHANGED else self._gap or gap
 
     def note(self, time_ms: int, text: str) -> None:
         self.trial.journal.note(time_ms, text)

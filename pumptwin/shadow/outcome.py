@@ -41,7 +41,7 @@ class Outcome:
 
     def write_report(self, path: PathLike, overwrite: bool = False) -> None:
         summary = self.summary
-        watched = period(summary["duration_s"] + summary["gap_s"])
+        watched = period(summary["verdict"]["data"]["watched_s"])
         subtitle = f"Shadow trial of {watched} from {summary['start'][:10]}, on {summary['source']['name']}"
         write_page(path, summary["plant"], sections(summary, self._trace), subtitle, overwrite)
 

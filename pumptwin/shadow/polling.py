@@ -19,7 +19,7 @@ from pumptwin.api.export import default_tags
 from pumptwin.report.wording import period
 from pumptwin.shadow.monitor import Watch
 from pumptwin.shadow.samples import CLOCK_CHANGED, NOT_POLLING
-from twin.clock import WEEK_MS, local_time, unwrapped_ms
+from twin.clock import DAY_MS, WEEK_MS, local_time, unwrapped_ms
 from twin.errors import RunError
 from twin.model.plant import Plant
 from twin.simulation import Progress
@@ -29,6 +29,7 @@ SHORTEST_POLL_S = 0.001
 _CLOCK_SLIP_S = 2.0
 _STALL_S = 3.0
 _TWIN_STALL_STEPS = 30
+_TWIN_SPURT = 10  # times its mean pace
 _MOST_WAITING = 20_000  # polls
 
 
@@ -100,12 +101,13 @@ class _Stamps:
         self._watch, self._plant, self._poll_s, self._wall_s = watch, watch.trial.plant, poll_s, wall_s
         self._twin_ms: int | None = None
         self._unseen_s = 0.0  # since the twin's clock was read
+        self._seen_s, self._seen_ms = 0.0, 0  # in which that clock was followed, and how far it went
 
     def __call__(self, readings: Readings, wall_s: float, elapsed_s: float) -> int:
         watch, slip_s, self._wall_s = self._watch, wall_s - self._wall_s - elapsed_s, wall_s
         time_ms = round(wall_s * 1000)
         if readings.simulated_week_ms is not None:
-            return self._of_twin(readings.simulated_week_ms, time_ms)
+            return self._of_twin(readings.simulated_week_ms, time_ms, self._unseen_s + elapsed_s)
         if self._twin_ms is not None:
             self._unseen_s += elapsed_s
             return self._twin_ms + round(self._unseen_s * 1000)
@@ -126,16 +128,24 @@ class _Stamps:
         watch.clock_alarm = alarm
         return time_ms
 
-    def _of_twin(self, shown_ms: int, wall_ms: int) -> int:
+    def _of_twin(self, shown_ms: int, wall_ms: int, waited_s: float) -> int:
+        """Its clock shows only the time of the week, so a restart looks like a leap to the next such time."""
         watch, step_ms = self._watch, self._plant.step_ms
         since_ms = self._twin_ms or watch.last_ms or wall_ms
         ahead_ms = unwrapped_ms(shown_ms, since_ms, self._plant.timezone) - since_ms
         if self._twin_ms is None:
             watch.note(since_ms + ahead_ms, "A twin steps this PLC, so times are those of its clock.")
-        if self._twin_ms is None or ahead_ms > WEEK_MS / 2:
+        stall_ms = _TWIN_STALL_STEPS * step_ms
+        reach_ms = _TWIN_SPURT * waited_s * self._seen_ms / self._seen_s if self._seen_ms else math.inf
+        if self._twin_ms is None or ahead_ms > min(WEEK_MS / 2, max(reach_ms, stall_ms, DAY_MS / 4)):
             watch.interrupt(CLOCK_CHANGED)
-        elif ahead_ms > _TWIN_STALL_STEPS * step_ms:
-            watch.interrupt(NOT_POLLING)
+        else:
+            self._seen_s, self._seen_ms = (
+                self._seen_s + max(waited_s, SHORTEST_POLL_S),
+                self._seen_ms + ahead_ms,
+            )
+            if ahead_ms > stall_ms:
+                watch.interrupt(NOT_POLLING)
         self._twin_ms, self._unseen_s = since_ms + ahead_ms, 0.0
         return self._twin_ms
 

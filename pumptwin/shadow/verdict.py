@@ -5,13 +5,17 @@ from typing import Any
 
 import numpy as np
 
+from pumptwin.report.alarms import Alarm, by_urgency
+from pumptwin.report.findings import findings, guard_sentence, guard_share
 from pumptwin.report.wording import amount, counted, period
 from pumptwin.shadow.agreement import drift_alarm, largest
 from pumptwin.shadow.candidates import REAL
+from pumptwin.shadow.decision import LEAST_AVAILABILITY, SHORTEST_S, decide
 from pumptwin.shadow.fit import judge_model
 from pumptwin.shadow.journal import Journal
 from pumptwin.shadow.metered import MAIN_SHARE
 from pumptwin.shadow.periods import CAUSES, EXCUSED, Period, joined, longest
+from pumptwin.shadow.reality import Reality, reality
 from pumptwin.shadow.saving import CONFIDENCE, daily_costs, saving_interval
 from twin.clock import local_time
 from twin.errors import InputError
@@ -22,11 +26,10 @@ from twin.series import Floats
 
 Fields = dict[str, Any]
 
-SHORTEST_S = 70 * 3600  # three days, less a restart or two
-LEAST_AVAILABILITY = 0.75
 MOST_BRIEF_RUNS = 0.25
 LISTED_PERIODS = 1000
 LISTED_EVENTS = 20
+_TOLD_AS_LEFT_OUT = ("dead_sensor", "frozen", "hand", "off")
 
 
 def _dated(plant: Plant, start_ms: int, end_ms: int) -> Fields:
@@ -60,6 +63,7 @@ def _data(journal: Journal, days: list[Fields]) -> Fields:
         "polls": journal.trial["polls"],
         "availability": availability,
         "span_s": span_s,
+        "watched_s": span_s - left_out_s["clock_changed"],
         "usable_s": usable_s,
         "compared_s": compared_s,
         "left_out_s": {cause: round(seconds, 3) for cause, seconds in left_out_s.items()},
@@ -135,6 +139,9 @@ def _candidates(
         estimate = float(1 - ours.sum() / theirs.sum()) if theirs.sum() > 0 else None
         interval, harms = saving_interval(theirs, ours), _harms(journal.plant, result, real, hidden)
         finding, sentence = _finding(name, estimate, interval, harms)
+        compared_s = sum(day["compared_s"] for day in days)
+        if guarded := guard_sentence(name, guard_share(result, journal.plant, compared_s)):
+            finding, sentence = "no_claim", f"No saving is claimed for {name}. {guarded}"
         if not sound:
             finding, sentence = "no_claim", f"No saving is claimed for {name}."
         claimed = finding != "no_claim"
@@ -154,6 +161,43 @@ def _candidates(
     return judged
 
 
+def _real_alarms(real: Reality) -> list[Alarm]:
+    """Over the whole trial."""
+    totals_s: Counter[Alarm] = Counter()
+    for start_ms, end_ms, alarm in real.spells:
+        if alarm.kind not in _TOLD_AS_LEFT_OUT:
+            totals_s[alarm] += end_ms - start_ms
+    return [
+        alarm._replace(detail=f"for {period(totals_s[alarm] / 1000)} in all")
+        for alarm in by_urgency(list(totals_s))
+    ]
+
+
+def _reality(plant: Plant, real: Reality) -> Fields:
+    spells = [each for each in real.spells if each.alarm.kind not in _TOLD_AS_LEFT_OUT]
+    spilling_ms = sum(each.end_ms - each.start_ms for each in spells if each.alarm.kind == "spill")
+    kept = sorted(spells, key=lambda each: (each.alarm.kind != "spill", each.start_ms - each.end_ms))
+    return {
+        "spills": real.spills,
+        "spilling_s": spilling_ms / 1000,
+        "starts": real.starts,
+        "alarms": [alarm._asdict() for alarm in _real_alarms(real)],
+        "spells": [
+            _dated(plant, start_ms, end_ms) | {"kind": alarm.kind, "part": alarm.part}
+            for start_ms, end_ms, alarm in sorted(kept[:LISTED_PERIODS])
+        ],
+    }
+
+
+def _noise_caveats(plant: Plant, days: list[Fields]) -> list[str]:
+    noises_m = [day["noise_m"] for day in days if "noise_m" in day] or [[0] * len(plant.tanks)]
+    return [
+        f"The level sensor of {tank} has about {1000 * noise_m:.0f} mm of noise, and the candidates met the same."
+        for tank, noise_m in zip(plant.tanks, np.median(noises_m, axis=0), strict=True)
+        if noise_m
+    ]
+
+
 def _alarms(
     journal: Journal, days: list[Fields], left_out: list[Period], candidates: list[Fields]
 ) -> list[str]:
@@ -164,7 +208,9 @@ def _alarms(
             (each.end_ms - each.start_ms) / 1000
         )
     alarms = [
-        f"{what}: {counted(len(each), 'period')}, {period(sum(each))} in all."
+        f"{what}: {counted(len(each), 'time')}."
+        if what == CAUSES["clock_changed"]  # the leap is no time that passed
+        else f"{what}: {counted(len(each), 'period')}, {period(sum(each))} in all."
         for what, each in spells.items()
     ]
     for name, full_s in zip(plant.tanks, np.sum([day["full_s"] for day in days], axis=0), strict=True):
@@ -216,7 +262,7 @@ def summarise(journal: Journal) -> Fields:
             result["saving"] = judged["saving"]
     left_out = joined([Period(*each) for day in days for each in day["left_out"]])
     status = "poor_model" if fit["status"] == "poor" else "poor_data" if data["problems"] else "sound"
-    return {
+    summary = {
         "format": 1,
         "plant": plant.name,
         "seed": journal.trial["seed"],
@@ -228,13 +274,19 @@ def summarise(journal: Journal) -> Fields:
         "results": results,
         "verdict": {
             "status": "untested_model" if status == "sound" and reasons else status,
+            "decision": decide(plant, data, fit, candidates)._asdict(),
             "reasons": reasons,
+            "reality": _reality(plant, reality(journal)),
             "baseline": REAL,
             "candidates": candidates,
             "model_fit": fit,
             "data": data,
             "alarms": _alarms(journal, days, left_out, candidates),
-            "caveats": [*journal.trial.get("remarks", []), *_unproven_pumps(fit, results)],
+            "caveats": [
+                *journal.trial.get("remarks", []),
+                *_unproven_pumps(fit, results),
+                *_noise_caveats(plant, days),
+            ],
             "left_out": [
                 _dated(plant, *each[:2]) | {"cause": each.cause, "part": each.part or None}
                 for each in longest(left_out, LISTED_PERIODS)
@@ -247,3 +299,4 @@ def summarise(journal: Journal) -> Fields:
         },
         "plant_file": journal.trial["plant_file"],
     }
+    return summary | {"findings": [each._asdict() for each in findings(summary, plant)]}

@@ -106,8 +106,7 @@ def _level_noise_m3(flows_m3s: Floats, usable: Flags, stride: int, step_s: float
     return float(np.sqrt(max(products.mean() - 2 * products.std() / np.sqrt(len(products)), 0)))
 
 
-def _without_noise(flows_m3s: Floats, usable: Flags, stride: int, step_s: float, scale_m3s: float) -> Floats:
-    excess_s = _level_noise_m3(flows_m3s, usable, stride, step_s) / (_NOISE_SHARE * scale_m3s)
+def _without_noise(flows_m3s: Floats, usable: Flags, stride: int, step_s: float, excess_s: float) -> Floats:
     # The half width of a triangle that brings the noise down to its share.
     width_s = (2 * stride * step_s * excess_s**2) ** (1 / 3)
     # Between sparse readings the moment of a switch is unsure, which looks like a gust.
@@ -125,6 +124,7 @@ class Inferred:
     gained_m3s: Floats  # by each tank, through its links and drains
     flows_m3s: Floats  # of each pump and valve
     powers_kw: Floats
+    noise_m3: Floats  # the standard deviation of each tank's sensor
 
 
 class InflowEstimator:
@@ -154,11 +154,12 @@ class InflowEstimator:
             flows_m3s[usable, index], powers_kw[usable, index] = rates.flows_m3s[name], rates.powers_kw[name]
         net_m3s = np.diff(held_m3, axis=0) / step_s - gained_m3s
         stride = max(round(spacing_ms / plant.step_ms), 1)
-        for each, scale_m3s in zip(net_m3s.T, flow_scales_m3s(plant), strict=True):
-            each[:] = _without_noise(each, usable, stride, step_s, scale_m3s)
+        noise_m3 = np.array([_level_noise_m3(each, usable, stride, step_s) for each in net_m3s.T])
+        for each, excess_s in zip(net_m3s.T, noise_m3 / (_NOISE_SHARE * flow_scales_m3s(plant)), strict=True):
+            each[:] = _without_noise(each, usable, stride, step_s, excess_s)
         width = max(_SUSTAINED_STEPS, _SUSTAINED_READINGS * stride)
         sustained_m3s = np.column_stack([_averaged(each, usable, width) for each in net_m3s.T])
-        return Inferred(held_m3, net_m3s, sustained_m3s, gained_m3s, flows_m3s, powers_kw)
+        return Inferred(held_m3, net_m3s, sustained_m3s, gained_m3s, flows_m3s, powers_kw, noise_m3)
 
     def _gained_m3s(self, levels_m: dict[str, Floats], flows_m3s: dict[str, Floats]) -> Floats:
         gained_m3s = {name: -drained_m3s(self._plant, name, each) for name, each in levels_m.items()}

@@ -231,7 +231,8 @@ async function timeOfExtreme(history, tank, sign) {
 
 async function showHistory(plot, history) {
   const [starts, lengths] = await Promise.all([history.controllers[0].starts, history.controllers[0].lengths].map(valuesOf));
-  const whole = [starts[0], starts.at(-1) + lengths.at(-1)];
+  // What really happened in a trial may lie before or after all that was compared.
+  const whole = [Math.min(starts[0], ...history.events.map(({ from }) => from)), Math.max(starts.at(-1) + lengths.at(-1), ...history.events.map(({ to }) => to))];
   const moment = momentReader(plot, history);
   let range = whole, tank = history.tanks[history.firstTank], latest = 0;
 

@@ -33,13 +33,20 @@ function showChart(plot, { data, layout }) {
   return Plotly.newPlot(plot, data, { ...layout, template: TEMPLATE }, CONFIG);
 }
 
+// A cell without an order of its own sorts by the figure that it shows, and an empty one comes lowest.
+function orderOf({ dataset, textContent }) {
+  const unit = { min: 60, h: 3600, d: 86400, y: 365 * 86400 }[textContent.split(" ")[1]] ?? 1;
+  const value = +(dataset.order ?? parseFloat(textContent.replaceAll(",", "")) * unit);
+  return Number.isNaN(value) ? -Number.MAX_VALUE : value;
+}
+
 function sortBy(header) {
   const body = header.closest("table").tBodies[0];
   const rising = header.ariaSort ? header.ariaSort === "descending" : !header.classList.contains("number");
   const compare = ({ cells: a }, { cells: b }) => {
     const [one, other] = [a[header.cellIndex], b[header.cellIndex]];
-    if (!one.dataset.order && !other.dataset.order) return one.textContent.localeCompare(other.textContent, "en", { numeric: true });
-    return (one.dataset.order ?? -Number.MAX_VALUE) - (other.dataset.order ?? -Number.MAX_VALUE);
+    if (!one.dataset.order && !header.classList.contains("number")) return one.textContent.localeCompare(other.textContent, "en", { numeric: true });
+    return orderOf(one) - orderOf(other);
   };
   body.append(...[...body.rows].sort((a, b) => (rising ? compare(a, b) : compare(b, a))));
   for (const each of header.parentNode.cells) each.ariaSort = null;
@@ -72,7 +79,9 @@ addEventListener("afterprint", () => {
 addEventListener("click", (click) => {
   const { target } = click;
   if (target.matches("th button")) sortBy(target.parentNode);
-  if (target.matches("[data-opens]")) document.querySelector(target.hash).open = true;
+  if (target.matches("[data-opens]")) {
+    for (let folded = document.querySelector(target.hash); folded; folded = folded.parentNode.closest("details")) folded.open = true;
+  }
   if (target.matches("[data-on-chart]")) {
     click.preventDefault();
     const figure = target.closest("section").querySelector(".history") ?? document.querySelector(".history");
