@@ -179,3 +179,23 @@ FUNCTION_BLOCK RAMP
     elapsed := T#0s;
   END_IF;
 END_FUNCTION_BLOCK
+
+(* A step and an action of a chart. Each is called once a scan, before the chart changes it. *)
+FUNCTION_BLOCK __STEP
+  VAR X, was, called : BOOL; T, called_at : TIME; END_VAR
+  IF X AND called THEN T := T + (__NOW - called_at); END_IF;
+  was := X;
+  called := TRUE;
+  called_at := __NOW;
+END_FUNCTION_BLOCK
+
+FUNCTION_BLOCK __ACTION
+  VAR state, stored, to_set, to_reset : BOOL; set_in, reset_in, called_at, passed : TIME; END_VAR
+  passed := __NOW - called_at;
+  called_at := __NOW;
+  state := FALSE;
+  to_set := set_in > T#0s AND set_in <= passed;
+  to_reset := reset_in > T#0s AND reset_in <= passed;
+  set_in := MAX(set_in - passed, T#0s);
+  reset_in := MAX(reset_in - passed, T#0s);
+END_FUNCTION_BLOCK

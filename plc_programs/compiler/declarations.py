@@ -85,6 +85,10 @@ class Declarations:
             raise SourceError(name, f"{name} is already declared.")
         self._methods[owner, name.upper()] = node
 
+    @property
+    def has_methods(self) -> bool:
+        return bool(self._methods)
+
     def method(self, owner: Type, name: Node) -> Type | None:
         """A method or action as a function named `Owner.Name`. One that is inherited is made anew."""
         key, unit = f"{owner.name}.{name}".upper(), self.units.get(owner.name.upper())

@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import replace
+from typing import NamedTuple
 
 from plc_programs.compiler import datatypes as dt
 from plc_programs.compiler import operators
@@ -18,7 +19,15 @@ _VARIABLES = ("NAME", "LOCATION", "THIS", "part", "element")
 _CHARACTERS = Type("STRING", Kind.ARRAY, b"", element=dt.BYTE, dimensions=(range(dt.STRING_LENGTH + 1),))
 
 
+class _Method(NamedTuple):
+    owner: Place
+    name: Node
+    method: Type
+
+
 def term(code: Emitter, node: Node) -> Term:
+    if getter := _accessor(code, node):
+        return call_function(code, getter.name, getter.method, [], getter.owner)
     match rule(node):
         case "NUMBER" | "LITERAL":
             return _literal(code, node)
@@ -36,15 +45,38 @@ def term(code: Emitter, node: Node) -> Term:
     return code.reading(place(code, node))
 
 
+def _method(code: Emitter, node: Node, prefix: str = "") -> _Method | None:
+    """The method that `owner.name` means, or a bare name inside its owner."""
+    if rule(node) == "part":
+        owner, name = place(code, node.children[0]), node.children[1]
+    elif rule(node) == "NAME" and code.owner:
+        owner, name = _this(code, node), node
+    else:
+        return None
+    name = name.update(value=prefix + name) if prefix else name
+    method = code.declarations.method(owner.type, name)
+    return _Method(owner, name, method) if method else None
+
+
+def _accessor(code: Emitter, node: Node, prefix: str = "") -> _Method | None:
+    """The method behind a property."""
+    if not code.declarations.has_methods or (rule(node) == "NAME" and node.upper() in code.scope):
+        return None
+    return _method(code, node, prefix)
+
+
+def assign(code: Emitter, target: Node, value: Term) -> None:
+    if setter := _accessor(code, target, "__SET_"):
+        given = [Argument(None, value, None, False, False)]
+        call_function(code, setter.name, setter.method, given, setter.owner).value()
+    else:
+        code.assign(place(code, target), value)
+
+
 def invocation(code: Emitter, node: Node) -> Term:
     callee, given = node.children
-    owner, name = None, callee
-    if rule(callee) == "part":
-        owner, name = place(code, callee.children[0]), callee.children[1]
-    elif rule(callee) == "NAME" and code.owner:
-        owner = _this(code, callee)
-    if owner and (method := code.declarations.method(owner.type, name)):
-        return call_function(code, name, method, arguments(code, given), owner)
+    if found := _method(code, callee):
+        return call_function(code, found.name, found.method, arguments(code, given), found.owner)
     # A variable may share its name with a function, as a function's result does.
     variable = _variable(code, callee) if rule(callee) in ("NAME", "NOT") else None
     is_function = rule(callee) in ("NAME", "NOT") and not (
@@ -64,7 +96,7 @@ def arguments(code: Emitter, node: Node) -> list[Argument]:
         elif rule(each) == "output":
             negated, name, value = each.children
         is_variable = rule(value) in _VARIABLES and (rule(value) != "NAME" or _variable(code, value))
-        target = place(code, value) if is_variable else None
+        target = place(code, value) if is_variable and not _accessor(code, value) else None
         reading = code.reading(target) if target else term(code, value)
         checked.append(Argument(name, reading, target, rule(each) == "output", negated is not None))
     return checked

@@ -34,6 +34,8 @@ def clock_result(sign: str, left: Type, right: Type, where: Node) -> Type:
         return dt.TIME
     if sign in ("*", "/") and left == dt.TIME and right.kind in Kind.NUMBER:
         return dt.TIME
+    if sign == "*" and left.kind in Kind.NUMBER and right == dt.TIME:
+        return dt.TIME
     raise SourceError(where, f"cannot work out {left.name} {sign} {right.name}.")
 
 
@@ -66,7 +68,7 @@ def _sign(token: Node) -> str:
 
 def _operand_type(token: Node, left: Type, right: Type) -> Type:
     sign = _sign(token)
-    if left.kind in Kind.CLOCK and sign not in COMPARISONS:
+    if (left.kind in Kind.CLOCK or (sign, right) == ("*", dt.TIME)) and sign not in COMPARISONS:
         return clock_result(sign, left, right, token)
     both = dt.common_type(left, right, token)
     dt.require_kind(both, OPERAND_KINDS[sign], token, sign)

@@ -146,6 +146,23 @@ class Program:
         }
         return tuple(found.values())
 
+    @cached_property
+    def never_set(self) -> tuple[Variable, ...]:
+        """The plain variables that start at zero, and that the scan reads but never writes."""
+        unset = self._usage.read - self._usage.written
+        declared = [
+            *((each, _within(of, each), of) for of in self._instances for each in of.type.fields.values()),
+            *((each, each, None) for each in self._declarations.globals.values()),
+        ]
+        return tuple(
+            _variable(placed, owner)
+            for each, placed, owner in declared
+            if each.identity in unset
+            and each.section in ("VAR", "VAR_GLOBAL")
+            and each.type.kind in Kind.SCALAR
+            and not (each.area or each.constant or any(each.type.initial))
+        )
+
     def variable(self, name_or_location: str) -> Variable:
         """Find "level", "instance0.level", "timer.Q", "table[3]" or "%IW0", in any case.
 

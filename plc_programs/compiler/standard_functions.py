@@ -73,7 +73,7 @@ def _arithmetic(sign: str, code: Emitter, name: Node, terms: list[Term]) -> Term
         result = clock_result(sign, left.type, right.type, name)
         return Term(name, result, lambda _: clock_arithmetic(code, sign, left.value(), right.value(), name))
 
-    if terms[0].type.kind in Kind.CLOCK:
+    if any(term.type.kind in Kind.CLOCK for term in terms):
         return reduce(on_clock, terms)
     return _uniform(OPERAND_KINDS[sign], fold)(code, name, terms)
 

@@ -7,7 +7,7 @@ from plc_programs.compiler import datatypes as dt
 from plc_programs.compiler.arithmetic import Raw, Value, calculate, choose, compare, number
 from plc_programs.compiler.datatypes import Kind, Type
 from plc_programs.compiler.emitter import RUNAWAY, Emitter, Term, settled
-from plc_programs.compiler.expressions import invocation, place, term
+from plc_programs.compiler.expressions import assign, invocation, place, term
 from plc_programs.compiler.memory import BUDGET_OFFSET
 from plc_programs.compiler.syntax import Node, SourceError, rule
 
@@ -55,7 +55,7 @@ def _condition(code: Emitter, node: Node) -> Value:
 def _assignment(code: Emitter, node: Node, _: Jumps) -> None:
     *targets, value = node.children
     for target in reversed(targets):
-        code.assign(place(code, target), term(code, value))
+        assign(code, target, term(code, value))
         value = target
 
 
@@ -64,7 +64,7 @@ def _latch(code: Emitter, node: Node, _: Jumps) -> None:
     target, sign, condition = node.children
     state = Term(sign, dt.BOOL, lambda _: number(int(sign.upper() == "S="), dt.BOOL))
     with code.builder.if_then(_condition(code, condition).raw):
-        code.assign(place(code, target), state)
+        assign(code, target, state)
 
 
 def _call(code: Emitter, node: Node, _: Jumps) -> None:

@@ -81,7 +81,7 @@ def _explain(error: UnexpectedInput, text: str) -> SourceError:
         if re.match(pattern, line, re.IGNORECASE):
             return SourceError(where, f"{language} is not supported. Write this unit in ST, ladder or FBD.")
     if re.match(r"super\s*\^|(property|interface)\s+\w", line, re.IGNORECASE):
-        return SourceError(where, "SUPER, properties and interfaces are not supported.")
+        return SourceError(where, "SUPER and interfaces are not supported, nor properties in a .st file.")
     if text.startswith("^", position) or re.match(r"[^;\n]*\bref=", line, re.IGNORECASE):
         return SourceError(where, NO_POINTERS)
     if "(*" in text[max(position - 1, 0) : position + 2]:

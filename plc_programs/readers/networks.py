@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from plc_programs.dialects import CODESYS_FAMILY
 from plc_programs.errors import ProgramError
 from plc_programs.readers.project import Project
 from plc_programs.readers.source import MAX_STATEMENTS, Line
@@ -33,7 +32,7 @@ class Networks:
     def __init__(self, project: Project, prefix: str) -> None:
         """`prefix` keeps the hidden variables of an action apart from those of its unit."""
         self.project, self.place = project, project.name
-        self.codesys = project.editor in CODESYS_FAMILY
+        self.codesys = project.codesys
         self._prefix = prefix
         self._statements: list[Line] = []
         self._variables: list[Line] = []
@@ -47,10 +46,14 @@ class Networks:
             raise self.error(f"the diagram makes more than the limit of {MAX_STATEMENTS:,} statements.")
         self._statements += [Line(text, self.place) for text in statement.splitlines()]
 
-    def declare(self, of: str = "__WIRE", section: str = "VAR") -> str:
-        name = f"__{self._prefix}_{len(self._variables)}"
+    def declare(self, of: str = "__WIRE", section: str = "VAR", name: str | None = None) -> str:
+        name = name or f"__{self._prefix}_{len(self._variables)}"
         self._variables.append(Line(f"{section} {name} : {of}; END_VAR", self.place))
         return name
+
+    def include(self, body: Body) -> None:
+        self._statements += body.statements
+        self._variables += body.variables
 
     def feed_back(self, box: str, wire: str) -> None:
         """A function's result leads back to its own input, so its type must be known beforehand."""

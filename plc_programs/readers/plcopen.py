@@ -8,8 +8,9 @@ from plc_programs.dialects import Dialect
 from plc_programs.errors import ProgramError
 from plc_programs.readers.documents import Element, is_set
 from plc_programs.readers.networks import Body
+from plc_programs.readers.plcopen_charts import chart_body
 from plc_programs.readers.plcopen_diagrams import diagram_body
-from plc_programs.readers.project import Project, Task, Unit, Writer, refusal, unsupported_property
+from plc_programs.readers.project import Project, Task, Unit, Writer, accessor_heading, refusal
 from plc_programs.readers.source import Line, Source, numbered
 
 _KINDS = {"program": "PROGRAM", "functionblock": "FUNCTION_BLOCK", "function": "FUNCTION"}
@@ -22,7 +23,7 @@ _SECTIONS = {
     "externalVars": "VAR_EXTERNAL",
     "globalVars": "VAR_GLOBAL",
 }
-_OTHER_LANGUAGES = {"SFC": "Sequential Function Chart (SFC)", "IL": "Instruction List (IL)"}
+_OTHER_LANGUAGES = {"SFC": "Codesys's Sequential Function Chart (SFC)", "IL": "Instruction List (IL)"}
 _DURATION = re.compile(r"PT(?=\d)([\d.]+H)?([\d.]+M)?([\d.]+S)?|(\d+):(\d+):([\d.]+)")
 
 
@@ -34,7 +35,7 @@ def read(path: Path, root: Element) -> Source:
         project.files.append(beside)
     reader = _Reader(project)
     resources = [each for each in root.iter("resource") if each.find(".//pouInstance") is not None]
-    if project.editor in ("codesys", "twincat") and len(resources) > 1:
+    if project.codesys and len(resources) > 1:
         names = ", ".join(each.get("name", "") for each in resources)
         raise ProgramError(
             f"{path}: holds several applications ({names}). Export the one that runs the pumps."
@@ -44,6 +45,7 @@ def read(path: Path, root: Element) -> Source:
     for element in root.iter("globalVars"):
         if next(element.iterancestors("globalVars", "pou"), None) is None:
             reader.add_globals(element)
+    reader.add_missing_globals(root)
     for resource in resources:
         for element in [*resource.iterfind("task"), resource]:
             reader.add_task(element)
@@ -85,7 +87,7 @@ class _Reader:
         for each in element.iter("action", "Method", "Property"):
             own = each.get("name", "")
             if each.tag == "Property":
-                methods[own.upper()] = unsupported_property(self._place(each, f"{name}.{own}"))
+                methods[own.upper()] = partial(self._property, each, f"{name}.{own}")
             elif own:
                 methods[own.upper()] = partial(self._pou, each, "METHOD", f"{name}.{own}")
         # What an action remembers of edges must last from scan to scan, so it is kept in the unit.
@@ -104,6 +106,15 @@ class _Reader:
             lines = [Line(f"NAMESPACE {name}", place), *lines, Line("END_NAMESPACE", place)]
         self._project.globals += lines
 
+    def add_missing_globals(self, root: Element) -> None:
+        """A VAR_EXTERNAL that the file does not declare is set by firmware or by another export: an input."""
+        known = {each.get("name", "").upper() for each in root.iterfind(".//globalVars/variable")}
+        for each in root.iterfind(".//externalVars/variable"):
+            if (name := each.get("name", "")).upper() not in known:
+                known.add(name.upper())
+                text = f"VAR_GLOBAL {name} AT %I* : {self._type(self._child(each, 'type/*'))}; END_VAR"
+                self._project.globals.append(Line(text, self._place(each, f"variable {name}")))
+
     def add_task(self, element: Element) -> None:
         """A resource stands for the programs that it runs without a task."""
         programs = [
@@ -111,7 +122,7 @@ class _Reader:
             for each in element.iterfind("pouInstance")
         ]
         name, settings = element.get("name", "") if element.tag == "task" else "", []
-        if self._project.editor in ("codesys", "twincat"):
+        if self._project.codesys:
             # Tasks for screens, alarms and fieldbuses run the libraries' own programs.
             programs = [
                 (instance, of)
@@ -143,14 +154,30 @@ class _Reader:
         returns = "" if result is None else f" : {self._type(result)}"
         base = _extends(element.find("interface"))
         lines = [Line(f"{kind} {part.rpartition('.')[2]}{base}{returns}", place)]
-        for section in element.iterfind("interface/*"):
-            lines += self._section(section, part) if section.tag in _SECTIONS else []
+        lines += self._interface(element, part)
         body = self._body(element, part)
         lines += body.variables if element.tag != "action" else []
         for action, name in (actions or {}).items():
             if not any(action.find(f"body/{language}") is not None for language in _OTHER_LANGUAGES):
                 lines += self._body(action, name).variables
         return [*lines, *body.statements, Line(f"END_{kind}", place)]
+
+    def _interface(self, element: Element, part: str) -> list[Line]:
+        sections = (each for each in element.iterfind("interface/*") if each.tag in _SECTIONS)
+        return [line for section in sections for line in self._section(section, part)]
+
+    def _property(self, element: Element, part: str) -> list[Line]:
+        of, lines = self._type(self._child(element, "interface/returnType/*")), []
+        for accessor in element.iter("GetAccessor", "SetAccessor"):
+            place, body = self._place(accessor, part), self._body(accessor, part)
+            lines += [Line(accessor_heading(element.get("name"), of, accessor.tag == "SetAccessor"), place)]
+            lines += [
+                *self._interface(accessor, part),
+                *body.variables,
+                *body.statements,
+                Line("END_METHOD", place),
+            ]
+        return lines
 
     def _body(self, element: Element, part: str) -> Body:
         # Codesys puts a CFC beside an empty body in Structured Text.
@@ -168,8 +195,11 @@ class _Reader:
                     line_break.text = "\n"
                 text = "".join(text for each in list(body) or [body] for text in each.itertext())
                 statements += numbered(text, self._project.name, first_line, part)
-            elif body.tag in ("LD", "FBD", "CFC"):
-                drawn = diagram_body(body, self._project, part, f"{part.replace('.', '_')}_{number}")
+            elif body.tag in ("LD", "FBD", "CFC") or (body.tag == "SFC" and not self._project.codesys):
+                if body.tag == "SFC":
+                    drawn = chart_body(body, self._project, part, self._body)
+                else:
+                    drawn = diagram_body(body, self._project, part, f"{part.replace('.', '_')}_{number}")
                 statements += drawn.statements
                 variables += drawn.variables
             else:
@@ -220,7 +250,7 @@ class _Reader:
             value
             and declared.find("type/string") is not None
             and value[0] not in "'\""
-            and self._project.editor not in ("codesys", "twincat")
+            and not self._project.codesys
         ):
             value = f"'{value}'"
         return f" := {value}" if value else ""

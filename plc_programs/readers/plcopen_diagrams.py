@@ -18,7 +18,7 @@ _NETWORK_IDS = 10**10
 
 
 def diagram_body(diagram: Element, project: Project, unit: str, prefix: str) -> Body:
-    return _Diagram(diagram, Networks(project, prefix), unit).body()
+    return Diagram(diagram, Networks(project, prefix), unit).body()
 
 
 def _modifiers(element: Element, side: str = "") -> Modifiers:
@@ -39,7 +39,7 @@ def _pin(variable: Element) -> str:
     return variable.get("formalParameter", "").strip()
 
 
-class _Diagram:
+class Diagram:
     def __init__(self, diagram: Element, networks: Networks, unit: str) -> None:
         self._diagram, self._networks, self._unit = diagram, networks, unit
         self._elements = {element.get("localId"): element for element in diagram}
@@ -66,16 +66,18 @@ class _Diagram:
             self._run(element)
         return self._networks.body()
 
-    def _at(self, element: Element) -> None:
-        network = self._network[element] or int(self._number(element, "localId")) // _NETWORK_IDS
-        name = element.get("instanceName") or element.get("typeName") or _operand(element)
+    def at(self, element: Element) -> None:
+        network = self._network[element] or int(self.number(element, "localId")) // _NETWORK_IDS
+        name = (
+            element.get("instanceName") or element.get("typeName") or element.get("name") or _operand(element)
+        )
         where = f"network {network}, " if network and self._networks.codesys else ""
         what = f"{element.tag} {name[:60]}".strip()
         self._networks.place = (
             f"{self._networks.project.name}:{element.sourceline}: in {self._unit}, {where}{what}"
         )
 
-    def _number(self, element: Element | None, attribute: str) -> float:
+    def number(self, element: Element | None, attribute: str) -> float:
         text = "0" if element is None else element.get(attribute) or "0"
         if not text.removeprefix("-").replace(".", "", 1).isdecimal() or len(text) > 30:
             self._networks.place = f"{self._networks.project.name}:{element.sourceline}: in {self._unit}"  # type: ignore[union-attr]
@@ -83,13 +85,13 @@ class _Diagram:
         return float(text)
 
     def _order(self, element: Element) -> float:
-        return 0 if element.tag == "coil" else self._number(element, "executionOrderId")
+        return 0 if element.tag == "coil" else self.number(element, "executionOrderId")
 
     def _in_order(self) -> list[Element]:
         active = [element for element in self._diagram if element.tag in _ACTIVE]
         if self._networks.codesys:
             return sorted(active, key=self._order)
-        spots = {each: [self._number(each.find("position"), axis) for axis in "xy"] for each in active}
+        spots = {each: [self.number(each.find("position"), axis) for axis in "xy"] for each in active}
 
         def compare(first: Element, second: Element) -> int:
             across, down = (int(a) - int(b) for a, b in zip(spots[first], spots[second], strict=True))
@@ -102,12 +104,12 @@ class _Diagram:
 
     def _run(self, element: Element) -> None:
         networks = self._networks
-        self._at(element)
+        self.at(element)
         if element.tag == "block":
             self._call(element)
         elif element.tag == "label":
             networks.label(element.get("label", ""))
-        elif value := self._inputs(element, [element])[0]:
+        elif value := self.inputs(element, [element])[0]:
             if element.tag == "jump":
                 networks.jump(element.get("label", ""), value)
             elif element.tag == "return":
@@ -119,7 +121,7 @@ class _Diagram:
     def _enabled(self, element: Element) -> str | None:
         """A variable on a block's output keeps its value while the block is not enabled."""
         first, *others = _connections(element)
-        block = self._source(first)
+        block = self.source(first)
         if element.tag == "coil" or others or block.tag != "block":
             return None
         if self._networks.codesys and self._output_pin(block, first) == "ENO":
@@ -128,7 +130,7 @@ class _Diagram:
         has_enable = any(_pin(each) == "EN" and _connections(each) for each in pins)
         return self._outputs[block]["ENO"] if has_enable else None
 
-    def _inputs(self, element: Element, pins: list[Element]) -> list[str | None]:
+    def inputs(self, element: Element, pins: list[Element]) -> list[str | None]:
         """The values at an element's pins, for its statement. The blocks that they come from run first."""
         outer = self._branches, self._deferred, self._numbered
         self._branches = self._branches if self._networks.codesys else {}
@@ -138,10 +140,10 @@ class _Diagram:
             self._networks.place = place
             self._networks.add(statement)
         self._branches, self._deferred, self._numbered = outer
-        self._at(element)
+        self.at(element)
         return values
 
-    def _source(self, connection: Element) -> Element:
+    def source(self, connection: Element) -> Element:
         source = self._elements.get(connection.get("refLocalId"))
         if source is None:
             raise self._networks.error(
@@ -154,12 +156,12 @@ class _Diagram:
         return f"({' OR '.join(values)})" if len(values) > 1 else next(iter(values), None)
 
     def _value(self, connection: Element) -> str | None:
-        source = self._source(connection)
+        source = self.source(connection)
         if source.tag == "block":
             return self._output(source, connection)
         if source in self._branches:
             return self._branches[source]
-        self._at(source)
+        self.at(source)
         if source.tag in ("inVariable", "inOutVariable"):
             text = _operand(source)
             if text in BLANK:
@@ -197,7 +199,7 @@ class _Diagram:
             raise self._networks.error("this contact has no variable.")
         closed = self._networks.modified(f"({_operand(source)})", _modifiers(source))
         power = self._joined(source)
-        self._at(source)
+        self.at(source)
         if power is None:
             raise self._networks.error("nothing is connected to the left of this contact.")
         if self._networks.codesys:
@@ -219,8 +221,8 @@ class _Diagram:
         # Old files tell the pin only by where the line ends.
         ends, corner = connection.findall("position")[-1:], block.find("position")
         for name, pin in pins.items():
-            down = self._number(corner, "y") + self._number(pin.find("connectionPointOut/relPosition"), "y")
-            if ends and self._number(ends[0], "y") == down:
+            down = self.number(corner, "y") + self.number(pin.find("connectionPointOut/relPosition"), "y")
+            if ends and self.number(ends[0], "y") == down:
                 return name
         return next(iter(pins))
 
@@ -233,7 +235,7 @@ class _Diagram:
         outputs = self._outputs_of(block)
         if name in outputs:
             if block in self._open_calls and name != "ENO" and outputs[name].startswith("__"):
-                self._at(block)
+                self.at(block)
                 self._networks.feed_back(block.get("typeName", ""), outputs[name])
             return self._networks.modified(
                 outputs[name], _modifiers(pins[name]) if name in pins else Modifiers()
@@ -241,7 +243,7 @@ class _Diagram:
         for pin in self._input_pins(block):
             if _pin(pin).upper() == name:  # VAR_IN_OUT
                 return self._joined(pin)
-        self._at(block)
+        self.at(block)
         raise self._networks.error(f"a line leaves the output {name}, which the block does not have.")
 
     def _declare_result(self, block: Element) -> None:
@@ -273,7 +275,7 @@ class _Diagram:
         self._open_calls.add(block)
         inputs = [
             (_pin(pin), networks.modified(value, _modifiers(pin)))
-            for pin, value in zip(pins, self._inputs(block, pins), strict=True)
+            for pin, value in zip(pins, self.inputs(block, pins), strict=True)
             if value
         ]
         self._open_calls.remove(block)
@@ -281,7 +283,7 @@ class _Diagram:
         box, instance = block.get("typeName", ""), block.get("instanceName")
         if (text := block.findtext(".//STCode")) is not None:
             outputs["ENO"] = networks.execute(text, dict(inputs).get("EN", "TRUE"))
-        elif networks.codesys or instance or any(pin != "EN" for pin, _ in inputs):
+        else:
             networks.call(box, instance, inputs, outputs)
         for name, pin in self._output_pins(block).items():
             if (target := (pin.findtext("connectionPointOut/expression") or "").strip()) not in BLANK:

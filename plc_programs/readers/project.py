@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
 
-from plc_programs.dialects import Dialect
+from plc_programs.dialects import CODESYS_FAMILY, Dialect
 from plc_programs.errors import ProgramError
 from plc_programs.readers.source import MAX_STATEMENTS, Line, Source
 
@@ -38,11 +38,9 @@ def refusal(place: str, feature: str) -> ProgramError:
     return ProgramError(f"{place}: {feature} is not supported. Write this unit in ST, ladder or FBD.")
 
 
-def unsupported_property(place: str) -> Writer:
-    def write() -> list[Line]:
-        raise ProgramError(f"{place}: properties are not supported. Use a method or a variable.")
-
-    return write
+def accessor_heading(name: str, of: str, sets: bool) -> str:
+    """A property is compiled as two methods."""
+    return f"METHOD __SET_{name} VAR_INPUT {name} : {of}; END_VAR" if sets else f"METHOD {name} : {of}"
 
 
 @dataclass
@@ -57,6 +55,10 @@ class Project:
     def add(self, unit: Unit, place: str) -> None:
         if self.units.setdefault(unit.name.upper(), unit) is not unit:
             raise ProgramError(f"{place}: {unit.name} is already declared.")
+
+    @property
+    def codesys(self) -> bool:
+        return self.editor in CODESYS_FAMILY
 
     def kind_of(self, name: str) -> str | None:
         return self.units[name.upper()].kind if name.upper() in self.units else None

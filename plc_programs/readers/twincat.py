@@ -13,8 +13,8 @@ from plc_programs.readers.project import (
     Task,
     Unit,
     Writer,
+    accessor_heading,
     refusal,
-    unsupported_property,
     without_comments,
 )
 from plc_programs.readers.source import Line, Source, numbered
@@ -27,7 +27,8 @@ _PARTS = (".tcpou", ".tcgvl", ".tcdut", ".tctto")
 _USUAL_FOLDERS = ("POUs", "GVLs", "DUTs")
 _FOLDERS_UP = 6
 _KIND = re.compile(r"\b(PROGRAM|FUNCTION_BLOCK|FUNCTION)\b", re.IGNORECASE)
-_LANGUAGES = {"SFC": "Sequential Function Chart (SFC)", "CFC": "TwinCAT's own form of CFC"}
+_ACCESS = re.compile(r"^\s*(PUBLIC|PRIVATE|PROTECTED|INTERNAL)\b", re.IGNORECASE)
+_LANGUAGES = {"SFC": "TwinCAT's Sequential Function Chart (SFC)", "CFC": "TwinCAT's own form of CFC"}
 
 
 def read(path: Path, root: Element) -> Source:
@@ -109,7 +110,7 @@ def _add(project: Project, element: Element, file: str) -> None:
         for each in element.iter("Action", "Method", "Property"):
             part = f"{name}.{each.get('Name')}"
             methods[each.get("Name", "").upper()] = (
-                unsupported_property(f"{file}:{each.sourceline}: in {part}")
+                partial(_property, project, each, file, part)
                 if each.tag == "Property"
                 else partial(_pou, project, each, each.tag.upper(), file, part)
             )
@@ -133,6 +134,19 @@ def _pou(project: Project, element: Element, kind: str, file: str, part: str) ->
     for action in element.iterfind("Action/Implementation/NWL/../.."):
         lines += _body(project, action, file, f"{part}.{action.get('Name')}").variables
     return [*lines, *body.statements, Line(f"END_{kind}", place)]
+
+
+def _property(project: Project, element: Element, file: str, part: str) -> list[Line]:
+    declared = without_comments(element.findtext("Declaration", ""))
+    of, lines = " ".join(declared.rpartition(":")[2].split()).rstrip(";"), []
+    for accessor in element.iter("Get", "Set"):
+        place, body = f"{file}:{accessor.sourceline}: in {part}", _body(project, accessor, file, part)
+        lines += [Line(accessor_heading(element.get("Name"), of, accessor.tag == "Set"), place)]
+        lines += [
+            line._replace(text=_ACCESS.sub("", line.text)) for line in _declaration(accessor, file, part)
+        ]
+        lines += [*body.variables, *body.statements, Line("END_METHOD", place)]
+    return lines
 
 
 def _body(project: Project, element: Element, file: str, part: str) -> Body:
