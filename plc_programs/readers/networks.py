@@ -1,6 +1,7 @@
 """Writes what ladder and block diagrams do as statements, whichever file they come from."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from typing import NamedTuple
 
 from plc_programs.errors import ProgramError
@@ -11,6 +12,10 @@ _TESTS = ("NOT", "GT", "GE", "EQ", "LE", "LT", "NE", "AND", "OR", "XOR")
 _TRIGGERS = {"rising": "R_TRIG", "falling": "F_TRIG"}
 # What the editors store for a pin with nothing on it.
 BLANK = ("", "???")
+
+
+class Call(Line):
+    """A statement that runs a box."""
 
 
 class Body(NamedTuple):
@@ -41,10 +46,10 @@ class Networks:
     def error(self, message: str) -> ProgramError:
         return ProgramError(f"{self.place}: {message}")
 
-    def add(self, statement: str) -> None:
+    def add(self, statement: str, kind: type[Line] = Line) -> None:
         if len(self._statements) > MAX_STATEMENTS:
             raise self.error(f"the diagram makes more than the limit of {MAX_STATEMENTS:,} statements.")
-        self._statements += [Line(text, self.place) for text in statement.splitlines()]
+        self._statements += [kind(text, self.place) for text in statement.splitlines()]
 
     def declare(self, of: str = "__WIRE", section: str = "VAR", name: str | None = None) -> str:
         name = name or f"__{self._prefix}_{len(self._variables)}"
@@ -54,6 +59,19 @@ class Networks:
     def include(self, body: Body) -> None:
         self._statements += body.statements
         self._variables += body.variables
+
+    @contextmanager
+    def postponing_calls(self, later: list[Line]) -> Iterator[None]:
+        """The boxes do not run here, though their results are read. `later` gets the statements that run them."""
+        start = len(self._statements)
+        yield
+        written = self._statements[start:]
+        if any(isinstance(line, Call) for line in written):
+            later += written
+            self._statements[start:] = [
+                Line(f"IF FALSE THEN {line.text} END_IF;", line.place) if isinstance(line, Call) else line
+                for line in written
+            ]
 
     def feed_back(self, box: str, wire: str) -> None:
         """A function's result leads back to its own input, so its type must be known beforehand."""
@@ -74,7 +92,7 @@ class Networks:
         if modifiers.edge not in _TRIGGERS:
             return value
         trigger = self.declare(_TRIGGERS[modifiers.edge])
-        self.add(f"{trigger}(CLK := {value});")
+        self.add(f"{trigger}(CLK := {value});", Call)
         return f"{trigger}.Q"
 
     def assign(self, target: str, value: str, modifiers: Modifiers, enabled: str | None = None) -> None:
@@ -116,7 +134,7 @@ class Networks:
             return
         given += [f"EN := {enable}"] * bool(enable) + [f"{pin} => {name}" for pin, name in results[1:]]
         result = f"{results[0][1]} := " if results else ""
-        self.add(f"{result}{holder or box}({', '.join([*given, f'ENO => {done}'])});")
+        self.add(f"{result}{holder or box}({', '.join([*given, f'ENO => {done}'])});", Call)
 
     def execute(self, text: str, enable: str) -> str:
         """Run the Structured Text in a box, and give its ENO."""

@@ -10,6 +10,7 @@ from plc_programs.readers.documents import Element, is_set
 from plc_programs.readers.networks import Body, Networks
 from plc_programs.readers.plcopen_diagrams import Diagram
 from plc_programs.readers.project import Project
+from plc_programs.readers.source import Line
 
 _BRANCHES = (
     "selectionDivergence",
@@ -54,6 +55,7 @@ class _Chart:
             each.get("name", "").upper(): each for each in self._pou.iterfind("transitions/transition")
         }
         self._actions = {each.get("name", "").upper() for each in self._pou.iterfind("actions/action")}
+        self._boxes: list[Line] = []  # of the conditions. They run among the actions.
         self._results: set[Element] = set()
         self._before: dict[Element, list[Element]] = defaultdict(list)
         self._after: dict[Element, list[Element]] = defaultdict(list)
@@ -108,7 +110,8 @@ class _Chart:
         for transition in sorted(transitions, key=lambda each: self._diagram.number(each, "priority")):
             sources = [each.get("name") for each in self._next(transition, self._before, "step")]
             targets = [each.get("name") for each in self._next(transition, self._after, "step")]
-            condition = self._condition(transition)
+            with networks.postponing_calls(self._boxes):
+                condition = self._condition(transition)
             fires = networks.wire(" AND ".join([*(f"{step}.X" for step in sources), f"({condition}\n)"]))
             leave = f"IF {fires} THEN {' '.join(f'{step}.X := FALSE;' for step in sources)} END_IF;"
             # One with a priority shuts out those after it. Otherwise all that hold are taken.
@@ -146,7 +149,8 @@ class _Chart:
     def _act(self, steps: list[Element]) -> None:
         networks = self._networks
         controls: dict[str | Element, str] = {}
-        runs: list[tuple[bool, str, str]] = []  # whether it is a body, its place and its statement
+        outputs: list[Line] = []
+        bodies: list[Line] = []
         for step in steps:
             blocks = [each for each in self._after[step] if each.tag == "actionBlock"]
             for action in (each for block in blocks for each in block.iterfind("action")):
@@ -156,11 +160,13 @@ class _Chart:
                 if key not in controls:
                     control = controls[key] = networks.declare("__ACTION")
                     networks.add(f"{control}();")
-                    runs.append((is_body, networks.place, _run(control, name, action if is_body else None)))
+                    run = _run(control, name, action if is_body else None)
+                    (bodies if is_body else outputs).extend(
+                        Line(text, networks.place) for text in run.splitlines()
+                    )
                 self._associate(step.get("name"), action, controls[key], None if is_body else name)
-        for _, place, statement in sorted(runs, key=lambda run: run[0]):
-            networks.place = place
-            networks.add(statement)
+            bodies += self._boxes if step is steps[0] else []
+        networks.include(Body([*outputs, *bodies]))
 
     def _associate(self, step: str, action: Element, control: str, variable: str | None) -> None:
         if (qualifier := action.get("qualifier") or "N") not in _QUALIFIERS:
