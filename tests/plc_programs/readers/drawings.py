@@ -94,7 +94,8 @@ class Drawing:
         )
         point = '<connectionPointOut><relPosition x="0" y="0"/></connectionPointOut>'
         results = "".join(f'<variable formalParameter="{pin}">{point}</variable>' for pin in outputs.split())
-        content = f"<inputVariables>{pins}</inputVariables><inOutVariables/><outputVariables>{results}</outputVariables>"
+        content = f"<inputVariables>{pins}</inputVariables><inOutVariables/>"
+        content += f"<outputVariables>{results}</outputVariables>"
         named = {"instanceName": instance} if instance else {}
         self.instances |= {instance: kind} if instance else {}
         number, _ = self.add("block", content, typeName=kind, executionOrderId=order, **named)
