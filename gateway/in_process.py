@@ -13,7 +13,7 @@ import numpy as np
 from llvmlite import ir
 
 from gateway.links.link import reading
-from gateway.locations import check_inputs, check_use, mentions, place_of
+from gateway.locations import check_inputs, check_use, mentions, place_of, unset_remarks
 from gateway.lockstep import SEQUENCE
 from gateway.signals import LAYOUT, SIGNALS, Signals, bad_setting, dead_raw, setting_bounds
 from plc_programs.compiler import Machine, Program
@@ -325,4 +325,5 @@ class ProgramRoutine(Routine):
         return f"The program {self.machine.program.name} decided."
 
     def notes(self) -> dict[str, Any]:
-        return self._signals.remarks()
+        remarks = [*self._signals.remarks().values(), *unset_remarks(self.machine.program, self._signals)]
+        return {"remark": " ".join(remarks)} if remarks else {}

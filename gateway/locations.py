@@ -53,6 +53,23 @@ def check_use(program: "Program", signals: Signals) -> None:
             raise ProgramError(f"{program.name} does not use {places[0]}, where the map has {names[0]}.")
 
 
+def _fed(program: "Program", signals: Signals) -> list[int]:
+    """Where in the program's memory the map's signals and constants lie."""
+    tags = signals.tags
+    feeding = [
+        tags[name] for name in (*signals.names(*SIGNALS), *tags.held, *filter(STAMP.fullmatch, tags.tags))
+    ]
+    return [program.variable(place).offset for tag in feeding if (place := tag.variable or _at_address(tag))]
+
+
+def unset_remarks(program: "Program", signals: Signals) -> list[str]:
+    """For a result. A screen or an I/O mapping may set these on the station, but the files do not say."""
+    fed = _fed(program, signals) if program.never_set else []
+    names = [each.name for each in program.never_set if each.offset not in fed]
+    remark = f"Nothing sets {', '.join(names[:_MOST_NAMED])}, which the program read as 0. A tag's value can."
+    return [remark] if names else []
+
+
 def check_inputs(program: "Program", signals: Signals) -> None:
     """An input that nothing feeds would read 0 for ever, so that a healthy stop circuit looked pressed."""
     tags, held = signals.tags, signals.tags.held
@@ -64,10 +81,7 @@ def check_inputs(program: "Program", signals: Signals) -> None:
         raw = tags[name].scaling.to_raw(value)
         if variable.type_name == "BOOL" and raw not in (0, 1):
             raise ProgramError(f"Tag {name}: {variable.name} is a BOOL, so its value must be true or false.")
-    if not program.inputs:
-        return
-    feeding = [tags[name] for name in (*signals.names(*SIGNALS), *held, *filter(STAMP.fullmatch, tags.tags))]
-    fed = [program.variable(place).offset for tag in feeding if (place := tag.variable or _at_address(tag))]
+    fed = _fed(program, signals) if program.inputs else []
     unfed = [each for each in program.inputs if not any(offset in each.span for offset in fed)]
     if not unfed:
         return

@@ -107,11 +107,13 @@ class Field:
     implicit: bool = False
     # "I", "Q" or "M" for a variable declared with AT, even at a place such as %I* that has no cell.
     area: str = ""
+    # The line and column of its declaration, which tell it from a namesake in another record.
+    declared_at: str = ""
 
     @property
     def identity(self) -> tuple[str, int]:
         """The same for every name of one cell, and for one field in every instance of its record."""
-        return "" if self.fixed else self.name.upper(), self.offset
+        return "" if self.fixed else f"{self.name}:{self.declared_at}", self.offset
 
 
 def _family(kind: Kind, **sizes: int) -> list[Type]:

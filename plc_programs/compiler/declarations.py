@@ -10,7 +10,7 @@ from plc_programs.compiler.constants import Constants
 from plc_programs.compiler.datatypes import Field, Kind, Type
 from plc_programs.compiler.library import library_unit
 from plc_programs.compiler.memory import append, blank_memory, locate, require_room
-from plc_programs.compiler.syntax import NO_POINTERS, Node, SourceError, rule
+from plc_programs.compiler.syntax import NO_POINTERS, Node, SourceError, place_of, rule
 from plc_programs.dialects import CODESYS_FAMILY, Dialect
 
 MAX_DEPTH = 40
@@ -297,7 +297,9 @@ class Declarations:
         cell = self._cell(location, declared) if location else None
         if cell is None:
             offset, area = append(record, declared.initial, name), location[1].upper() if location else ""
-            return Field(str(name), declared, offset, heading, constant=constant, area=area)
+            return Field(
+                str(name), declared, offset, heading, constant=constant, area=area, declared_at=place_of(name)
+            )
         field = replace(cell, name=str(name), section=heading, constant=constant)
         if any(declared.initial):
             self.memory[field.offset : field.offset + declared.size] = declared.initial

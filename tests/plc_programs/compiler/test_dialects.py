@@ -29,7 +29,10 @@ def result(of, body, declared="", before="", dialect="codesys", scans=1):
     ],
 )
 def test_each_dialect_gives_its_own_answer(of, expression, openplc, codesys):
-    answers = [result(of, f"x := {expression};", "tenth : REAL := 0.1;", dialect=d) for d in ("openplc-v3", "twincat")]
+    answers = [
+        result(of, f"x := {expression};", "tenth : REAL := 0.1;", dialect=d)
+        for d in ("openplc-v3", "twincat")
+    ]
     assert answers == [openplc, codesys]
 
 
@@ -55,7 +58,12 @@ METHOD Gain : INT Gain := 2; END_METHOD
 @pytest.mark.parametrize(
     ("body", "declared", "before", "expected"),
     [
-        ("CASE m OF E_Mode.Off: x := 1; E_Mode.Auto: x := m + 1; END_CASE", "m : E_Mode := E_Mode.Auto;", MODE, 5),
+        (
+            "CASE m OF E_Mode.Off: x := 1; E_Mode.Auto: x := m + 1; END_CASE",
+            "m : E_Mode := E_Mode.Auto;",
+            MODE,
+            5,
+        ),
         ("x := A.n * 100 + B.n * 10 + only;", "", LISTS, 125),
         ("x := GVL.n;", "", "VAR_GLOBAL n : INT := 3; END_VAR", 3),
         ("c(CU := NOT c.CU, RESET := FALSE, PV := 1, Q => ); x := c.CV;", "c : Standard.CTU;", "", 2),
@@ -65,7 +73,12 @@ METHOD Gain : INT Gain := 2; END_METHOD
         ("x := SEL(GT(i, u), u - i, 0);", "i : INT := 30000; u : UINT := 40000;", "", 10_000),
         ("x := TIME_TO_INT(2 * TIME());", "", "", 400),
         ("t[n] := 4; x := t[2];", "t : ARRAY[1..n] OF INT; END_VAR VAR CONSTANT n : INT := 2;", "", 4),
-        ("s(IN := 12, IN_MIN := 4, IN_MAX := 20, OUT_MAX := 100); x := TO_INT(s.OUT);", "s : LIN_TRAFO;", "", 50),
+        (
+            "s(IN := 12, IN_MIN := 4, IN_MAX := 20, OUT_MAX := 100); x := TO_INT(s.OUT);",
+            "s : LIN_TRAFO;",
+            "",
+            50,
+        ),
     ],
 )
 def test_what_codesys_adds(body, declared, before, expected):
@@ -88,11 +101,17 @@ def test_what_is_ambiguous_is_refused(body, before, dialect, message):
 
 def test_inputs_are_what_the_scan_reads_from_outside():
     program = compile_program("""
-        FUNCTION_BLOCK Pump VAR trip AT %I* : BOOL; spare AT %I* : BOOL; off : BOOL; END_VAR off := trip; END_FUNCTION_BLOCK
+        FUNCTION_BLOCK Pump VAR_INPUT start : BOOL; END_VAR
+        VAR trip AT %I* : BOOL; spare AT %I* : BOOL; off : BOOL; END_VAR off := trip; END_FUNCTION_BLOCK
         PROGRAM main
         VAR_INPUT start : BOOL; high : INT := 5; END_VAR
         VAR pumps : ARRAY[1..2] OF Pump; unused AT %IX0.1 : BOOL; simulated AT %IW0 : INT; a, button : BOOL; END_VAR
-        pumps[1](); simulated := simulated + high; a := start OR %IX0.2 OR button;
+        pumps[1](start := TRUE); simulated := simulated + high; a := start OR %IX0.2 OR button;
         END_PROGRAM""")
-    assert {each.name for each in program.inputs} == {"%IX0.2", "main.start", "main.pumps[1].trip", "main.pumps[2].trip"}
+    assert {each.name for each in program.inputs} == {
+        "%IX0.2",
+        "main.start",
+        "main.pumps[1].trip",
+        "main.pumps[2].trip",
+    }
     assert [each.name for each in program.never_set] == ["button"]

@@ -19,7 +19,7 @@ from tests.plc_programs.readers.drawings import (
 )
 
 FLAGS = variables(a="BOOL", b="BOOL", c="BOOL", n="INT")
-TITLE = '<addData><data name="http://www.3s-software.com/plcopenxml/fbdelementtype"><ElementType>networktitle</ElementType></data></addData>'  # noqa: E501
+TITLE = '<addData><data name="http://www.3s-software.com/plcopenxml/fbdelementtype"><ElementType>networktitle</ElementType></data></addData>'
 
 
 @pytest.fixture
@@ -92,7 +92,9 @@ def test_a_cfc_is_not_taken_for_the_empty_text_beside_it(load):
 def test_a_codesys_export_brings_its_lists_types_actions_and_dialect(load, encoding):
     types = '<dataType name="Mode"><baseType><enum><values><value name="Off"/><value name="Auto" value="4"/></values></enum></baseType></dataType>'  # noqa: E501
     action = f'<actions><action name="Count"><body>{text_body("n := n + 1;")}</body></action></actions>'
-    body = text_body("(* Füllstand *) Count(); IF GVL.mode = Mode.Off THEN wait := INT_TO_TIME(GVL.delay); END_IF")
+    body = text_body(
+        "(* Füllstand *) Count(); IF GVL.mode = Mode.Off THEN wait := INT_TO_TIME(GVL.delay); END_IF"
+    )
     xml = project(
         pou("main", variables(n="INT", wait="TIME"), body, more=action),
         pou("unused", variables(link="MqttClient"), "<IL/>", "functionBlock"),
@@ -113,7 +115,9 @@ def test_the_dialect_is_asked_for_unless_the_editor_for_openplc_v3_kept_the_fold
 
 
 def test_an_external_that_the_file_lacks_is_an_input(load):
-    program = load(project(pou("main", variables("externalVars", level="INT") + FLAGS, text_body("n := level;"))))
+    program = load(
+        project(pou("main", variables("externalVars", level="INT") + FLAGS, text_body("n := level;")))
+    )
     assert [each.name for each in program.inputs] == ["level"]
 
 

@@ -33,11 +33,15 @@ def test_a_mistake_names_its_own_file_and_a_missing_file_is_named(tmp_path):
 def test_properties_are_read_and_written_through_their_code(tmp_path):
     percent = (
         '<Property Name="Percent"><Declaration>PROPERTY PUBLIC Percent : INT</Declaration>'
-        f"<Get>{code('VAR END_VAR', 'Percent := raw / 10;')}</Get><Set>{code('', 'raw := Percent * 10;')}</Set></Property>"
+        f"<Get>{code('VAR END_VAR', 'Percent := raw / 10;')}</Get>"
+        f"<Set>{code('', 'raw := Percent * 10;')}</Set></Property>"
     )
     listing = write_project(
         tmp_path,
-        MAIN=code("PROGRAM MAIN VAR drive : FB_Drive; n : INT; END_VAR", "drive.Percent := 4; n := MAX(drive.Percent, 1);"),
+        MAIN=code(
+            "PROGRAM MAIN VAR drive : FB_Drive; n : INT; END_VAR",
+            "drive.Percent := 4; n := MAX(drive.Percent, 1);",
+        ),
         FB_Drive=code("FUNCTION_BLOCK FB_Drive VAR raw : INT; END_VAR", "") + percent,
     )
     machine = Machine(load_program(listing))
@@ -72,9 +76,21 @@ def coil(value, name, flags=0):
 
 
 def test_networks_seal_in_latch_count_edges_and_jump(tmp_path):
-    add = box("ADD", contact("motor", 16), contact("starts"), contact("1"), pins="EN", results="ENO,", outputs=["<n/>", operand("starts")])
+    add = box(
+        "ADD",
+        contact("motor", 16),
+        contact("starts"),
+        contact("1"),
+        pins="EN",
+        results="ENO,",
+        outputs=["<n/>", operand("starts")],
+    )
     networks = [
-        ("", "false", coil(box("AND", box("OR", contact("start"), contact("motor")), contact("stop", 1)), "motor")),
+        (
+            "",
+            "false",
+            coil(box("AND", box("OR", contact("start"), contact("motor")), contact("stop", 1)), "motor"),
+        ),
         ("", "true", coil(contact("TRUE"), "motor")),
         ("", "false", add),
         ("", "false", coil(contact("start"), "last", 4)),

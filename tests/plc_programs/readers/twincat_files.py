@@ -8,15 +8,21 @@ def code(declaration, body):
 
 def write_project(folder, **units):
     """MAIN runs. A unit is its XML, or the text of a list or a type. Returns the .plcproj file."""
-    files = {"PlcTask.TcTTO": '<Task Name="PlcTask"><CycleTime>10000</CycleTime><PouCall><Name>MAIN</Name></PouCall></Task>'}
+    files = {
+        "PlcTask.TcTTO": '<Task Name="PlcTask"><CycleTime>10000</CycleTime><PouCall><Name>MAIN</Name></PouCall></Task>'
+    }
     for name, text in units.items():
         tag = "POU" if text.startswith("<") else "DUT" if text.startswith("TYPE") else "GVL"
         content = text if tag == "POU" else f"<Declaration><![CDATA[{text}]]></Declaration>"
         files[f"{tag}s/{name}.Tc{tag}"] = f'<{tag} Name="{name}">{content}</{tag}>'
     for name, xml in files.items():
         (folder / name).parent.mkdir(parents=True, exist_ok=True)
-        (folder / name).write_text(f"<TcPlcObject>\n{xml}</TcPlcObject>", encoding="utf-8-sig", newline="\r\n")
-    listed = "".join(f'<Compile Include="{name}"/>' for name in files).replace("s/", "s\\").replace("POUs", "pous")
+        (folder / name).write_text(
+            f"<TcPlcObject>\n{xml}</TcPlcObject>", encoding="utf-8-sig", newline="\r\n"
+        )
+    listed = (
+        "".join(f'<Compile Include="{name}"/>' for name in files).replace("s/", "s\\").replace("POUs", "pous")
+    )
     (folder / "Plc.plcproj").write_text(f"<Project><ItemGroup>{listed}</ItemGroup></Project>")
     return folder / "Plc.plcproj"
 

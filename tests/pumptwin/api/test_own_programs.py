@@ -30,7 +30,7 @@ def with_stop_circuit(value):
 def test_an_input_that_nothing_feeds_is_refused_and_a_value_holds_it():
     program = PROGRAMS / "needs_constant.st"
     for tags in (ONE_PUMP, with_stop_circuit(None)):
-        with pytest.raises(ProgramError, match=r"reads estop_ok \(%IX0.0\), which nothing feeds.*value = 1"):
+        with pytest.raises(ProgramError, match=r"reads \S*estop_ok \(%IX0.0\), which nothing feeds.*value = 1"):
             run(program, tags)
     with pytest.raises(ProgramError, match="estop_ok"):
         pumptwin.hil("storm-station", program=program, tags=ONE_PUMP, duration="1min")
@@ -51,11 +51,16 @@ def test_a_conversion_to_time_needs_a_dialect_and_then_follows_it():
 
 def test_a_twincat_project_runs_as_the_same_logic_in_one_file_does(tmp_path):
     write_station(tmp_path)
-    assert run(tmp_path, TagMap(tags=STATION)).cost == run(PROGRAMS / "needs_constant.st", with_stop_circuit(1)).cost
+    assert (
+        run(tmp_path, TagMap(tags=STATION)).cost
+        == run(PROGRAMS / "needs_constant.st", with_stop_circuit(1)).cost
+    )
 
 
 def test_a_variable_that_nothing_sets_is_named_in_the_result(tmp_path):
-    (program := tmp_path / "own.st").write_text((PROGRAMS / "needs_constant.st").read_text().replace("AT %IX0.0", ""))
+    (program := tmp_path / "own.st").write_text(
+        (PROGRAMS / "needs_constant.st").read_text().replace("AT %IX0.0", "")
+    )
     assert "Nothing sets estop_ok" in run(program, ONE_PUMP, "1h").notes["remark"]
 
 
