@@ -30,7 +30,9 @@ def with_stop_circuit(value):
 def test_an_input_that_nothing_feeds_is_refused_and_a_value_holds_it():
     program = PROGRAMS / "needs_constant.st"
     for tags in (ONE_PUMP, with_stop_circuit(None)):
-        with pytest.raises(ProgramError, match=r"reads \S*estop_ok \(%IX0.0\), which nothing feeds.*value = 1"):
+        with pytest.raises(
+            ProgramError, match=r"reads \S*estop_ok \(%IX0.0\), which nothing feeds.*value = 1"
+        ):
             run(program, tags)
     with pytest.raises(ProgramError, match="estop_ok"):
         pumptwin.hil("storm-station", program=program, tags=ONE_PUMP, duration="1min")
