@@ -1,4 +1,4 @@
-"""`import`: a SWMM model as a plant file and an inflow log."""
+"""`import`: a SWMM or EPANET model as a plant file and an inflow log."""
 
 import os
 import textwrap
@@ -6,22 +6,36 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
-from twin.engines.swmm.converting import Conversion, convert
+from controllers.switches import LevelSwitches
+from twin.engines.importing.check import Conversion, convert
+from twin.engines.models import load_model
 from twin.files import atomic_folder, refuse_existing
+from twin.simulation import simulate
 
 PLANT_FILE, LOG_FILE = "plant.toml", "inflows.csv"
-TABLES = ("tanks", "pumps", "valves", "orifices", "weirs", "mains", "inflows", "demands")
+TABLES = ("tanks", "pumps", "valves", "orifices", "weirs", "mains", "zones", "inflows", "demands", "spills")
 
 
 @dataclass(frozen=True, eq=False)
 class ImportedModel(Conversion):
-    """`notes` lists all that the plant leaves out of the model, or had to assume."""
+    """`notes` lists all that the plant leaves out of the model, or had to assume.
+
+    `engine` and `twin` are their figures under the model's own controls. `mismatch` is empty if they agree.
+    """
 
     def to_dict(self) -> dict[str, Any]:
         return {
             "format": 1,
             "plant": self.plant.name,
             "parts": {table: list(getattr(self.plant, table)) for table in TABLES},
+            "outfalls": self.plant.outfalls,
+            "check": {
+                "engine_name": self.engine_name,
+                "engine": self.engine._asdict(),
+                "twin": self.twin and self.twin._asdict(),
+                "usable": not self.mismatch,
+                "mismatch": self.mismatch,
+            },
             "log_rows": 0 if self.log is None else len(self.log),
             "notes": [asdict(note) for note in self.notes],
         }
@@ -42,10 +56,10 @@ class ImportedModel(Conversion):
                 )
 
 
-def import_swmm(
+def import_model(
     model: str | os.PathLike[str], out: str | os.PathLike[str] | None = None, *, overwrite: bool = False
 ) -> ImportedModel:
-    """Convert a SWMM model to a plant.
+    """Measure a plant from a run of SWMM or EPANET, and replay it against that run.
 
     Args:
         model: The .inp file.
@@ -53,14 +67,21 @@ def import_swmm(
         overwrite: Replace an earlier result.
 
     Returns:
-        The plant, with notes on what it leaves out.
+        The plant, with notes on what it leaves out, and both sets of figures. A twin that is over 5% out says so in
+        `mismatch`, and its plant then runs only with `model=`.
 
     Raises:
         InputError: The model cannot be read or converted, or `out` already holds a result.
+        RunError: The engine failed.
     """
     if out is not None:
         refuse_existing(Path(out), overwrite)
-    imported = ImportedModel(**vars(convert(Path(model))))
+    imported = ImportedModel(
+        **vars(convert(load_model(model), lambda *given: simulate(*given, LevelSwitches())))
+    )
     if out is not None:
         imported.save(out, overwrite)
     return imported
+
+
+import_swmm = import_model

@@ -13,6 +13,7 @@ from twin.kernel.records import FLOW, ZONE, ZONE_TANK
 _FULL = 1 - 1e-6  # of its capacity
 _MOST = 1 - 1e-9  # so that rounding never makes a spill
 _EMPTY = 1e-4
+_SHUT_M3S = 1e-6
 
 
 @inlined
@@ -69,7 +70,13 @@ def _solve(net: Record, panel: Record, zone: Record) -> None:
             tank.volume_m3 <= _EMPTY * tank.capacity_m3,
         )
         state |= int(member.full) << (zone.link_count + place)
-    first = state * (zone.tank_count + 2 * zone.link_count + 1)
+    rows = zone.tank_count + 2 * zone.link_count + 1
+    for place in range(zone.tank_count):  # a full tank's only pipe is shut unless water would leave by it
+        opened = state & ~(1 << (zone.link_count + place))
+        shut = opened != state and abs(_quadratic(net, zone, state * rows + place)) < _SHUT_M3S
+        if shut and _quadratic(net, zone, opened * rows + place) < 0:
+            state = opened
+    first = state * rows
     for place in range(zone.link_count):
         link, number = link_of(net, links[place]), first + zone.tank_count + place
         link.flow_m3s = max(_quadratic(net, zone, number), 0.0)

@@ -2,12 +2,22 @@
 
 from typing import Annotated, Self
 
+import numpy as np
 from pydantic import Field, model_validator
 
 from twin.model.parts import NotNegative, Number, Positive, require
 from twin.model.schema import Table
+from twin.series import Floats
 
 MAX_STATES = 1024
+
+
+def quadratic_terms(inputs: Floats) -> Floats:
+    """What each number in a row of `PressureZone.states` multiplies, for inputs along the last axis."""
+    first, second = np.triu_indices(inputs.shape[-1])
+    return np.concatenate(
+        (np.ones_like(inputs[..., :1]), inputs, inputs[..., first] * inputs[..., second]), -1
+    )
 
 
 class Origin(Table):
@@ -20,6 +30,9 @@ class Origin(Table):
     mismatch: Annotated[str, Field(max_length=5000)] = (
         ""  # why the twin must not be used in place of the engine
     )
+    # For runs in EPANET itself
+    min_pressure_m: NotNegative = 0.0
+    hydraulic_step_s: Positive | None = None
 
 
 class PressureZone(Table):
@@ -28,7 +41,7 @@ class PressureZone(Table):
     `states` has an entry for each number whose bits say, from the lowest, which of `links` are on, then which of
     `tanks` are full. Its rows are each tank's net inflow and each link's flow in m3/s, each link's kW, and the
     least pressure in m at which water is drawn. A row is a quadratic in the tanks' levels over their heights and
-    the demand over `demand_m3s`: the constant, the linear terms, then each product x[i] x[j] with i <= j.
+    the demand over `demand_m3s`: see `quadratic_terms`. A full tank's level has no terms.
     """
 
     tanks: list[str] = Field(min_length=1)

@@ -95,7 +95,7 @@ class EpanetSolver(Solver):
         self.start(Job(self.layout.duration_s))
         return self.layout
 
-    def _of_junctions(self, key: int) -> list[float]:
+    def of_junctions(self, key: int) -> list[float]:
         en.getnodevalues(self.project, key, self._buffer.cast())
         return self._values.tolist()  # type: ignore[return-value]
 
@@ -116,7 +116,7 @@ class EpanetSolver(Solver):
         self._spilling = [
             at for at, node in enumerate(nodes) if node.kind == "tank" and self.node(at + 1, en.CANOVERFLOW)
         ]
-        self._floors = self._of_junctions(en.ELEVATION)
+        self._floors = self.of_junctions(en.ELEVATION)
         self._pressure_driven = en.getdemandmodel(project)[0] == en.PDA
         self._work = {index: [0.0, 0.0, 0, 0.0, False] for index in self._pumps}
         self._demand_m3, self._factor, self._lowest = 0.0, math.nan, (math.inf, 0)
@@ -160,8 +160,8 @@ class EpanetSolver(Solver):
         flows_m3s = [link(at + 1, en.FLOW) * self.flow_m3s * sign for at, sign in job.links]
         powers = [pumps[at + 1][1] / 3600 if sign and at + 1 in pumps else 0.0 for at, sign in job.links]
         overflows_m3s = self._overflows_m3s()
-        demands, heads = self._of_junctions(en.FULLDEMAND), self._of_junctions(en.HEAD)
-        deficits = self._of_junctions(en.DEMANDDEFICIT) if self._pressure_driven else None
+        demands, heads = self.of_junctions(en.FULLDEMAND), self.of_junctions(en.HEAD)
+        deficits = self.of_junctions(en.DEMANDDEFICIT) if self._pressure_driven else None
         step_s = en.nextH(project)
         self.time_s += step_s
         self.solves += 1

@@ -27,8 +27,8 @@ _FLOW, _SETTING = swmm.swmm_LINK_FLOW, swmm.swmm_LINK_SETTING
 
 # The toolkit leaves out SWMM's own plain getter and setter, which are also its quickest.
 _library = ctypes.PyDLL(str(next(Path(swmm.__file__).parent.glob("*swmm5.*"))))
-get, _put = _library.swmm_getValue, _library.swmm_setValue
-get.restype, _put.restype, _put.argtypes = (
+get, put = _library.swmm_getValue, _library.swmm_setValue
+get.restype, put.restype, put.argtypes = (
     ctypes.c_double,
     None,
     [ctypes.c_int, ctypes.c_int, ctypes.c_double],
@@ -156,9 +156,9 @@ class SwmmSolver(Solver):
                 wish = 1.0
             self._wishes[number] = wish
             if copy is not None:
-                _put(_SETTING, copy, wish)
+                put(_SETTING, copy, wish)
             setting = forced * self._fulls[number] if forced == forced else wish
-            _put(_SETTING, self._drives[number], setting * capacity)
+            put(_SETTING, self._drives[number], setting * capacity)
 
     def settings(self) -> list[float]:
         return [

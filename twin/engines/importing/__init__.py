@@ -1,0 +1,1 @@
+"""`import`: a plant measured from a run of the engine, and checked against it."""

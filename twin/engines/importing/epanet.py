@@ -1,0 +1,340 @@
+"""An EPANET model as a plant and a log: its tanks, tariff and controls, and a table of each zone's states."""
+
+import math
+from collections import defaultdict
+from collections.abc import Iterator
+from datetime import datetime
+from itertools import pairwise
+
+import numpy as np
+from scipy.sparse import coo_array
+from scipy.sparse.csgraph import connected_components
+
+from twin.engines.importing import epanet_runs
+from twin.engines.importing.draft import Draft, Figures, Keys, Log, Notes, network_digest, timing
+from twin.engines.importing.epanet_runs import Area, Run, Survey
+from twin.engines.importing.switching import DAY_S, Change, switch_keys
+from twin.engines.models import Model
+from twin.errors import InputError
+from twin.model.parts import GRAVITY
+from twin.model.zones import MAX_STATES, quadratic_terms
+from twin.series import Floats
+
+NETWORK = ("PIPES", "VALVES", "CURVES")
+FIRST_DAY = datetime(2024, 1, 1)  # EPANET has no dates
+STEPS_S = (60, 10)
+PROBES_PER_TERM = 4
+MOST_NODE_SOLVES = 6e7  # about a minute
+FAR_WEIGHT = 0.2  # of a probe at random levels, beside one near the model's own run
+DEAD_SHARE = 1e-5  # of a tank's volume, for the water under its least level, which EPANET never draws
+
+
+def _areas(model: Model, survey: Survey) -> list[Area]:
+    """Cut the network at its tanks and reservoirs. Each piece is solved by itself, given their levels."""
+    nodes, links = model.layout.nodes, model.layout.links
+    # Links follow the nodes as vertices, so that a pipe from one tank to another is a piece too.
+    joints = [
+        (len(nodes) + at, end)
+        for at, link in enumerate(links)
+        for end in (link.source, link.target)
+        if at not in survey.shut and nodes[end].kind == "junction"
+    ]
+    size = len(nodes) + len(links)
+    graph = coo_array((np.ones(len(joints)), np.reshape(joints, (-1, 2)).astype(int).T), (size, size))
+    pieces = connected_components(graph, directed=False)[1].tolist()
+    areas: dict[int, Area] = defaultdict(lambda: Area([], [], [], []))
+
+    def inlets(area: Area, tank: int) -> list[tuple[int, int]]:
+        if tank not in area.tanks:
+            area.tanks.append(tank)
+            area.inlets.append([])
+        return area.inlets[area.tanks.index(tank)]
+
+    for at, link in ((at, link) for at, link in enumerate(links) if at not in survey.shut):
+        area = areas[pieces[len(nodes) + at]]
+        for end, sign in ((link.source, -1), (link.target, 1)):
+            if end in survey.tanks:
+                inlets(area, end).append((at, sign))
+        if at in survey.controls:
+            area.drives.append(at)
+            for trigger in survey.controls[at].triggers[:1]:
+                inlets(area, model.node(trigger.tank) or 0)
+    for at, node in enumerate(nodes):
+        if node.kind == "junction" and pieces[at] in areas:
+            areas[pieces[at]].junctions.append(at)
+    for area in areas.values():
+        if area.drives and not area.tanks:  # every pump needs a tank, even one that feeds only consumers
+            inlets(area, next(iter(survey.tanks)))
+    return [area for area in areas.values() if area.tanks]
+
+
+def _tank(model: Model, at: int, shape: epanet_runs.TankShape) -> Keys:
+    node = model.layout.nodes[at]
+    keys = {"height_m": node.height_m, "floor_m": node.floor_m, "reserve_m": shape.least_m}
+    keys["initial_level_m"] = min(shape.initial_m, node.height_m)
+    if not (shape.curve or shape.least_m):
+        return keys | {"diameter_m": math.sqrt(4 * shape.area_m2 / math.pi)}
+    curve = shape.curve or [(0.0, 0.0), (node.height_m, node.height_m * shape.area_m2)]
+    inner_m = [level_m for level_m, _ in curve if shape.least_m + 1e-4 < level_m < node.height_m - 1e-4]
+    levels_m = [shape.least_m, *inner_m, node.height_m]
+    volumes_m3 = np.interp(levels_m, *np.transpose(curve))
+    volumes_m3 += (DEAD_SHARE * volumes_m3[-1] if shape.least_m else 0) - volumes_m3[0]
+    points = list(zip(levels_m, volumes_m3.tolist(), strict=True))
+    return keys | {"volume_curve": [(0.0, 0.0)] * bool(shape.least_m) + points}
+
+
+class _Builder:
+    def __init__(self, model: Model) -> None:
+        self.model, self.notes, self.doubts, self.obstacle = model, Notes(), list[str](), ""
+        self.nodes, self.links = model.layout.nodes, model.layout.links
+        self.start = datetime.combine(FIRST_DAY, model.layout.start.time())
+        self.tables: dict[str, Keys] = defaultdict(dict)
+        with model.process() as process:
+            self.survey = survey = process.call(epanet_runs.survey)
+            if not survey.tanks:
+                raise InputError(f"{model.path} has no tank, so there is no level to control.")
+            self.tanks, self.drives, areas = (
+                list(survey.tanks),
+                sorted(survey.controls),
+                _areas(model, survey),
+            )
+            self.run: Run = process.call(epanet_runs.watch, model.duration_s, self.tanks, self.drives, areas)
+            self.spans_s = np.diff(self.run.edges_s)
+            self._note_changes()
+            row_s = math.gcd(survey.pattern_s, survey.pattern_start_s, round(model.duration_s) // 2, 3600)
+            row_s = max(row_s, 60)
+            self.log = Log(
+                self.start, row_s, math.ceil(model.duration_s / row_s), {link.name for link in self.links}
+            )
+            self.tables["tanks"] = {
+                self.nodes[at].name: _tank(model, at, own) for at, own in survey.tanks.items()
+            }
+            self.obstacle = self._obstacle(areas)
+            speeds = {at: control.mean_setting for at, control in survey.controls.items()}
+            for number, area in enumerate(areas):
+                states = None
+                if not self.obstacle:
+                    times_s, factors, levels_m, weights = self._design(area)
+                    found = process.call(epanet_runs.probe, area, speeds, times_s, factors, levels_m)
+                    states = self._fit(number, area, levels_m, weights, *found)
+                self._add_zone(number, area, states)
+
+    def _note_changes(self) -> None:
+        names = [self.nodes[at].name for at in self.tanks]
+        for at, settings in zip(self.drives, self.run.settings.T, strict=True):
+            control = self.survey.controls[at]
+            control.changes = [
+                Change(
+                    self.run.edges_s[step],
+                    float(settings[step]),
+                    dict(zip(names, self.run.levels_m[step].tolist(), strict=True)),
+                )
+                for step in np.flatnonzero(np.diff(settings, prepend=-1))
+            ]
+            if (on := settings > 0).any():
+                control.mean_setting = float(np.average(settings[on], weights=self.spans_s[on] + 1e-9))
+
+    def _probe_count(self, area: Area) -> int:
+        return PROBES_PER_TERM * quadratic_terms(np.zeros(len(area.tanks) + 1)).size
+
+    def _obstacle(self, areas: list[Area]) -> str:
+        counts = [2 ** (len(area.tanks) + len(area.drives)) for area in areas]
+        solves = sum(count * self._probe_count(area) for count, area in zip(counts, areas, strict=True))
+        if max(counts, default=0) > MAX_STATES or solves * len(self.nodes) > MOST_NODE_SOLVES:
+            area = areas[int(np.argmax(counts))]
+            return (
+                f"{len(area.drives)} pumps and valves and {len(area.tanks)} tanks share one pressure zone, in a "
+                f"network of {len(self.nodes):,} nodes. That is too many combinations to tabulate."
+            )
+        if self.spans_s @ self.run.supplies_m3s.sum(axis=1) > 0.05 * self.spans_s @ self.run.demands_m3s.sum(
+            axis=1
+        ):
+            return "its water enters as negative demands, which the twin does not have."
+        return ""
+
+    def _design(self, area: Area) -> tuple[Floats, Floats, Floats, Floats]:
+        """The times, factors on demand, levels and weights of a zone's probes. Half lie near the model's own run."""
+        count, random = self._probe_count(area), np.random.default_rng(0)
+        times_s = (np.arange(count) + 0.5) / count * self.model.duration_s
+        steps, near = np.searchsorted(self.run.edges_s, times_s) - 1, np.arange(count) % 2 == 0
+        least_m = np.array([self.survey.tanks[at].least_m for at in area.tanks])
+        most_m = np.array([self.nodes[at].height_m for at in area.tanks])
+        seen_m = self.run.levels_m[steps][:, [self.tanks.index(at) for at in area.tanks]]
+        far_m = random.uniform(least_m, most_m, seen_m.shape)
+        levels_m = np.where(near[:, None], 0.9 * seen_m + 0.1 * far_m, far_m)
+        factors = 1 + random.uniform(-1, 1, count) * np.where(near, 0.05, 0.4)
+        return times_s, factors, levels_m, np.where(near, 1, FAR_WEIGHT)
+
+    def _usual_m3s(self, zone: int) -> float:
+        return float(np.average(self.run.demands_m3s[:, zone], weights=self.spans_s + 1e-9))
+
+    def _fit(
+        self, zone: int, area: Area, levels_m: Floats, weights: Floats, demands_m3s: Floats, found: Floats
+    ) -> Floats:
+        inputs = np.column_stack(
+            (
+                levels_m / [self.nodes[at].height_m for at in area.tanks],
+                demands_m3s / (self._usual_m3s(zone) or 1),
+            )
+        )
+        states = []
+        for state, rows in enumerate(found):
+            full = [state >> len(area.drives) + place & 1 for place in range(len(area.tanks))]
+            terms = quadratic_terms(np.where([*full, 0], 0, inputs))
+            states.append(np.linalg.lstsq(terms * weights[:, None], rows * weights[:, None], rcond=1e-6)[0].T)
+        return np.array(states).round(7) + 0.0
+
+    def _add_zone(self, number: int, area: Area, states: Floats | None) -> None:
+        names, usual_m3s = [self.nodes[at].name for at in area.tanks], self._usual_m3s(number)
+        shares = np.ones(len(names))
+        usual = np.zeros((2 ** len(area.drives), len(names) + 2 * len(area.drives) + 1))
+        if states is not None:
+            levels_m = self.run.levels_m[:, [self.tanks.index(at) for at in area.tanks]].mean(axis=0)
+            inputs = np.append(levels_m / [self.nodes[at].height_m for at in area.tanks], bool(usual_m3s))
+            usual = states[: len(usual)] @ quadratic_terms(inputs)
+            shares = np.maximum(-usual[0, : len(names)], 0)
+        drawn_m3 = np.append(0, np.cumsum(self.run.demands_m3s[:, number] * self.spans_s))
+        edges_s = np.arange(self.log.rows + 1) * self.log.row_s
+        demand_m3s = np.diff(np.interp(edges_s, self.run.edges_s, drawn_m3)) / self.log.row_s
+        shares = shares / shares.sum() if shares.sum() > 0 else np.eye(len(names))[0]
+        demands = [
+            self.log.add(
+                self.tables["demands"],
+                f"out_of_{name}",
+                own_m3s,
+                {"from": name} | self.log.usual_day(own_m3s),
+            )
+            for name, own_m3s in zip(names, np.outer(shares, demand_m3s), strict=True)
+            if own_m3s.any()
+        ]
+        for place in range(len(area.drives)):
+            self._add_drive(area, place, usual)
+        if states is not None:
+            self.tables["zones"][f"zone{number + 1}"] = {
+                "tanks": names,
+                "links": [self.links[at].name for at in area.drives],
+                "demands": demands,
+                "demand_m3s": usual_m3s or 1.0,
+                "hydraulic_step_s": self.model.layout.step_s,
+                "states": states.tolist(),
+            }
+
+    def _add_drive(self, area: Area, place: int, usual: Floats) -> None:
+        """`usual` is each combination of the zone's drives, at mean levels and demand."""
+        at, count = area.drives[place], len(area.tanks)
+        link, control = self.links[at], self.survey.controls[at]
+        on = np.arange(len(usual)) >> place & 1 == 1
+        gains_m3s = usual[on, :count].mean(axis=0) - usual[~on, :count].mean(axis=0)
+        tank, fills = self.nodes[area.tanks[int(np.argmax(gains_m3s))]], True
+        if control.triggers:
+            first = control.triggers[0]
+            tank, fills = self.nodes[self.model.node(first.tank) or 0], first.above != (first.setting > 0)
+        ends = (None, tank.name) if fills else (tank.name, None)
+        keys = switch_keys(control, {tank.name: tank.height_m}, *ends, self.start) | {
+            "from": ends[0],
+            "to": ends[1],
+        }
+        if "schedule" in keys:
+            keys["schedule"] = {time: float(setting > 0) for time, setting in keys["schedule"].items()}
+        column, working = (
+            self.drives.index(at),
+            usual[on][:, [count + place, count + len(area.drives) + place]],
+        )
+        seen = np.column_stack((self.run.flows_m3s[:, column], self.run.powers_kw[:, column]))
+        weights = self.spans_s * (seen[:, 0] > 1e-5)
+        flow_m3s, power_kw = (
+            np.average(seen, 0, weights) if weights.any() else working[np.argmax(working[:, 0])]
+        )
+        keys |= {"flow_m3s": max(float(flow_m3s), 1e-4), "on_setting": 1.0}
+        if not control.plain:
+            self.notes.leave_out(
+                "control that is neither two levels of one tank nor a daily schedule.", link.name
+            )
+            self.doubts.append(f"the controls of {link.name} are more than two levels or a schedule")
+        if at not in self.survey.pumps:
+            self.tables["valves"][link.name] = keys | {"positions": "binary"}
+            return
+        energy = self.survey.pumps[at]
+        curve = [(flow, min(max(share, 0.01), 1.0)) for flow, share in energy.curve]
+        efficiency = float(np.interp(flow_m3s, *np.transpose(curve))) if curve else energy.efficiency
+        head_m = max(float(power_kw), 0.0) * efficiency / GRAVITY / keys["flow_m3s"]
+        surface_m = tank.floor_m + tank.height_m / 2
+        keys |= {"source_m": surface_m - head_m} if fills else {"outlet_m": surface_m + head_m}
+        self.tables["pumps"][link.name] = keys | {
+            "efficiency": efficiency,
+            "efficiency_curve": (curve[1:] and curve) or None,
+        }
+        if abs(control.mean_setting - 1) > 0.01:
+            self.notes.assume(
+                "on the twin it runs at the mean of the speeds that the model gives it.", link.name
+            )
+
+    def _prices(self, pump: int, times_s: Floats) -> Floats:
+        survey = self.survey
+        if not any(any(own.prices) for own in survey.pumps.values()):
+            return np.ones(len(times_s))
+        steps = (times_s + survey.pattern_start_s) // survey.pattern_s
+        return np.take(survey.pumps[pump].prices, steps.astype(int), mode="wrap")
+
+    def _tariff(self) -> Keys:
+        """The first day's prices. Where pumps pay differently, their mean by energy."""
+        pumps, minutes = self.survey.pumps, np.arange(DAY_S // 60)
+        if not any(any(own.prices) for own in pumps.values()):
+            self.notes.assume(
+                "The model has no price, so a kWh costs 1, and cost equals energy. Set [tariff]."
+            )
+            return {"price_per_kwh": 1.0}
+        times_s = (minutes - self.start.hour * 60 - self.start.minute) % len(minutes) * 60.0
+        own = np.array([self._prices(at, times_s) for at in pumps])
+        prices = np.average(
+            own, 0, [self.spans_s @ self.run.powers_kw[:, self.drives.index(at)] + 1e-9 for at in pumps]
+        )
+        if np.ptp(own, axis=0).any():
+            self.notes.assume("Its pumps pay different prices. The tariff is their mean, weighted by energy.")
+            self.doubts.append("its pumps pay different prices")
+        edges = [0, *np.flatnonzero(abs(np.diff(prices)) > 1e-12) + 1, len(minutes)]
+        bands = [
+            {
+                "from": "{:02}:{:02}".format(*divmod(start, 60)),
+                "to": "{:02}:{:02}".format(*divmod(end, 60)),
+                "price_per_kwh": prices[start],
+            }
+            for start, end in pairwise(edges)
+        ]
+        charge = {"price_per_kw": self.survey.demand_charge} if self.survey.demand_charge > 0 else None
+        if charge:
+            self.notes.assume("The demand charge is taken to be for a month.")
+        return ({"bands": bands} if bands[1:] else {"price_per_kwh": prices[0]}) | {"demand_charge": charge}
+
+    def _pump_figures(self, at: int) -> Figures:
+        own, powers_kw = (
+            self.run.totals["pumps"][self.links[at].name],
+            self.run.powers_kw[:, self.drives.index(at)],
+        )
+        cost = (powers_kw * self._prices(at, self.run.edges_s[:-1])) @ self.spans_s / 3600
+        return Figures(own["pumped_m3"], 0.0, own["starts"], float(cost))
+
+    def draft(self, step_s: int) -> Draft:
+        self.notes.assume(f"EPANET has no dates, so the run begins on {self.start:%Y-%m-%d at %H:%M} UTC.")
+        keys = {"model": {"network": network_digest(self.model, NETWORK)}, "tariff": self._tariff()}
+        pumps = {self.links[at].name: self._pump_figures(at) for at in self.survey.pumps}
+        pumped_m3, _, starts, cost = np.sum([Figures(0, 0, 0, 0), *pumps.values()], axis=0).tolist()
+        engine = Figures(pumped_m3, self.run.spilled_m3, round(starts), cost)
+        doubts = [
+            *dict.fromkeys(self.doubts),
+            *(f"EPANET warns: {own}" for own in self.run.totals["warnings"]),
+        ]
+        return Draft(
+            keys | timing(step_s) | self.tables,
+            self.log,
+            self.notes,
+            engine,
+            pumps,
+            tuple(doubts),
+            self.obstacle,
+        )
+
+
+def drafts(model: Model) -> Iterator[Draft]:
+    """At a step that trains quickly, and then at a finer one."""
+    return map(_Builder(model).draft, STEPS_S)
