@@ -33,6 +33,11 @@ class Level:
         return abs(self.held - self.original) > self.step_m / 2
 
     @property
+    def alarm(self) -> str:
+        limited = f"The PLC limits {self.name}, so the agent has less room than the operating range."
+        return self.fault or limited * (self._bounds != self._allowed)
+
+    @property
     def ready(self) -> bool:
         return not self.sent and self._now_s >= self._retry_s
 

@@ -3,6 +3,7 @@
 import math
 from dataclasses import dataclass
 from itertools import pairwise
+from typing import NamedTuple
 
 from gateway.signals import Signals
 from gateway.steering.level import Level
@@ -11,10 +12,19 @@ from twin.observation import Observation
 from twin.series import Rows
 
 LEAST_GAP_SHARE = 0.1  # of the operating range
+_SPACING_SHARE = 1 / 16  # of the gap, between the edges of two switches
 _RETURN_SHARE = 2 / 3  # of the narrowest original band, as with the guard
+_WAITS = ("min_run_ms", "min_rest_ms", "start_spacing_ms")
 _BLIND_S, _PATIENCE_S = 10.0, 60.0
 
 Move = tuple[Level, float]
+
+
+class Pump(NamedTuple):
+    asked: bool
+    runs: bool
+    may_start: bool
+    may_stop: bool
 
 
 @dataclass
@@ -29,7 +39,8 @@ class Switch:
     top: float = math.nan
     offset_m: float = 0.0
     on: bool | None = None
-    overruled: bool = False  # It switched at an edge, against the agent.
+    overruled: bool = False  # It switched at an edge against the agent, which has not come round since.
+    asked_then: int = 0  # how many of the station's pumps the agent wanted at that moment
 
     @property
     def original_band_m(self) -> float:
@@ -40,7 +51,7 @@ class Switch:
 class Group:
     """Pumps among which the PLC chooses, so that only their number can be steered. Most hold one pump."""
 
-    drives: list[int]
+    places: list[int]  # among the station's pumps
     switches: list[Switch]
     stagger_s: float
     running: int = 0
@@ -72,7 +83,9 @@ class Station:
                 for role, name in enumerate(pumps)
                 if own[name] in signals.found["start_level"]
             ]
-            self._groups += [Group([own[name] for name in pumps], switches, stagger_s)] * bool(switches)
+            self._groups += [Group([list(own).index(name) for name in pumps], switches, stagger_s)] * bool(
+                switches
+            )
         self.switches = [switch for group in self._groups for switch in group.switches]
         self.levels = [level for switch in self.switches for level in (switch.start, switch.stop)]
         steered = {switch.name for switch in self.switches}
@@ -82,7 +95,7 @@ class Station:
             if name not in steered and (levels := plant.switch_levels(plant.actuators[name]))
         ]
         self._range = sorted(self.sign * edge for edge in operating_ranges_m(plant)[tank])
-        self.gap_m = self._return_m = math.nan
+        self.gap_m = self._return_m = self._patience_s = math.nan
         self.why_not = "The levels have not been read yet."  # why the agent is not steering
         self.following, self.unheeded = False, ""
         self._seen_s, self._resting = -math.inf, False
@@ -124,8 +137,10 @@ class Station:
                 "plant file, or give the tank a wider operating_range_m."
             )
         self._return_m = max(_RETURN_SHARE * min(narrowest_m, high - low), gap_m)
+        waits_ms = max(drives[self._drives][wait].max() for wait in _WAITS)
+        self._patience_s = waits_ms / 1000 + max(_PATIENCE_S, 3 * self._plant.step_s)
         count = len(self.switches)
-        spacing_m = max(gap_m / 2 / count, *(level.step_m for level in self.levels))
+        spacing_m = max(gap_m * _SPACING_SHARE, *(level.step_m for level in self.levels))
         spacing_m = min(spacing_m, max(high - low - gap_m, 0) / count)
         self.switches.sort(key=lambda switch: (switch.start.original, switch.role))
         for rank, switch in enumerate(self.switches):
@@ -161,9 +176,18 @@ class Station:
             return self.restoring_moves()
         if not observation.good[self._row]:
             return []
+        drives, clock_ms = observation.drives[self._drives], int(observation.panel["running_ms"][0])
+        columns = (drives[key].tolist() for key in ("notches", "applied", "may_start_ms", "may_stop_ms"))
+        pumps = [
+            Pump(settings[row] * notches >= 0.5, applied > 0, start_ms <= clock_ms, stop_ms <= clock_ms)
+            for row, notches, applied, start_ms, stop_ms in zip(self._drives, *columns, strict=True)
+        ]
+        level, now_s = self.sign * observation.levels_m[self._row], observation.time_ms / 1000
         targets: dict[Level, float] = {}
         for group in self._groups:
-            targets |= self._steer(group, settings, observation)
+            targets |= self._steer(group, level, pumps, now_s)
+        if all(target == each.held for each, target in targets.items()):
+            return []
         for switch in self.switches:  # The PLC may allow the other level less than was planned for it.
             start, stop = switch.start, switch.stop
             targets[start], targets[stop] = start.nearest(targets[start]), stop.nearest(targets[stop])
@@ -183,25 +207,19 @@ class Station:
         self._resting = spent.writes_left < (max(spent.writes_per_day / 4, 1) if self._resting else 1)
         if now_s - self._seen_s > max(_BLIND_S, 3 * self._plant.step_s):
             return f"There is no usable level for {self.tank}."
-        if not observation.drives["available"][self._drives].all():
+        if not all(map(observation.available.__getitem__, self._drives)):
             return f"A pump of {self.tank} is tripped, dry, off or in hand."
         if self._resting:
             return f"{spent.name} has used its {spent.writes_per_day:g} writes a day (--level-writes)."
         return ""
 
-    def _steer(self, group: Group, settings: list[float], observation: Observation) -> dict[Level, float]:
-        drives, now_s = observation.drives[group.drives], observation.time_ms / 1000
-        level, clock_ms = self.sign * observation.levels_m[self._row], observation.panel["running_ms"][0]
-        runs = drives["applied"] > 0
-        asked = sum(
-            settings[row] * notches >= 0.5
-            for row, notches in zip(group.drives, drives["notches"], strict=True)
-        )
-        running = int(runs.sum())
+    def _steer(self, group: Group, level: float, pumps: list[Pump], now_s: float) -> dict[Level, float]:
+        own, in_all = [pumps[place] for place in group.places], sum(pump.asked for pump in pumps)
+        asked, running = sum(pump.asked for pump in own), sum(pump.runs for pump in own)
         group.started_s, group.running = now_s if running > group.running else group.started_s, running
         # A plain program has no pump protection, so we must not ask for what that would forbid.
-        least = int((runs & (drives["may_stop_ms"] > clock_ms)).sum())
-        most = int((runs | (drives["may_start_ms"] <= clock_ms)).sum())
+        least = sum(pump.runs and not pump.may_stop for pump in own)
+        most = sum(pump.runs or pump.may_start for pump in own)
         if group.stagger_s:
             most = min(most, running + (now_s - group.started_s >= group.stagger_s))
         targets, heeded = {}, True
@@ -210,16 +228,28 @@ class Station:
             ran, slack_m = switch.role < running, switch.start.slack_m
             on = level > start + slack_m or (ran and level >= stop - slack_m)
             at_edge = level > switch.top - self.gap_m / 2 if on else level < switch.bottom + self.gap_m / 2
-            flipped = switch.on is not None and on != switch.on
-            switch.on, switch.overruled = on, on != wish and (switch.overruled or (flipped and at_edge))
+            if at_edge and switch.on == (not on):
+                switch.overruled, switch.asked_then = True, in_all
+            agreed = on == wish or (in_all > switch.asked_then if on else in_all < switch.asked_then)
+            switch.on, switch.overruled = on, switch.overruled and not agreed
             heeded &= on == ran
             if on == wish or (switch.role < most if wish else switch.role >= least):
                 start, stop = self._target(switch, level, wish)
-                reached = switch.start.nearest(start) < level if wish else switch.stop.nearest(stop) > level
-                self.following &= on == wish or reached
+                if on != wish:
+                    self.following &= (
+                        switch.start.nearest(start) < level if wish else switch.stop.nearest(stop) > level
+                    )
             targets[switch.start], targets[switch.stop] = start, stop
-        self._keep_order(group, targets)
-        self._check_heeded(group, drives, heeded, now_s)
+        if len(group.switches) > 1:
+            self._keep_order(group, targets)
+        if heeded or math.isnan(group.heeded_s):
+            group.heeded_s = now_s
+        if now_s - group.heeded_s > self._patience_s + group.stagger_s * len(own):
+            self.following = False
+            self.unheeded = (
+                f"{group.switches[0].name} does not do as its levels say. Check its tags, and if the PLC rotates "
+                "its pumps, list them under duty in the plant file."
+            )
         return targets
 
     def _target(self, switch: Switch, level: float, wish: bool) -> tuple[float, float]:
@@ -254,20 +284,6 @@ class Station:
                     targets[switch.stop] = min(targets[switch.stop], switch.bottom)
                 elif targets[switch.stop] > switch.stop.held:
                     targets[switch.start] = max(targets[switch.start], switch.top)
-
-    def _check_heeded(self, group: Group, drives: Rows, heeded: bool, now_s: float) -> None:
-        if heeded or math.isnan(group.heeded_s):
-            group.heeded_s = now_s
-        waits_ms = max(drives[wait].max() for wait in ("min_run_ms", "min_rest_ms", "start_spacing_ms"))
-        patience_s = (
-            waits_ms / 1000 + group.stagger_s * len(drives) + max(_PATIENCE_S, 3 * self._plant.step_s)
-        )
-        if now_s - group.heeded_s > patience_s:
-            self.following = False
-            self.unheeded = (
-                f"{group.switches[0].name} does not do as its levels say. Check its tags, and if the PLC rotates "
-                "its pumps, list them under duty in the plant file."
-            )
 
     def _next(self, targets: dict[Level, float]) -> list[Move]:
         """Those that widen a band, or if there are none the others. The outermost level leads the way."""

@@ -96,7 +96,7 @@ class LevelWriter:
             alarms += [
                 each.why_not for each in self._stations if each in self._unfit and not self._unfit[each]
             ]
-        return list(filter(None, alarms + [level.fault for level in self._levels.values()]))
+        return list(filter(None, alarms + [level.alarm for level in self._levels.values()]))
 
     def send(self, settings: list[float], observation: Observation) -> None:
         """Call it on every poll, whether or not the settings have changed."""

@@ -1,5 +1,8 @@
 """Stock pymodbus and asyncua servers that record each request, as PLCs that we did not write."""
 
+from contextlib import contextmanager
+from unittest.mock import AsyncMock, patch
+
 from gateway.links.opcua.loop import BackgroundLoop
 
 MODBUS_READS = {1, 2, 3, 4}
@@ -69,7 +72,7 @@ class OpcUaRecorder:
 
     def __init__(self, nodes, namespace="urn:pumptwin", port=0, read_only=()):
         self.requests = []
-        self.ignore_writes = False
+        self.ignore_writes, self.index_ranges = False, True
         self._loop = BackgroundLoop()
         self._nodes = {}
         self._server = self._loop.run(self._start(nodes, namespace, port, read_only), 60)
@@ -79,12 +82,29 @@ class OpcUaRecorder:
     def writes(self):
         return [request for request in self.requests if request[0] == "write"]
 
-    def set(self, name, value, status="Good"):
+    def set(self, name, value, status="Good", stamp=None):
         from asyncua import ua
 
         node, kind = self._nodes[name]
-        data = ua.DataValue(ua.Variant(value, kind), ua.StatusCode(getattr(ua.StatusCodes, status)))
+        data = ua.DataValue(ua.Variant(value, kind), ua.StatusCode(getattr(ua.StatusCodes, status)), stamp)
         self._loop.run(self._server.write_attribute_value(node.nodeid, data), 10)
+
+    @contextmanager
+    def keeping_sessions(self):
+        """As in a PLC, a session outlasts its connection. Yields a list of the sessions made meanwhile."""
+        from asyncua.server.uaprocessor import UaProcessor
+
+        made, create = [], self._server.iserver.create_session
+
+        def counted(*arguments, **options):
+            made.append(create(*arguments, **options))
+            return made[-1]
+
+        with (
+            patch.object(UaProcessor, "close", AsyncMock()),
+            patch.object(self._server.iserver, "create_session", counted),
+        ):
+            yield made
 
     def limit_reads(self, nodes):
         from asyncua import ua
@@ -114,6 +134,8 @@ class OpcUaRecorder:
             self._nodes[name] = node, kind
 
         async def record_read(event, _):
+            for read in () if self.index_ranges else event.request_params.NodesToRead:
+                read.IndexRange = None
             ours = [
                 read.NodeId.Identifier
                 for read in event.request_params.NodesToRead
@@ -126,6 +148,8 @@ class OpcUaRecorder:
             if event.is_external:
                 writes = event.request_params.NodesToWrite
                 self.requests.append(("write", [write.NodeId.Identifier for write in writes]))
+                if not self.index_ranges:
+                    assert not any(write.IndexRange for write in writes)
                 for write in writes if self.ignore_writes else ():
                     write.Value = await server.get_node(write.NodeId).read_data_value()
 

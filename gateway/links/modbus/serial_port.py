@@ -1,6 +1,8 @@
 """A serial port with the methods of a socket."""
 
+import errno
 import math
+import os
 import threading
 import time
 
@@ -19,9 +21,10 @@ class SerialPort:
     def __init__(self, address: Address, timeout_s: float, ending: threading.Event | None = None) -> None:
         self._timeout_s, self._heard_at, self._ending = timeout_s, -math.inf, ending
         self._silence_s = max(3.5 * _BITS_PER_BYTE / address.baud, _LEAST_SILENCE_S)
+        virtual = os.path.realpath(address.path).startswith("/dev/pts/")  # Linux refuses it any parity.
         self._port = serial.Serial(
             baudrate=address.baud,
-            parity=address.parity[0].upper(),
+            parity="N" if virtual else address.parity[0].upper(),
             stopbits=address.stop_bits,
             timeout=_POLL_S,
             write_timeout=address.timeout_s,
@@ -30,8 +33,10 @@ class SerialPort:
         self._port.port = address.path
         try:
             self._port.open()
-        except OSError:
-            raise
+        except OSError as error:
+            if error.errno == errno.EAGAIN:
+                raise OSError("the port is already in use") from None
+            raise OSError(os.strerror(error.errno) if error.errno else str(error)) from None
         except Exception as error:  # pyserial passes on what termios raises.
             raise OSError(f"the port refuses this baud rate or parity: {error}") from None
 

@@ -1,4 +1,4 @@
-"""What every link does, in each of the four arrangements."""
+"""What every link does, as client and as server."""
 
 import math
 import socket
@@ -6,6 +6,8 @@ import subprocess
 import sys
 import threading
 import time
+from contextlib import contextmanager
+from pathlib import Path
 
 import pytest
 
@@ -15,8 +17,10 @@ from gateway.links.registry import connect, connect_read_only, listen
 from plc_programs.errors import ProgramError
 from plc_programs.tags import Tag, TagMap
 from tests.gateway.fault_proxy import FaultProxy
+from tests.gateway.serial_line import SerialLine
 from twin.errors import InputError, RunError
 
+OVER_TCP, SERIAL = [MODBUS, "modbus+rtu", OPC_UA], "modbus+serial"
 TAGS = TagMap(
     tags={
         "well.level": Tag(at="%MW0", scale=0.001, unit="m", valid=(0, 30)),
@@ -44,10 +48,27 @@ VALUES = {
 }
 
 
-@pytest.fixture(scope="module", params=[MODBUS, OPC_UA])
+@pytest.fixture(scope="module", params=[*OVER_TCP, SERIAL])
 def pair(request):
-    with listen(f"{request.param}://127.0.0.1:0", TAGS) as server, connect(server.url, TAGS) as client:
+    with linked(request.param) as (server, url, _), connect(url, TAGS) as client:
         yield client, server
+
+
+@contextmanager
+def linked(scheme):
+    """A server, the URL that reaches it, and a line or proxy on the way there."""
+    if scheme == SERIAL:
+        with SerialLine() as line, listen(line.urls[0], TAGS) as server:
+            yield server, line.url, line
+    else:
+        with listen(f"{scheme}://127.0.0.1:0", TAGS) as server, FaultProxy(server.url, late_s=0.6) as proxy:
+            yield server, server.url, proxy
+
+
+@pytest.fixture(scope="module", params=[*OVER_TCP, SERIAL])
+def faulty(request):
+    with linked(request.param) as (server, _, proxy):
+        yield server, proxy
 
 
 @pytest.fixture(params=["client", "server"])
@@ -152,18 +173,19 @@ def test_a_silent_masters_values_go_stale():
     assert not reading.good and reading.age_s > 0.05
 
 
-def test_a_late_reply_is_never_taken_for_the_next_requests(pair):
-    server = pair[1]
+def test_a_late_reply_is_never_taken_for_the_next_requests(faulty):
+    server, proxy = faulty
     server.write({"signed": 1, "indexed": 2})
-    with FaultProxy(server.url, late_s=0.6) as proxy, connect(proxy.url, TAGS, timeout_s=0.5) as client:
+    with connect(proxy.url, TAGS, timeout_s=0.5) as client:
         proxy.plan("late reply")
         assert not client.read(["signed"])["signed"].good
         assert client.read(["indexed"])["indexed"][:2] == (2, True)
 
 
-def test_an_outage_gives_bad_readings_and_failed_writes_until_it_ends(pair):
-    pair[1].write({"signed": 4})
-    with FaultProxy(pair[1].url) as proxy, connect(proxy.url, TAGS) as client:
+def test_an_outage_gives_bad_readings_and_failed_writes_until_it_ends(faulty):
+    server, proxy = faulty
+    server.write({"signed": 4})
+    with connect(proxy.url, TAGS, timeout_s=0.5) as client:
         assert client.read(["signed"])["signed"].good
         proxy.down = True
         value, good, age_s, fault = client.read(["signed"])["signed"]
@@ -174,27 +196,25 @@ def test_an_outage_gives_bad_readings_and_failed_writes_until_it_ends(pair):
         assert client.read(["signed"])["signed"][:2] == (4, True)
 
 
-def test_a_read_only_link_cannot_write_and_waits_for_a_plc_that_is_down(pair):
-    pair[1].write({"signed": 6})
-    with FaultProxy(pair[1].url) as proxy:
-        proxy.down = True
-        with connect_read_only(proxy.url, TAGS) as reader:
-            assert not [
-                name for name in dir(reader) if any(verb in name for verb in ("write", "store", "exch"))
-            ]
-            assert not reader.read(["signed"])["signed"].good
-            proxy.down = False
-            assert reader.read(["signed"])["signed"][:2] == (6, True)
+def test_a_read_only_link_cannot_write_and_waits_for_a_plc_that_is_down(faulty):
+    server, proxy = faulty
+    server.write({"signed": 6})
+    proxy.down = True
+    with connect_read_only(proxy.url, TAGS, timeout_s=0.5) as reader:
+        assert not [name for name in dir(reader) if any(verb in name for verb in ("write", "store", "exch"))]
+        assert not reader.read(["signed"])["signed"].good
+        proxy.down = False
+        assert reader.read(["signed"])["signed"][:2] == (6, True)
 
 
-@pytest.mark.parametrize("scheme", [MODBUS, OPC_UA])
+@pytest.mark.parametrize("scheme", OVER_TCP)
 def test_an_unreachable_plc_is_one_message(scheme):
     with socket.socket() as closed, pytest.raises(RunError, match=r"Cannot reach the PLC at .* refused"):
         closed.bind(("127.0.0.1", 0))
         connect(f"{scheme}://127.0.0.1:{closed.getsockname()[1]}", TAGS, timeout_s=5)
 
 
-@pytest.mark.parametrize("scheme", [MODBUS, OPC_UA])
+@pytest.mark.parametrize("scheme", OVER_TCP)
 def test_a_silent_plc_times_out(scheme):
     with socket.create_server(("127.0.0.1", 0)) as silent:
         url = f"{scheme}://127.0.0.1:{silent.getsockname()[1]}"
@@ -215,8 +235,12 @@ def test_garbage_leaves_a_server_serving(pair):
         b"MSGF\xff\xff\xff\xff" + bytes(40),
         bytes(300),
     ):
-        with socket.create_connection(("127.0.0.1", parse_url(server.url).port)) as channel:
-            channel.sendall(garbage)
+        if client.url.startswith(SERIAL):
+            Path(parse_url(client.url).path).write_bytes(garbage)
+            time.sleep(0.15)
+        else:
+            with socket.create_connection(("127.0.0.1", parse_url(server.url).port)) as channel:
+                channel.sendall(garbage)
     server.write({"signed": 8})
     assert client.read(["signed"])["signed"][:2] == (8, True)
 
