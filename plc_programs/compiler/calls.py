@@ -70,7 +70,7 @@ def _bind(
     return {name: bound[name] for name in sections if name in bound}
 
 
-def _bind_unit(unit: Type, given: list[Argument]) -> dict[str, Argument]:
+def _bind_unit(code: Emitter, unit: Type, given: list[Argument]) -> dict[str, Argument]:
     sections = {name: each.section for name, each in unit.fields.items() if each.section in _PARAMETERS}
     given = [
         replace(each, name=each.name.update(value=field_key(unit, each.name)))
@@ -78,7 +78,10 @@ def _bind_unit(unit: Type, given: list[Argument]) -> dict[str, Argument]:
         else each
         for each in given
     ]
-    return _bind(unit.name, sections, [name for name in sections if not unit.fields[name].implicit], given)
+    order = [name for name in sections if not unit.fields[name].implicit]
+    # In Codesys an output always has its name.
+    order.sort(key=lambda name: code.declarations.codesys and sections[name] == "VAR_OUTPUT")
+    return _bind(unit.name, sections, order, given)
 
 
 def _deliver(code: Emitter, argument: Argument, result: Term) -> None:
@@ -91,7 +94,7 @@ def _deliver(code: Emitter, argument: Argument, result: Term) -> None:
 
 def _block(code: Emitter, instance: Place, given: list[Argument]) -> Term:
     unit = instance.type
-    bound = _bind_unit(unit, given)
+    bound = _bind_unit(code, unit, given)
 
     def write(_: Type) -> Value:
         record = instance.address()
@@ -116,7 +119,7 @@ def call_function(
     code: Emitter, name: Node, unit: Type, given: list[Argument], owner: Place | None = None
 ) -> Term:
     """With an `owner`, the function is one of its methods."""
-    bound = _bind_unit(unit, given)
+    bound = _bind_unit(code, unit, given)
     needed = [key for key, each in unit.fields.items() if each.section == "VAR_INPUT" and not each.implicit]
     if not any(argument.name for argument in given) and given:
         _require_all(name, needed, bound)

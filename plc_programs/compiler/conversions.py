@@ -77,7 +77,7 @@ def _unit_ns(code: Emitter, clock: Type, where: Node) -> int:
             where,
             f"{where} counts seconds in OpenPLC v3, but milliseconds in Codesys, TwinCAT and OpenPLC v4. "
             'Name the dialect: put dialect = "codesys", "twincat", "openplc-v3" or "openplc-v4" at the top of '
-            "the tag map, or a comment such as (* dialect: codesys *) in the program.",
+            "the tag map (for plc, --dialect), or a comment such as (* dialect: codesys *) in the program.",
         )
     return SECOND_NS // 1000
 

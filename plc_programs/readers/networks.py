@@ -12,6 +12,10 @@ _TESTS = ("NOT", "GT", "GE", "EQ", "LE", "LT", "NE", "AND", "OR", "XOR")
 _TRIGGERS = {"rising": "R_TRIG", "falling": "F_TRIG"}
 # What the editors store for a pin with nothing on it.
 BLANK = ("", "???")
+NO_SHORT_CIRCUIT = (
+    "a function block in a branch with short-circuit evaluation is not supported. "
+    "Toggle the branch's parallel mode."
+)
 
 
 class Call(Line):

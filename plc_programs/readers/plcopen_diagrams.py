@@ -8,7 +8,7 @@ from collections import Counter
 from functools import cmp_to_key
 
 from plc_programs.readers.documents import Element, is_set
-from plc_programs.readers.networks import BLANK, Body, Modifiers, Networks
+from plc_programs.readers.networks import BLANK, NO_SHORT_CIRCUIT, Body, Modifiers, Networks
 from plc_programs.readers.project import Project
 
 _ACTIVE = ("coil", "outVariable", "inOutVariable", "block", "jump", "label", "return")
@@ -62,9 +62,23 @@ class Diagram:
         self._numbered = False
 
     def body(self) -> Body:
+        for branch in self._diagram.iterfind('vendorElement//ParallelBranch[@mode="sce"]'):
+            self._refuse_blocks_in(branch)
         for element in self._in_order():
             self._run(element)
         return self._networks.body()
+
+    def _refuse_blocks_in(self, branch: Element) -> None:
+        """Codesys skips them while another line of the branch conducts."""
+        seen = set(map(self.source, branch.iterfind("BranchInput//connection")))
+        waiting = branch.findall("BranchTrees//connection")
+        while waiting:
+            if (element := self.source(waiting.pop())) not in seen:
+                seen.add(element)
+                waiting += element.findall(".//connection")
+                if element.get("instanceName"):
+                    self.at(element)
+                    raise self._networks.error(NO_SHORT_CIRCUIT)
 
     def at(self, element: Element) -> None:
         network = self._network[element] or int(self.number(element, "localId")) // _NETWORK_IDS
@@ -77,10 +91,10 @@ class Diagram:
             f"{self._networks.project.name}:{element.sourceline}: in {self._unit}, {where}{what}"
         )
 
-    def number(self, element: Element | None, attribute: str) -> float:
+    def number(self, element: Element, attribute: str) -> float:
         text = "0" if element is None else element.get(attribute) or "0"
         if not text.removeprefix("-").replace(".", "", 1).isdecimal() or len(text) > 30:
-            self._networks.place = f"{self._networks.project.name}:{element.sourceline}: in {self._unit}"  # type: ignore[union-attr]
+            self._networks.place = f"{self._networks.project.name}:{element.sourceline}: in {self._unit}"
             raise self._networks.error(f"{attribute} must be a number, not {text[:30]!r}.")
         return float(text)
 

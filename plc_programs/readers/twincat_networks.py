@@ -1,7 +1,7 @@
 """TwinCAT's ladder and FBD bodies. Both are stored as one tree of boxes for each network."""
 
 from plc_programs.readers.documents import Element
-from plc_programs.readers.networks import BLANK, Body, Modifiers, Networks
+from plc_programs.readers.networks import BLANK, NO_SHORT_CIRCUIT, Body, Modifiers, Networks
 from plc_programs.readers.project import Project
 
 # The bits of an operand's flags. A reset is a negated set.
@@ -96,8 +96,9 @@ class _Tree:
         return self._networks.modified(value, _modifiers(_child(item, "Flags")))
 
     def _parallel(self, item: Element) -> str:
-        if _text(item, "Mode") == "BoxShortCircuit":
-            raise self._networks.error("a branch with short-circuit evaluation is not supported.")
+        instances = item.iterfind('l2[@n="Trees"]//o[@n="Instance"]')
+        if _text(item, "Mode") == "BoxShortCircuit" and any(_text(each, "Operand") for each in instances):
+            raise self._networks.error(NO_SHORT_CIRCUIT)
         outer = self._power
         self._power = power = self._networks.wire(self.value(_child(item, "Input")) or outer)
         branches = [self.value(branch) or "TRUE" for branch in _items(item, "Trees")]

@@ -46,12 +46,13 @@ def test_the_text_may_show_its_dialect(sign, ms):
 
 MODE = "TYPE E_Mode : (Off, Auto := 4) INT; END_TYPE TYPE E_Valve : (Off, Open); END_TYPE"
 LISTS = "NAMESPACE A VAR_GLOBAL n : INT := 1; only : INT := 5; END_VAR END_NAMESPACE NAMESPACE B VAR_GLOBAL n : INT := 2; END_VAR END_NAMESPACE"  # noqa: E501
+TWICE = "FUNCTION Twice : INT VAR_OUTPUT odd : BOOL; END_VAR VAR_INPUT n : INT; END_VAR Twice := 2 * n; END_FUNCTION"
 BLOCKS = """
 FUNCTION_BLOCK Base VAR total : INT; END_VAR END_FUNCTION_BLOCK
 METHOD PUBLIC Add : BOOL VAR_INPUT total : INT; END_VAR THIS^.total := THIS^.total + total * Gain(); END_METHOD
 METHOD Gain : INT Gain := 1; END_METHOD
 FUNCTION_BLOCK Double EXTENDS Base IMPLEMENTS I_Sum END_FUNCTION_BLOCK
-METHOD Gain : INT Gain := 2; END_METHOD
+METHOD Gain : INT; VAR_OUTPUT unused : INT; END_VAR; VAR n : INT := 2; END_VAR Gain := n; END_METHOD
 """
 
 
@@ -65,6 +66,7 @@ METHOD Gain : INT Gain := 2; END_METHOD
             5,
         ),
         ("x := A.n * 100 + B.n * 10 + only;", "", LISTS, 125),
+        ("x := Twice(4);", "", TWICE, 8),
         ("x := GVL.n;", "", "VAR_GLOBAL n : INT := 3; END_VAR", 3),
         ("c(CU := NOT c.CU, RESET := FALSE, PV := 1, Q => ); x := c.CV;", "c : Standard.CTU;", "", 2),
         ("a.Add(1); b.Add(total := 10); x := a.total + b.total;", "a : Base; b : Double;", BLOCKS, 63),

@@ -140,6 +140,13 @@ def broken(mend):
     return project(pou("main", FLAGS, draw))
 
 
+def short_circuited(draw):
+    rail = draw.rail()
+    ends = [draw.contact("a", rail), *draw.block("R_TRIG", "Q", "edge", CLK=rail)]
+    parts = f"<BranchInput>{draw.fed(rail)}</BranchInput><BranchTrees>{draw.fed(*ends)}</BranchTrees>"
+    draw.add("vendorElement", f'<ParallelBranch mode="sce">{parts}</ParallelBranch>')
+
+
 @pytest.mark.parametrize(
     ("xml", "message"),
     [
@@ -155,6 +162,7 @@ def broken(mend):
         (broken(lambda draw: draw.coil("a", draw.contact("b"))), "contact b: nothing is connected"),
         (broken(lambda draw: draw.coil("a", draw.contact("b", (1, None)))), "leads back to its input"),
         (broken(lambda draw: draw.add("jump", draw.fed(draw.rail()), label="top")), "jump back"),
+        (broken(short_circuited), "block edge: a function block in a branch with short-circuit"),
     ],
     ids=lambda value: value[-20:],
 )
