@@ -6,13 +6,15 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from twin.kernel.records import DEMAND, FREE_DRAIN, INFLOW, OUTSIDE, SPILL
+from twin.kernel.records import DEMAND, EMPTY_M, FREE_DRAIN, INFLOW, OUTSIDE, SPILL
 from twin.model.plant import Plant
 from twin.model.steps import distortions, fine_step_s
 from twin.network import Network
 
 if TYPE_CHECKING:
     from twin.trace import Trace
+
+__all__ = ["EMPTY_M", "PumpResult", "Result", "TankResult", "tally"]
 
 
 @dataclass(frozen=True)
@@ -27,6 +29,7 @@ class TankResult:
     below_reserve_s: float
     shortfall_m3: float
     outside_range_s: float
+    dead_sensor_s: float
     time_to_spill_s: float | None  # the least, had its pumps stopped; None if nothing ever flowed
     rule_breaches: dict[str, int]
 
@@ -38,6 +41,7 @@ class PumpResult:
     cost: float
     starts: int
     run_h: float
+    dry_s: float  # running with its tank empty
 
 
 @dataclass(frozen=True)
@@ -95,6 +99,7 @@ def _tank_result(
         spills=tank["spills"],
         below_reserve_s=tank["below_reserve_ms"] / 1000,
         shortfall_m3=shortfall_m3,
+        dead_sensor_s=tank["dead_ms"] / 1000,
         outside_range_s=tank["outside_range_ms"] / 1000,
         time_to_spill_s=tank["time_to_spill_s"] if tank["time_to_spill_s"] < math.inf else None,
         rule_breaches=breaches,
@@ -139,6 +144,7 @@ def tally(network: Network, controller: str, notes: dict[str, Any], trace: "Trac
             float(link["cost"]),
             int(starts),
             int(link["run_ms"]) / 3_600_000,
+            int(link["dry_ms"]) / 1000,
         )
         for name, link, starts in zip(plant.pumps, links, network.panel.drives["starts"], strict=False)
     }

@@ -177,14 +177,26 @@ class GuardRoutine(Routine):
         if self._rules:  # it works on the guard's own settings
             self._rules.record["settings_at"] = self.record["settings_at"]
 
+    def overrides(self) -> dict[str, str]:
+        """For each tank at which it has taken over, why."""
+        whys: dict[str, list[str]] = {}
+        for causes in (self._causes, *([self._rules.causes] if self._rules else [])):
+            for station, cause in zip(self._stations, causes.tolist(), strict=True):
+                if cause != FOLLOWED:
+                    whys.setdefault(station.tank, []).append(
+                        f"The guard {CAUSES[cause][1].format(tank=station.tank)}."
+                    )
+        return {tank: " ".join(own) for tank, own in whys.items()}
+
     def reason(self, observation: Observation) -> str:
-        overrides = [
-            f"The guard {CAUSES[cause][1].format(tank=station.tank)}."
-            for causes in (self._causes, *([self._rules.causes] if self._rules else []))
-            for station, cause in zip(self._stations, causes.tolist(), strict=True)
-            if cause != FOLLOWED
-        ]
-        return " ".join([*overrides, self.inner.reason(observation)]).strip()
+        """The controller's own reason is left out where it would contradict the settings."""
+        if not (overrides := self.overrides()):
+            return self.inner.reason(observation)
+        sentences = list(overrides.values())
+        if any(station.tank not in overrides for station in self._stations):
+            own = self.inner.reason(observation)
+            sentences += [f"The controller's own choice stands only at the other tanks. {own}"] * bool(own)
+        return " ".join(sentences)
 
     @property
     def alarms(self) -> list[str]:  # type: ignore[override]

@@ -240,6 +240,9 @@ class TableRoutine(Routine):
                 f"With {station.tank} at {self._state(observation, number)}",
                 self._rows[number]["stage"],
             )
+            if not observation.good[station.tank_index]:
+                sentences.append(f"{station.tank} has no level reading.")
+                continue
             if self.record["unsure"][0]:
                 sentences.append(
                     f"{opening}, an inflow was never seen in training, so the level switches decide."

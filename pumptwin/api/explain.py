@@ -103,8 +103,8 @@ def _listed(settings: Mapping[str, float | None]) -> str:
     return ", ".join(f"{name} {'no number' if to is None else f'{to:.0%}'}" for name, to in settings.items())
 
 
-def _guard_account(guard: GuardRoutine, observation: Observation) -> dict[str, Any]:
-    overrides = guard.reason(observation).removesuffix(guard.inner.reason(observation).strip()).strip()
+def _guard_account(guard: GuardRoutine) -> dict[str, Any]:
+    overrides = " ".join(guard.overrides().values())
     settings = dict(zip(guard.plant.actuators, _settings(guard), strict=True))
     reason = f"{overrides} It sets {_listed(settings)}." if overrides else "The guard lets this choice stand."
     return {"overrides": bool(overrides), "settings": settings, "reason": reason}
@@ -190,7 +190,7 @@ def explain(
     with closing(Query(plant, chosen)) as query:
         observation, routine = query.ask(state), query.routine
         account = _account(name, query.unguarded, observation)
-        guarded = _guard_account(routine, observation) if isinstance(routine, GuardRoutine) else None
+        guarded = _guard_account(routine) if isinstance(routine, GuardRoutine) else None
         protections = _protections(observation)
 
         blocks: list[Block] = [

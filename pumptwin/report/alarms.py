@@ -13,13 +13,13 @@ from numpy.typing import ArrayLike, NDArray
 from pumptwin.report.wording import amount, counted, listed, period
 from twin.model.plant import Plant
 from twin.observation import HAND, MODES, OFF
+from twin.results import EMPTY_M
 from twin.series import Times
 
 Flags = NDArray[np.bool_]
 Priority = Literal["bad", "warning"]  # water or a pump is being harmed; or someone should look
 
 BRIM_SHARE, MOST_BRIM_M = 0.01, 0.03  # a sensor may read this far under the top of a full tank
-EMPTY_M = 0.001
 LEAST_DRY_S = 60  # a pump may overshoot the floor for a step
 
 
@@ -45,7 +45,7 @@ KINDS = {
     "not_following": Kind(
         "warning", "The PLC is not following the setpoints", "The PLC did not follow the setpoints"
     ),
-    "rule": Kind("warning", "{} breaks an operating rule", "{} broke an operating rule"),
+    "rule": Kind("warning", "{} breaks the rule", "{} broke the rule"),
     "cut_out": Kind("warning", "The dry-run cut-out holds {} off", "The dry-run cut-out held {} off"),
     "hand": Kind("warning", "{} is in hand", "{} was in hand"),
     "off": Kind("warning", "{} is out of service", "{} was out of service"),
@@ -234,11 +234,22 @@ def _of_totals(result: Mapping[str, Any]) -> Iterator[Alarm]:
         yield Alarm("dry_running", listed(dry), f"for {'up to ' * (len(dry) > 1)}{period(max(dry.values()))}")
     if low := _totals(tanks, "below_reserve_s"):
         yield Alarm("reserve", listed(low), f"for {period(result['below_reserve_s'])}")
+    for tank, dead_s in _totals(tanks, "dead_sensor_s").items():
+        yield Alarm("dead_sensor", tank, f"for {dead_s / 3600:.3g} h")
+    for rule, count in result.get("rule_breaches", {}).items():
+        if count:
+            where = [name for name, tank in tanks.items() if tank.get("rule_breaches", {}).get(rule)]
+            lasted = (
+                f", for {period(result['rule_breach_s'][rule])} in all" if "rule_breach_s" in result else ""
+            )
+            yield Alarm("rule", listed(where) or "The station", f"{rule} {counted(count, 'time')}{lasted}")
 
 
 def of_result(result: Mapping[str, Any]) -> list[Alarm]:
     """The alarms of one entry of summary.json's results, with one for all the parts that share a kind."""
-    alarms = [*_of_totals(result), *map(notice, result.get("alarms", ()))]
+    alarms = list(_of_totals(result))
+    told = {alarm.past_text for alarm in alarms}
+    alarms += [notice(sentence) for sentence in result.get("alarms", ()) if sentence not in told]
     if failure := result.get("guard", {}).get("last_error"):
         alarms.append(notice(f"The guard took over after {failure}"))
     return by_urgency(alarms)

@@ -22,6 +22,7 @@ RESERVE, RUN_HOURS = ("Time under reserve", "below_reserve_s", period), ("Run ho
 SHORTFALL = ("Demand not met, m³", "shortfall_m3", amount)
 MARGIN = ("Least time to spill or reserve", "time_to_spill_s", period)
 OUTSIDE_RANGE = ("Time outside the range", "outside_range_s", period)
+BREACHES = ("Rule breaches", "rule_breaches", lambda counts: _count(sum(counts.values())))
 _RESULT: list[Measure] = [
     COST,
     DEMAND_COST,
@@ -41,6 +42,7 @@ _RESULT: list[Measure] = [
     ("Peak power, kW", "peak_kw", amount),
     ("Peak flow, m³/s", "peak_flow_m3s", "{:.3g}".format),
     ("Change in stored water, m³", "stored_change_m3", amount),
+    BREACHES,
     ("Guard overrides", "guard", lambda guard: _count(guard["overrides"])),
 ]
 _TANK: list[Measure] = [
@@ -75,7 +77,7 @@ def relevant(measures: list[Measure], results: list[Fields]) -> list[Measure]:
         measure
         for measure in measures
         if any(measure[1] in result for result in results)
-        and (measure != DEMAND_COST or any(result.get("demand_cost") for result in results))
+        and (measure not in (DEMAND_COST, BREACHES) or any(result.get(measure[1]) for result in results))
         and (supplies or measure not in (SHORTFALL, RESERVE))
     ]
 

@@ -8,6 +8,7 @@ from twin.kernel.compiled import layout
 
 OUTSIDE = -1  # in place of a row number
 NEVER = 2**62
+EMPTY_M = 0.001  # a pump that draws from this level runs dry
 
 PRISM, FRUSTUM, TABULATED = range(3)
 AUTO, HAND, OFF = range(3)
@@ -225,6 +226,7 @@ LINK = layout(
     energy_kwh=float,
     cost=float,
     run_ms=int,
+    dry_ms=int,  # of that, with its tank empty
     transit_count=int,
     flow_m3s=float,
     capacity=float,  # the share of its flow that a fault leaves

@@ -10,7 +10,7 @@ from twin.kernel.compiled import Record, inlined, pointer, row
 from twin.kernel.geometry import level_at
 from twin.kernel.hydraulics import lift_m, link_of, tank_of
 from twin.kernel.plan import busy_links
-from twin.kernel.records import CURVE_PUMP, FLOW, SPILL, TANK, VALVE
+from twin.kernel.records import CURVE_PUMP, EMPTY_M, FLOW, OUTSIDE, SPILL, TANK, VALVE
 
 
 @inlined
@@ -59,6 +59,8 @@ def _apply_links(net: Record, step_ms: int, step_s: float, price_per_kwh: float,
         link.total_m3, link.total_carry = _add(link.total_m3, link.total_carry, moved_m3)
         if link.working:
             link.run_ms += step_ms
+            if link.source != OUTSIDE and tank_of(net, link.source).level_m <= EMPTY_M:
+                link.dry_ms += step_ms
         if link.transit_count > 0 and not given:
             pointer(link.transit_at, np.float64)[link.transit_cursor] = moved_m3
             following = link.transit_cursor + 1
