@@ -84,6 +84,8 @@ def _explain(error: UnexpectedInput, text: str) -> SourceError:
         return SourceError(where, "SUPER and interfaces are not supported, nor properties in a .st file.")
     if text.startswith("^", position) or re.match(r"[^;\n]*\bref=", line, re.IGNORECASE):
         return SourceError(where, NO_POINTERS)
+    if re.match(r"[^\n]*\bl(time|t)#", line, re.IGNORECASE):
+        return SourceError(where, "LTIME is not supported. Use TIME.")
     if "(*" in text[max(position - 1, 0) : position + 2]:
         return SourceError(where, "this comment is never closed with *).")
     if not isinstance(error, UnexpectedToken):
