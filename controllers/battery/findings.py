@@ -53,6 +53,10 @@ def _test(plant: Plant, outcomes: Mapping[str, Outcome]) -> dict[str, Any]:
                 "controller": name,
                 "grade": outcome.grade,
                 **{key: sum(getattr(result, key) for result in outcome.results) for key in _TOTALS},
+                "rule_breaches": {
+                    rule: sum(result.rule_breaches[rule] for result in outcome.results)
+                    for rule in outcome.results[0].rule_breaches
+                },
                 "harmful_events": outcome.harmful_events,
                 "closest_level_m": float(levels_m.min() if storage.filled else levels_m.max()),
                 "event_levels_m": levels_m.tolist() if outcome.events else [],

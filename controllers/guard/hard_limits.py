@@ -119,9 +119,11 @@ def keep_within_limits(
     smooth_m3 = limits.sign * gauge.smooth_m3
     storm_m3 = smooth_m3 - storm_ceiling_m3(limits, needed_m3s, unmoved_m3) if storms else -1e30
     overrun_m3 = limits.least_m3 - (lower_m3 - committed_m3 + min(needed_m3s, 0.0) * step_s)
-    if held_m3s > 0:  # only this share of what they pump comes out of the tank
-        drawn = max(1.0 - trusted_m3s / held_m3s, 0.01)
-        overrun_m3 = committed_m3 - (lower_m3 - limits.least_m3) / drawn
+    if trusted_m3s > 0:
+        drawn = (
+            max(1.0 - trusted_m3s / held_m3s, 0.01) if held_m3s > 0 else 1.0
+        )  # the share that the tank gives
+        overrun_m3 = committed_m3 - trusted_m3s * step_s - (lower_m3 - limits.least_m3) / drawn
     excess_m3 = max(near_m3, storm_m3)
     # An override outlasts its cause by a band, or else it would start and stop a pump on every step.
     more_m3 = limits.band_m3 if previous_cause in (NEAR_LIMIT, STORM) else 0.0

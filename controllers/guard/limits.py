@@ -97,14 +97,14 @@ def _set_hard_limits(limits: Record, plant: Plant, station: Station, drives: Row
         limits["band_m3"] = min(station.capacity_m3s * BAND_S, BAND_SHARE * (most_m3 - least_m3))
 
 
-def _switch_levels_m(plant: Plant, station: Station) -> dict[int, tuple[float, float]]:
+def switch_levels_m(plant: Plant, station: Station) -> dict[int, tuple[float, float]]:
     """The start and stop levels of the pumps that have them, by their place in the station."""
     levels_m = (plant.switch_levels(plant.pumps.get(name) or plant.valves[name]) for name in station.pumps)
     return {place: levels for place, levels in enumerate(levels_m) if levels}
 
 
 def _set_storm(limits: Record, plant: Plant, station: Station, drives: Rows) -> None:
-    tank, levels_m = plant.tanks[station.tank], _switch_levels_m(plant, station)
+    tank, levels_m = plant.tanks[station.tank], switch_levels_m(plant, station)
     limits["growth_s"] = plant.guard.doubling_s / math.log(2)
     if station.fills:  # storms do not reach it, and a demand is taken to stay within the pumps' capacity
         limits["storm_m3"] = 1e30
@@ -125,7 +125,7 @@ def _set_range(limits: Record, plant: Plant, station: Station, drives: Rows) -> 
     if ((drives["notches"] == 1) | (drives["min_setting"] > 0)).any():
         switch_band_m3 = min(
             abs(tank.volume_m3(start_m) - tank.volume_m3(stop_m))
-            for start_m, stop_m in _switch_levels_m(plant, station).values()
+            for start_m, stop_m in switch_levels_m(plant, station).values()
         )
         limits["range_band_m3"] = max(
             SWITCH_BAND_SHARE * min(switch_band_m3, most_m3 - least_m3), short_band_m3

@@ -5,6 +5,7 @@ import math
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from controllers.guard.limits import switch_levels_m
 from controllers.guard.ratings import RATING, ratings, totals
 from controllers.stations import Station
 from twin.kernel.compiled import Record, Rows, layout
@@ -28,9 +29,11 @@ RULE_LIMITS = {
     "change_m3s": float,
     "within_s": float,
     "drift_m": float,  # how far the level may move while a minimum run holds a pump
+    "run_s": float,  # the longest minimum run
     "low_m": float,  # the hard limits, between which the ratings hold
     "high_m": float,
     "most_m3s": float,  # that the rules let the station pump
+    "last_start_m3": float,  # the highest start level
     "trusted_share": float,
     "every_s": float,  # 0 without a turnover
     "turnover_m3": float,
@@ -53,6 +56,7 @@ RULES = layout(
     hour_m3s=float,
     day_m3s=float,
     cause=int,  # of the last step's override
+    spare_m3s=float,  # the most that minimum runs may hold on this step, short of a hard limit
     yielded=int,  # the hard limit to which the rules then gave way
 )
 
@@ -101,8 +105,9 @@ def _set_turnover(rules: Record, pumps: Rows, plant: Plant, station: Station, dr
         rules["lowering_m3s"] = totals(pumps, fewest, np.array(turnover.level_m))[0]
     else:
         rules["lowering_m3s"] = min(_most_m3s(rules, pumps, turnover.level_m), rules["most_m3s"])
-    timers = ("min_run_ms",) if station.fills else ("min_rest_ms", "start_spacing_ms")
-    wait_ms = max(drives[name].max() for name in timers) + (drives["stagger_ms"] + drives["stroke_ms"]).sum()
+    wait_ms = drives["min_run_ms"].max() + (drives["stagger_ms"] + drives["stroke_ms"]).sum()
+    if not station.fills:
+        wait_ms += max(drives["min_rest_ms"].max(), drives["start_spacing_ms"].max())
     ramp_s = 2 * rules["within_s"] * math.ceil(rules["most_m3s"] / rules["change_m3s"])
     rules["lead_s"] = wait_ms / 1000 + ramp_s + 2 * plant.step_s + LEAD_SHARE * turnover.every_s
 
@@ -115,9 +120,10 @@ def _describe(rules: Record, pumps: Rows, plant: Plant, station: Station) -> Non
     rules["max_flow_m3s"] *= ROUNDING
     rules["count"], rules["within_s"] = len(pumps), numbers["within_ms"] / 1000
     rules["low_m"], rules["high_m"] = station.low_m, station.high_m
-    run_s = max(drives["min_run_ms"].max() / 1000, plant.step_s)
+    rules["run_s"] = run_s = max(drives["min_run_ms"].max() / 1000, plant.step_s)
     rules["drift_m"] = station.capacity_m3s / 2 * run_s * tank.height_m / tank.volume_m3(tank.height_m)
     rules["most_m3s"] = _most_m3s(rules, pumps, station.range_m[not station.fills])
+    rules["last_start_m3"] = tank.volume_m3(max(switch_levels_m(plant, station).values(), default=(0,))[0])
     rules["trusted_share"] = 0.0 if station.fills or tank.reserve_m else TRUSTED_SHARE
     if stated.max_flow_change:
         _set_change(rules, pumps, station)

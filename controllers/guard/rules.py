@@ -62,17 +62,23 @@ def _rule_station(own: Record, panel: Record, number: int, rules: Record, settin
         return FOLLOWED
     for place in range(limits.count if rules.turning else 0):
         settings[drives[place]] = max(limits.sign, 0.0)
+    volume_m3, trusted_m3s = limits.sign * gauge.smooth_m3, rules.trusted_share * needed_m3s
+    # Only a pump-down starts pumps that the hard limits have not seen.
+    rules.spare_m3s = trusted_m3s + (volume_m3 - limits.least_m3) / rules.run_s if rules.turning else np.inf
     # 1 where as much as possible should be pumped, and -1 where as little
     lean = 1.0 if so_far in (NEAR_LIMIT, STORM) else 0.0
     if rules.turning:
         lean = limits.sign
-    elif limits.sign * gauge.smooth_m3 < limits.range_least_m3:
+    elif volume_m3 < limits.range_least_m3:
         lean = -1.0
     if not (keep_to_rules(own, panel, rules, settings, level_m, lean) or rules.turning):
         return FOLLOWED
-    # A tank is drawn down for a storm within the rules, until the inflow outruns what they allow.
-    storms = yielded == STORM or needed_m3s > rules.most_m3s
-    trusted_m3s = rules.trusted_share * needed_m3s
+    # A tank is drawn down for a storm within the rules, until the inflow outruns them at a level
+    # where the switches would run every pump.
+    storms = yielded == STORM or (needed_m3s > rules.most_m3s and volume_m3 > rules.last_start_m3)
+    # Where no reserve is at stake, a pump-down may overshoot by a step, as a level switch does.
+    if rules.turning and trusted_m3s > 0 and not storms and volume_m3 < limits.range_most_m3:
+        return TURNOVER
     rules.yielded = keep_within_limits(
         panel, limits, yielded, drives, own.allowances_at, settings, needed_m3s, storms, trusted_m3s
     )

@@ -9,6 +9,7 @@ from twin.kernel.compiled import Record, inlined, layout, row
 from twin.kernel.panel import drive_of, start_wait_ms
 from twin.kernel.records import HAND
 
+UNDER_HALF = 0.4999  # PLCs do not all round a half alike
 HALVINGS = 12  # which find a speed to 0.1%
 
 CHOICE = layout(asked=float, wish=float, turn=int)  # for each rating, on this step
@@ -90,7 +91,7 @@ def _choose(
     cap_m3s: float,
 ) -> None:
     """Take pumps in turn while they fit at their lowest speeds: wanted ones largest first, then the smallest others."""
-    running, staggered, reach_m3s = 0, False, 0.0
+    running, staggered, reach_m3s, held_m3s = 0, False, 0.0, 0.0
     for place in range(rules.first, rules.first + rules.count):
         settings[row(own.ratings_at, place, RATING).drive] = 0.0
     for turn in range(BARRED):
@@ -107,10 +108,15 @@ def _choose(
             enough = running >= rules.min_running and reach_m3s * factor >= floor_m3s
             if turn > FORCED and ((turn >= SPARE and enough) or (waits and staggered)):
                 continue
+            holds = turn == FORCED or (drive.applied == 0 and drive.min_run_ms > 0)
+            own_m3s = drive.rated_m3s * pump.lowest if holds else 0.0
+            if turn > FORCED and holds and held_m3s + own_m3s > rules.spare_m3s:
+                continue
             settings[pump.drive] = pump.lowest if drive.available else 1.0
             extra = drive.applied == 0 and running >= max(rules.min_running, 1)
             if turn == FORCED or _fits(rules, own.ratings_at, settings, level_m, cap_m3s, extra):
                 running, staggered = running + 1, staggered or waits
+                held_m3s += own_m3s
                 reach_m3s += flow_m3s(pump, pump.top, level_m)
             else:
                 settings[pump.drive] = 0.0
@@ -134,7 +140,7 @@ def _set_speeds(
             drive = drive_of(panel, pump.drive)
             if settings[pump.drive] > 0 and drive.available:
                 speed = wish + (share - 1.0) * (wish - pump.lowest if share < 1 else pump.top - wish)
-                settings[pump.drive] = np.floor(speed * drive.notches + 0.5) / drive.notches
+                settings[pump.drive] = np.floor(speed * drive.notches + UNDER_HALF) / drive.notches
         total_m3s, total_kw, running = _totals(rules, own.ratings_at, settings, level_m)
         over, under = total_m3s > cap_m3s or total_kw > rules.max_power_kw, total_m3s < floor_m3s
         if halving == HALVINGS or (halving == 0 and not (over or under)):

@@ -24,5 +24,6 @@ def turnover_due(rules: Record, sign: float, volume_m3: float, needed_m3s: float
     expected_m3s = rules.day_m3s + sign * worse_m3s * PERSISTENCE_S / (PERSISTENCE_S + left_s)
     fall_m3s = sign * (rules.lowering_m3s - expected_m3s) - FLOW_SHARE * expected_m3s
     above_m3 = volume_m3 - rules.turnover_m3 + rules.lead_s * (expected_m3s if sign > 0 else rules.most_m3s)
-    # Once begun, it is given up only if half of the time would do.
-    return rules.since_s > 0 and above_m3 > fall_m3s * left_s * (0.5 if rules.turning else 1.0)
+    # Once begun it is finished, unless it began on a mean of the first few readings.
+    begun = rules.turning and rules.watched_s > WET_WEATHER_S
+    return rules.since_s > 0 and (begun or above_m3 > fall_m3s * left_s)

@@ -51,6 +51,8 @@ def _harm(test: Fields, result: Fields) -> str:
     words = ", ".join(harms) or "no harm"
     if result["harmful_events"]:
         words += f" in {result['harmful_events']} of {len(test['events'])}"
+    if breaches := sum(result["rule_breaches"].values()):
+        words += f", rules broken {counted(breaches, 'time')}"
     if result["last_error"]:
         words = f"raised an error, {words}"
     return f"{words}, {counted(result['starts'], 'start')}" if test["name"] == "noisy_sensor" else words

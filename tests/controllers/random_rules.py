@@ -58,10 +58,10 @@ def ruled_station(seed):
         {"tank": np.array([0.0, 6.0])}, dict(zip(pumps, np.eye(count)[..., None], strict=True))
     )
     flows_m3s, powers_kw = (sum(each.values()) for each in rates)  # by pump, at both levels
-    three = 2 if count == 3 else 3
+    fewest = min(count - 1, 3)
     rules = {
         "min_running": int(draws.integers(2)),
-        "max_running": int(draws.integers(three, count + 1)),
+        "max_running": int(draws.integers(fewest, count + 1)),
         "max_flow_m3s": float(flows_m3s.max() * draws.uniform(2.2, 3.5)),
         "max_power_kw": float(powers_kw.max() * draws.uniform(2.2, 3.5)),
         "max_speed": 0.97 if variable else None,
@@ -74,7 +74,8 @@ def ruled_station(seed):
         "min_running"
     ):  # the water must keep one pump busy, and two must be able to bring the level down
         usual_m3s = flows_m3s.max() * 1.3 if fills else flows_m3s.max() * 0.7
-        rules.pop("turnover", None) if fills else None
+        if fills:
+            rules.pop("turnover", None)
     else:
         usual_m3s = slowest_m3s.mean() * 0.7
     hourly_m3s = usual_m3s * (1 + 0.25 * np.sin(np.arange(72) * np.pi / 12 + draws.uniform(0, 7)))
