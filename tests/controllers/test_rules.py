@@ -1,3 +1,5 @@
+import tomllib
+
 import numpy as np
 import pytest
 
@@ -8,6 +10,7 @@ from controllers.stations import stations
 from controllers.switches import LevelSwitches
 from tests.controllers.random_rules import Erratic, ruled_station
 from tests.controllers.test_guard import Fixed, hourly
+from tests.test_manual import example
 from twin.conditions import logged
 from twin.model.scenario import Fault, Scenario
 from twin.rates import LinkRates
@@ -176,3 +179,10 @@ def test_rules_leave_a_policy_fitting():
 def test_rules_that_cannot_be_kept_are_refused(rules, words):
     with pytest.raises(ValueError, match=words):
         STORM.changed(rules=rules)
+
+
+def test_the_guides_rules_are_kept_by_the_guard_and_not_by_the_switches():
+    rules = tomllib.loads(example("guides/rules.md", "toml"))["rules"]["well"]
+    flows = 0.4 + 0.2 * np.sin(np.arange(96) * np.pi / 12)
+    assert broken(run(rules, Guard(Erratic()), flows)) == {}
+    assert broken(run(rules, LevelSwitches(), flows)) == {"turnover": 3}
