@@ -60,7 +60,9 @@ def _plan(
             chain = certain(seen.flows_m3s[number])
             model = StationModel(plant, station, limits[number], stages, chain, seen.prices, seen.duration_s)
             cell_count = int(np.clip(WORK / (len(seen.prices) * len(stages.settings)), 60, 800))
-            tables[number] = model.schedule(cell_count, part_of(progress, done, sum(map(len, layers))))
+            tables[number] = model.schedule(
+                cell_count, np.zeros(0, int), part_of(progress, done, sum(map(len, layers)))
+            )
             done += 1
         schedule = partial(_Schedule, plant, list(tables.values()), begins_ms=seen.start_ms)
         controller = schedule()

@@ -26,7 +26,9 @@ DAILY_STARTS = 2  # for each pump, if that is more
 
 
 class Score(NamedTuple):
-    cost: float  # with the water that it left unmoved charged at its own mean price
+    cost: (
+        float  # with its share of the demand charge, and the water that it left unmoved at its own mean price
+    )
     start_share: float  # of the starts that it is allowed
     harmful: bool
 
@@ -70,25 +72,30 @@ class Trials:
         stored_m3 = tank.volume_m3(own.final_level_m) - tank.volume_m3(tank.initial_level_m)
         unmoved_m3 = own.shortfall_m3 - stored_m3 if station.fills else own.overflow_m3 + stored_m3
         pumped_m3 = sum(pump.pumped_m3 for pump in pumps)
-        return sum(pump.cost for pump in pumps) * (1 + unmoved_m3 / pumped_m3) if pumped_m3 else 0.0
+        cost = sum(
+            pump.cost + result.demand_cost * pump.energy_kwh / (result.energy_kwh or 1) for pump in pumps
+        )
+        return cost * (1 + unmoved_m3 / pumped_m3) if pumped_m3 else 0.0
 
-    def _start_share(self, station: Station, result: Result) -> float:
-        """A pump with `max_starts_per_day` is held to that. The other on/off pumps share one limit."""
+    def start_limits(self, station: Station) -> dict[tuple[str, ...], float]:
+        """For the whole run. A pump with `max_starts_per_day` is held to that. The other on/off pumps share one."""
         days = math.ceil(self.conditions.duration_s / 86_400)
         pumps = {name: self.plant.pumps[name] for name in station.pumps if name in self.plant.pumps}
-        shares = [
-            result.pumps[name].starts / (pump.max_starts_per_day * days)
-            for name, pump in pumps.items()
-            if pump.max_starts_per_day
-        ]
-        if others := [
+        limits: dict[tuple[str, ...], float] = {
+            (name,): pump.max_starts_per_day * days for name, pump in pumps.items() if pump.max_starts_per_day
+        }
+        if others := tuple(
             name for name, pump in pumps.items() if not (pump.max_starts_per_day or pump.variable_speed)
-        ]:
-            starts, present = (
-                sum(each.pumps[name].starts for name in others) for each in (result, self.present)
-            )
-            shares.append(starts / max(MORE_STARTS * present, DAILY_STARTS * days * len(others)))
-        return max(shares, default=0.0)
+        ):
+            present = sum(self.present.pumps[name].starts for name in others)
+            limits[others] = max(MORE_STARTS * present, DAILY_STARTS * days * len(others))
+        return limits
+
+    def _start_share(self, station: Station, result: Result) -> float:
+        limits = self.start_limits(station).items()
+        return max(
+            (sum(result.pumps[name].starts for name in names) / most for names, most in limits), default=0.0
+        )
 
     def _harms(self, station: Station, result: Result) -> bool:
         tried, present = result.tanks[station.tank], self.present.tanks[station.tank]

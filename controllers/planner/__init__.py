@@ -1,6 +1,7 @@
-"""The default agent: for each station, start and stop levels by time and inflow, from value iteration."""
+"""The default agent: for each station, start and stop levels from a dynamic programme over time and inflow."""
 
-from controllers.planner.table import routine, station_tables
+from controllers.planner.agent import routine
+from controllers.planner.table import station_tables
 from controllers.planner.training import train
 
 __all__ = ["routine", "station_tables", "train"]

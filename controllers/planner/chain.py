@@ -36,15 +36,17 @@ class Chain:
 
 def certain(flows_m3s: Floats) -> Chain:
     """A flow that is known in advance."""
-    only = np.array([(0, 0.0, 1.0)], OUTCOME)
-    return Chain(np.ascontiguousarray(flows_m3s), np.array([np.inf]), np.zeros(1), np.array([0, 1]), only)
+    edges_m3s, first = np.array([np.inf]), np.zeros(2, np.int64)
+    return Chain(np.ascontiguousarray(flows_m3s), edges_m3s, np.zeros(1), first, np.zeros(0, OUTCOME))
 
 
-def _usual(flows_m3s: Floats, slots: Times, slot_count: int) -> Floats:
+def usual_flows(flows_m3s: Floats, slots: Times, slot_count: int) -> Floats:
     order = np.argsort(slots, kind="stable")
     groups = np.split(flows_m3s[order], np.searchsorted(slots[order], np.arange(1, slot_count)))
     # A mean without the top tenth: storms stay out of it, and an upstream pump's cycling stays in.
-    typical = [np.mean(np.sort(group)[: math.ceil(0.9 * len(group))]) for group in groups]
+    typical = [
+        np.mean(np.sort(group)[: math.ceil(0.9 * len(group))]) if len(group) else 0 for group in groups
+    ]
     return np.array([float(f"{value:.4g}") for value in typical])
 
 
@@ -64,7 +66,7 @@ def learn(
     """`slots` gives each period's place in the day or week. Outcomes within `grain_m3s` are merged."""
     most_m3s = FLOOD * station.capacity_m3s
     came_m3s = np.clip(seen.flows_m3s[number], -most_m3s, most_m3s)
-    usual = _usual(came_m3s, slots, int(slots.max()) + 1)
+    usual = usual_flows(came_m3s, slots, int(slots.max()) + 1)
     estimates = COPIES[:, :1] * seen.estimates_m3s[number] - usual[slots]
     # In flows that are too smooth a tiny surplus foretells a storm, and a real sensor would raise false alarms.
     scatter_m3s = 1.5 * np.median(np.abs(estimates[0]))

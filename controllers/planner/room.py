@@ -7,7 +7,6 @@ from typing import Any
 from controllers.guard.limits import station_limits
 from controllers.planner.model import StationModel
 from controllers.planner.search import Candidate
-from controllers.planner.table import StationTable
 from controllers.stations import Station, stations
 from controllers.trials import Trials, in_threads
 from twin.model.plant import Plant
@@ -31,11 +30,12 @@ def _room_m(station: Station) -> float:
     return station.range_m[0] - station.low_m if station.fills else station.high_m - station.range_m[1]
 
 
-def _widened(model: StationModel, chosen: Candidate, breach_weight: float, moved_m: float) -> StationTable:
+def _widened(model: StationModel, chosen: Candidate, breach_weight: float, moved_m: float) -> Candidate:
     if chosen.kind == "table":
-        return model.table(breach_weight, chosen.start_weight, chosen.headroom)
+        return replace(chosen, table=model.table(breach_weight, chosen.start_weight, chosen.headroom))
     table, moved_mm = chosen.table, round(1000 * moved_m) * (-1 if model.station.fills else 1)
-    return replace(table, starts_mm=table.starts_mm + moved_mm, stops_mm=table.stops_mm + moved_mm)
+    moved = replace(table, starts_mm=table.starts_mm + moved_mm, stops_mm=table.stops_mm + moved_mm)
+    return replace(chosen, table=moved)
 
 
 def _row(trials: Trials, ranges_m: dict[str, list[float]], result: Result) -> dict[str, Any]:
@@ -55,7 +55,7 @@ def room_table(
     chosen: list[Candidate],
     result: Result,
     breach_weight: float,
-    controller: Callable[[Plant, list[StationTable]], AnyController],
+    controller: Callable[[Plant, list[Candidate]], AnyController],
 ) -> list[dict[str, Any]]:
     """Rows for the level switches, the policy, and each wider range. Empty if no station has room left.
 

@@ -1,6 +1,6 @@
 """The search for each station's cheapest table that keeps to the start limit and passes the stress battery."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
@@ -8,7 +8,10 @@ from functools import cached_property, partial
 import numpy as np
 
 from controllers.battery import Battery, Verdict
+from controllers.planner.agent import Planning, Terms
+from controllers.planner.forecast import Forecast, planning_period_ms
 from controllers.planner.model import StationModel
+from controllers.planner.stages import cheapest_peak
 from controllers.planner.table import StationTable, fixed_table
 from controllers.retuned import Levels, best_levels, present_levels
 from controllers.trials import Score, Trials, in_threads, to_blame
@@ -31,6 +34,7 @@ class Candidate:
     start_weight: float = 0.0
     headroom: float = 0.0
     score: Score = UNTRIED
+    planning: Planning | None = None  # with it, the table is only the fallback for a PLC
 
 
 def least_start_weight(model: StationModel) -> float:
@@ -58,18 +62,20 @@ class Search:
 
     A station's candidates are its tables, which cost more the more headroom they keep, and the best fixed
     levels. It takes them from the cheapest up, until one passes. The present levels are the last resort.
+    With `forecasts`, plans take the place of the tables, and it is they that are scored and judged.
     """
 
     def __init__(
         self,
         trials: Trials,
         models: list[StationModel],
-        controller: Callable[[list[StationTable]], AnyController],
+        controller: Callable[[list[Candidate]], AnyController],
         breach_weight: float,
         limit_starts: bool,
+        forecasts: Sequence[Forecast] = (),
     ) -> None:
         self.trials, self.models, self.controller = trials, models, controller
-        self.breach_weight, self.limit_starts = breach_weight, limit_starts
+        self.breach_weight, self.limit_starts, self.forecasts = breach_weight, limit_starts, forecasts
         self._present = [
             self._fixed(number, "present", present_levels(trials.plant, station))
             for number, station in enumerate(trials.stations)
@@ -89,7 +95,7 @@ class Search:
         )
 
     def _scored(self, candidates: list[Candidate]) -> list[Candidate]:
-        scores = self.trials.scores(self.trials.run(self.controller([each.table for each in candidates])))
+        scores = self.trials.scores(self.trials.run(self.controller(candidates)))
         return [replace(each, score=score) for each, score in zip(candidates, scores, strict=True)]
 
     def _solve(self, job: tuple[int, tuple[float, float]]) -> Candidate:
@@ -111,15 +117,47 @@ class Search:
                 tried[number].append(scored[number])
         return [self._best(own, START_SHARES[-1]) for own in tried]
 
+    def _planned(self, number: int, table: Candidate, daily_starts: float) -> Candidate:
+        model = self.models[number]
+        periods = (
+            model.durations_s[0] * 1000 / planning_period_ms(model.plant)
+        )  # of a plan, in one of the table's
+        weights = float(table.start_weight * periods), float(least_start_weight(model) * periods)
+        terms = Terms(self.breach_weight, *weights, daily_starts, table.headroom, model.peak_share)
+        return replace(table, planning=Planning(self.forecasts[number], terms, model.stages))
+
+    def _plans(self, tables: list[Candidate]) -> list[Candidate]:
+        """Plans on the terms that suited the tables. A demand charge adds the choice of a peak to keep under."""
+        trials, models = self.trials, self.models
+        share = START_SHARES[1] * self.limit_starts * 86_400 / trials.conditions.duration_s
+        aims = [share * sum(trials.start_limits(station).values()) for station in trials.stations]
+        plans = [self._planned(number, *each) for number, each in enumerate(zip(tables, aims, strict=True))]
+        if not trials.plant.tariff.demand_charge:
+            return self._scored(plans)
+
+        def cost(peak_share: float) -> float:
+            tried = [
+                replace(each, planning=replace(own, terms=replace(own.terms, peak_share=peak_share)))
+                for each in plans
+                if (own := each.planning)
+            ]
+            return sum(each.score.cost for each in self._scored(tried))
+
+        peak_share = cheapest_peak([model.stages for model in models], cost)
+        self.models = [replace(model, peak_share=peak_share) for model in models]
+        tables = in_threads(self._solve, enumerate((table.start_weight, 0.0) for table in tables))
+        return self._scored(
+            [self._planned(number, *each) for number, each in enumerate(zip(tables, aims, strict=True))]
+        )
+
     @cached_property
     def _battery(self) -> Battery:
         return Battery(self.trials.plant, self.trials.conditions)
 
     def judge(self, candidates: list[Candidate], only: frozenset[str] | None = None) -> Verdict:
         """The battery's verdict, in all its tests or only those named."""
-        tables = [each.table for each in candidates]
-        if (key := (tuple(tables), only)) not in self._verdicts:
-            self._verdicts[key] = self._battery.judge(partial(self.controller, tables), only=only)
+        if (key := (tuple(each.table for each in candidates), only)) not in self._verdicts:
+            self._verdicts[key] = self._battery.judge(partial(self.controller, candidates), only=only)
         return self._verdicts[key]
 
     def _failures(self, current: list[Candidate], only: frozenset[str] | None) -> dict[str, set[str]]:
@@ -148,7 +186,8 @@ class Search:
         with ThreadPoolExecutor(2) as beside:
             beside.submit(lambda: self._battery)
             retuning = beside.submit(best_levels, self.trials, rivals=[table.score for table in tables])
-            options = [{"table": table} for table in self._limit_starts(tables)]
+            tables = self._limit_starts(tables)
+            options = [{"table": table} for table in (self._plans(tables) if self.forecasts else tables)]
         fixed = [self._fixed(number, "retuned", own) for number, own in enumerate(retuning.result())]
         # Behind the guard, as they would run, fixed levels may cost more.
         for own, candidate, station in zip(options, self._scored(fixed), found, strict=True):
@@ -159,8 +198,11 @@ class Search:
     def _replace(self, options: list[dict[str, Candidate]], jobs: dict[int, tuple[float, float]]) -> None:
         """Give those stations new tables. Each keeps the last one's place in the order until it is scored."""
         for number, table in zip(jobs, in_threads(self._solve, jobs.items()), strict=True):
-            score = options[number]["table"].score._replace(start_share=0.0)
-            options[number]["table"] = replace(table, score=score)
+            last = options[number]["table"]
+            if last.planning:
+                fewer = last.score.start_share if table.start_weight > last.start_weight else 1
+                table = self._planned(number, table, last.planning.terms.daily_starts / fewer**2)
+            options[number]["table"] = replace(table, score=last.score._replace(start_share=0.0))
 
     def _drop(self, options: list[dict[str, Candidate]], current: list[Candidate], failed: list[int]) -> None:
         """A table that failed gives way to one with more headroom, while there is one."""

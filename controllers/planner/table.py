@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -36,20 +37,22 @@ STATION = layout(
     edges_at=int,
     starts_at=int,
     stops_at=int,
+    planned=bool,  # a plan keeps one row of levels up to date, in place of the table's
     stage=int,
     lead=int,
     bin=int,  # bin_count if the inflow is beyond all that training held
 )
-TABLE = routine_layout(
-    stations_at=int,
-    station_count=int,
-    switches_at=int,
-    slot=int,
-    slot_count=int,
-    cycle_ms=int,
-    begins_at=int,
-    switch_each_step=bool,
-)
+TABLE_FIELDS = {
+    "stations_at": int,
+    "station_count": int,
+    "switches_at": int,
+    "slot": int,
+    "slot_count": int,
+    "cycle_ms": int,
+    "begins_at": int,
+    "switch_each_step": bool,
+}
+TABLE = routine_layout(**TABLE_FIELDS)
 
 
 @dataclass(frozen=True, eq=False)
@@ -103,6 +106,7 @@ def _find_bin(station: Record, panel: Record, slot: int) -> None:
 def _switch(station: Record, panel: Record, slot: int, settings: Record) -> None:
     drives = pointer(station.drives_at, np.int64)
     first = (slot * station.bin_count + min(station.bin, station.bin_count - 1)) * station.stage_count
+    first *= not station.planned
     level_mm = np.floor(gauge_of(panel, station.tank).level_m * 1000.0 + 0.5)
     stage = 0
     for number in range(station.stage_count):
@@ -121,7 +125,7 @@ def _switch(station: Record, panel: Record, slot: int, settings: Record) -> None
 
 
 @Entry
-def _decide(routine_at: int, panel_at: int) -> int:
+def follow_table(routine_at: int, panel_at: int) -> int:
     own, panel, settings = record(routine_at, TABLE), record(panel_at, PANEL), settings_of(routine_at)
     consult(own.switches_at, panel_at)
     if own.cycle_ms > 0:
@@ -164,13 +168,13 @@ class TableRoutine(Routine):
         begins_ms: Times | None = None,
         *,
         switch_each_step: bool = False,
+        runner: tuple[Entry, np.dtype[Any]] | None = None,
+        **fields: Any,
     ) -> None:
         self.stations, self.station_tables = stations(plant), tables
-        self._rows = np.zeros(len(tables), STATION)
+        self.rows = np.zeros(len(tables), STATION)
         self._drives = [np.array(station.drives, np.int64) for station in self.stations]
-        for entry, station, table, drives in zip(
-            self._rows, self.stations, tables, self._drives, strict=True
-        ):
+        for entry, station, table, drives in zip(self.rows, self.stations, tables, self._drives, strict=True):
             entry["tank"], entry["sign"] = station.tank_index, -1 if station.fills else 1
             entry["pump_count"], entry["rotate"] = len(drives), interchangeable(plant, station)
             entry["bin_count"], entry["stage_count"] = table.starts_mm.shape[1:]
@@ -190,10 +194,9 @@ class TableRoutine(Routine):
         self.cycle_ms = cycle_ms
         super().__init__(
             plant,
-            _decide,
-            TABLE,
+            *(runner or (follow_table, TABLE)),
             every_step=True,
-            stations=self._rows,
+            stations=self.rows,
             station_count=len(tables),
             switches=LevelSwitches().routine(plant),
             slot=0 if cycle_ms else -1,
@@ -201,6 +204,7 @@ class TableRoutine(Routine):
             slot_count=len(tables[0].usual_m3s),
             cycle_ms=cycle_ms,
             begins=np.zeros(1, np.int64) if begins_ms is None else begins_ms,
+            **fields,
         )
 
     def _state(self, observation: Observation, number: int) -> str:
@@ -213,15 +217,18 @@ class TableRoutine(Routine):
             state += f", {'demand' if station.fills else 'inflow'} {flow_m3s:.3g} m3/s (usually {usual_m3s[slot]:.3g})"
         return state
 
+    def levels_mm(self, number: int) -> tuple[Rows, Rows]:
+        """A station's start and stop levels as they stand now, for each stage above 0."""
+        table, now = self.station_tables[number], self.rows[number]
+        place = int(self.record["slot"][0]), min(now["bin"], now["bin_count"] - 1)
+        return table.starts_mm[place], table.stops_mm[place]
+
     def _switches(self, number: int) -> list[tuple[str, float]]:
         """For each stage above 0, the rule that applies now, and its level."""
-        station, table, now = self.stations[number], self.station_tables[number], self._rows[number]
-        place = int(self.record["slot"][0]), min(now["bin"], now["bin_count"] - 1)
+        station, now = self.stations[number], self.rows[number]
         onward, back = ("below", "above") if station.fills else ("above", "below")
         rules = []
-        for stage, (start_mm, stop_mm) in enumerate(
-            zip(table.starts_mm[place], table.stops_mm[place], strict=True)
-        ):
+        for stage, (start_mm, stop_mm) in enumerate(zip(*self.levels_mm(number), strict=True)):
             level_m, verb = (
                 (stop_mm / 1000, f"ends {back}")
                 if stage < now["stage"]
@@ -238,7 +245,7 @@ class TableRoutine(Routine):
         for number, (station, table) in enumerate(zip(self.stations, self.station_tables, strict=True)):
             opening, stage = (
                 f"With {station.tank} at {self._state(observation, number)}",
-                self._rows[number]["stage"],
+                self.rows[number]["stage"],
             )
             if not observation.good[station.tank_index]:
                 sentences.append(f"{station.tank} has no level reading.")
@@ -267,7 +274,7 @@ class TableRoutine(Routine):
 
     def _station_values(self, observation: Observation, number: int) -> ActionValues:
         """Each stage holds a band of levels, and the level lies inside only one of them."""
-        station, now, switches = self.stations[number], self._rows[number], self._switches(number)
+        station, now, switches = self.stations[number], self.rows[number], self._switches(number)
         height_m, level_m = self.plant.tanks[station.tank].height_m, observation.levels_m[station.tank_index]
         past_m = [
             float(np.nan_to_num(now["sign"] * (level_m - switch_m), nan=-height_m))
@@ -316,10 +323,3 @@ def station_tables(policy: Policy) -> list[StationTable]:
             raise policy.damaged("its table holds an impossible number")
         tables.append(StationTable(settings, usual_m3s, edges_m3s, *levels_mm))
     return tables
-
-
-def routine(policy: Policy, plant: Plant, seed: int = 0) -> Routine:
-    each_step = bool(policy.settings.get("switch_each_step"))
-    return TableRoutine(
-        plant, station_tables(policy), policy.settings["cycle_s"] * 1000, switch_each_step=each_step
-    )

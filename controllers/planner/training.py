@@ -10,13 +10,15 @@ from controllers.battery import Verdict
 from controllers.guard import Guard
 from controllers.guard.limits import station_limits
 from controllers.papers.learned import Weight, checking_options
+from controllers.planner.agent import Planning, agent_routine, needs_plans, stored
 from controllers.planner.chain import FLOOD, learn
 from controllers.planner.experience import Experience, experience, period_ms, turnover_s
+from controllers.planner.forecast import SLOT_MS, learn_forecast, planning_period_ms
 from controllers.planner.model import StationModel
 from controllers.planner.room import room_table
 from controllers.planner.search import Candidate, Search, least_start_weight
 from controllers.planner.stages import stages_of
-from controllers.planner.table import StationTable, TableRoutine, slot_at
+from controllers.planner.table import slot_at
 from controllers.policy import Policy, training_range
 from controllers.stations import Station, in_order_of_influence, stations
 from controllers.switches import LevelSwitches
@@ -34,7 +36,6 @@ MIN_PERIODS = 96
 BREACH_WEIGHT = 200.0
 FIRST_START_WEIGHT = 8  # times the least: about what the default start limit calls for
 GRAIN = 0.025  # of the range: flows that differ by less in a period count as one
-SLOT_MS = 1_800_000
 TABLE_VALUES = 4800  # for each station, if that leaves it the fewest bins
 FEWEST_BINS, MOST_BINS = 8, 16
 
@@ -60,8 +61,13 @@ def _instructive(plant: Plant, conditions: Conditions) -> Conditions:
     return replace(conditions, scenario=scenario.model_copy(update={"storms": storms, "faults": faults}))
 
 
-def _guarded(plant: Plant, tables: list[StationTable]) -> AnyController:
-    return Guard(TableRoutine(plant, tables, cycle_ms(plant) or DAY_MS, switch_each_step=True))
+def _plannings(candidates: list[Candidate]) -> dict[int, Planning]:
+    return {number: each.planning for number, each in enumerate(candidates) if each.planning}
+
+
+def _guarded(plant: Plant, candidates: list[Candidate]) -> AnyController:
+    tables = [each.table for each in candidates]
+    return Guard(agent_routine(plant, tables, cycle_ms(plant) or DAY_MS, _plannings(candidates)))
 
 
 def _slot_counts(cycle: int | None, period: int) -> tuple[int, int]:
@@ -103,7 +109,7 @@ def train(
     breach_weight: Weight = BREACH_WEIGHT,
     start_weight: Weight | None = None,
 ) -> Policy:
-    """A table for each station. A `start_weight` fixes the cost of a start, in place of the start limit."""
+    """A table for each station, and what it needs to plan. A `start_weight` takes the place of the start limit."""
     conditions, found, cycle = _instructive(plant, conditions), stations(plant), cycle_ms(plant)
     period, limits = period_ms(plant, found, timed=bool(cycle)), station_limits(plant, found)
     report = progress or (lambda share: None)
@@ -118,23 +124,31 @@ def train(
     # A station's flow depends on how its neighbours pump, so it is learned again once their tables run.
     plans = in_threads(planned, range(len(found)))
     report(0.1)
+    feeding: Callable[[], AnyController] = LevelSwitches
     if later := [number for layer in in_order_of_influence(found)[1:] for number in layer]:
-        seen = experience(
-            plant, conditions, _guarded(plant, [first.table for _, first in plans]), found, period
-        )
+        feeding = partial(_guarded, plant, [first for _, first in plans])
+        seen = experience(plant, conditions, feeding(), found, period)
         for number, plan in zip(later, in_threads(planned, later), strict=True):
             plans[number] = plan
     models = [model for model, _ in plans]
-    search = Search(trials, models, partial(_guarded, plant), breach_weight, start_weight is None)
+    forecasts = []
+    if needs_plans(plant):
+        watched = experience(plant, conditions, feeding(), found, planning_period_ms(plant))
+        forecasts = [
+            learn_forecast(plant, model.station, model.stages, watched, number)
+            for number, model in enumerate(models)
+        ]
+    search = Search(trials, models, partial(_guarded, plant), breach_weight, start_weight is None, forecasts)
     chosen = search.run([first for _, first in plans], lambda share: report(0.3 + 0.6 * share))
     verdict = search.judge(chosen)
 
-    arrays = {
+    plan_arrays, plan_settings = stored(_plannings(chosen))
+    arrays = plan_arrays | {
         f"{number}.{name}": array
         for number, candidate in enumerate(chosen)
         for name, array in asdict(candidate.table).items()
     }
-    settings = {
+    settings = plan_settings | {
         "cycle_s": (cycle or DAY_MS) // 1000,
         "switch_each_step": True,
         "breach_weight": breach_weight,

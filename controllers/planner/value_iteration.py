@@ -1,45 +1,36 @@
 """Dynamic programming for one station, backwards in time, and the switch points that carry out its result.
 
-The state is the period, the flow's bin, the number of pumps running and the backlog: the water that the pumps
+The state is the period, the flow's bin, the pumps that are running and the backlog: the water that the pumps
 have yet to move. Backlogs are counted in cells of an even grid, from 0 at one edge of the operating range.
+Training, `optimum` and the agent that plans as it runs all call the one entry, `go_back`.
 """
-
-from typing import NamedTuple
 
 import numpy as np
 
-from twin.kernel.compiled import Rows, compiled, inlined
-from twin.series import Floats, Times
+from controllers.planner.chain import OUTCOME
+from controllers.planner.problem import (
+    MAY_TURN,
+    MUST_TURN,
+    PROBLEM,
+    Problem,
+    Workspace,
+    problem_at,
+)
+from controllers.planner.views import floats
+from twin.kernel.compiled import Entry, inlined, invoke, record, row
+from twin.series import Floats
 from twin.simulation import Progress
 
 PIECE_WORK = 100_000_000  # steps x stages x cells x outcomes
 
 
-class Problem(NamedTuple):
-    """Flows are in cells a second."""
-
-    pumped: Floats  # stage x cell
-    powers_kw: Floats
-    running: Times  # by stage; all 0 if starts are free
-    holding: Floats  # by cell: the cost of a second away from the target level
-    prices: Floats  # by period
-    durations_s: Floats
-    expected: Floats  # period x bin: the flow to keep up with
-    ceilings: Floats  # period x bin: the most backlog that the pumps may leave
-    needed: (
-        Times  # period x bin: the stage that starts on reaching the ceiling; 0 if a stage holds all period
-    )
-    first: Times  # each bin's outcomes begin here
-    outcomes: Rows
-    cell_m3: float
-    step_s: float
-    start_cost: float
-    beyond: Floats  # the cost of ending a period 0, 1, 2... cells beyond the grid
-    overrun_cost: float  # for each cell pumped below it
+@inlined
+def change_cost(p: Problem, stage: int, then: int) -> float:
+    return p.start_cost * p.starts[stage, then] + p.jumps[stage, then]
 
 
 @inlined
-def _between(values: Floats, place: float) -> float:
+def between(values: Floats, place: float) -> float:
     """Linear interpolation, which carries on in a straight line beyond the last value."""
     whole = min(int(place), len(values) - 2)
     below, above = values[np.uint64(whole)], values[np.uint64(whole + 1)]  # unsigned, to skip the wrap-around
@@ -51,8 +42,8 @@ def _pad(p: Problem, later: Floats, padded: Floats) -> None:
     """Extend the values by a grid's length at both ends, so that each outcome is a plain shift."""
     count = later.shape[2]
     for bin in range(later.shape[0]):
-        for running in range(later.shape[1]):
-            values, into = later[bin, running], padded[bin, running]
+        for state in range(later.shape[1]):
+            values, into = later[bin, state], padded[bin, state]
             for cell in range(count):
                 into[cell], into[count + cell] = values[0], values[cell]
                 into[2 * count + cell] = values[count - 1] + p.beyond[cell + 1]
@@ -64,13 +55,13 @@ def _expect(p: Problem, period: int, bin: int, padded: Floats, ahead: Floats) ->
     count = ahead.shape[1]
     ahead[:] = 0.0
     for index in range(p.first[bin], p.first[bin + 1]):
-        outcome = p.outcomes[index]
+        outcome = row(p.outcomes, index, OUTCOME)
         shift = count + min(max(outcome.error_m3s * p.durations_s[period] / p.cell_m3, -count), count - 1.0)
         whole = int(shift)
         upper = outcome.chance * (shift - whole)
         lower = outcome.chance - upper
-        for running in range(len(ahead)):
-            values, into = padded[outcome.next_bin, running, whole:], ahead[running]
+        for state in range(len(ahead)):
+            values, into = padded[outcome.next_bin, state, whole:], ahead[state]
             for cell in range(count):
                 into[cell] += lower * values[cell] + upper * values[cell + 1]
 
@@ -78,49 +69,46 @@ def _expect(p: Problem, period: int, bin: int, padded: Floats, ahead: Floats) ->
 @inlined
 def _stage_costs(p: Problem, period: int, bin: int, ahead: Floats, costs: Floats) -> None:
     """The cost of each stage at each backlog, now and ever after."""
-    duration_s, top, last = p.durations_s[period], ahead.shape[1] - 1.0, len(p.running) - 1
+    duration_s, top, last = p.durations_s[period], ahead.shape[1] - 1.0, len(p.pumped) - 1
     expected, ceiling, needed = p.expected[period, bin], p.ceilings[period, bin], p.needed[period, bin]
     # The twin takes each step's lift from the level at its start.
     midway = max(duration_s - p.step_s, 0.0) / (2 * duration_s)
     kw_cost = p.prices[period] * duration_s / 3600
     for stage in range(last + 1):
-        pumped, powers_kw, later = p.pumped[stage], p.powers_kw[stage], ahead[p.running[stage]]
+        pumped, powers_kw, later = p.pumped[stage], p.powers_kw[stage], ahead[p.states[stage]]
+        surcharge = p.surcharges[stage]
         for cell in range(len(pumped)):
             change = (expected - pumped[cell]) * duration_s
-            end, cost = cell + change, p.holding[cell] * duration_s
+            end, cost = cell + change, p.holding[cell] * duration_s + surcharge
             if 0 <= end <= ceiling:
-                cost += kw_cost * _between(powers_kw, cell + change * midway) + _between(later, end)
+                cost += kw_cost * between(powers_kw, cell + change * midway) + between(later, end)
             elif end > 0 and stage < last and (stage >= needed or cell >= ceiling):
                 cost = np.inf
             else:
-                then, share = (
-                    stage,
-                    1.0,
-                )  # at an edge, another stage takes over after this share of the period
+                # At an edge, another stage takes over after this share of the period.
+                then, share = stage, 1.0
                 if needed > 0 and (end < 0 or stage < last):
                     then, share = (0, -cell / change) if end < 0 else (needed, (ceiling - cell) / change)
                 middle = min(max(cell + change * share * midway, 0.0), top)
-                cost += kw_cost * (
-                    share * _between(powers_kw, middle) + (1 - share) * p.powers_kw[then, cell]
-                )
-                cost += p.start_cost * max(p.running[then] - p.running[stage], 0)
+                cost += kw_cost * (share * between(powers_kw, middle) + (1 - share) * p.powers_kw[then, cell])
+                cost += change_cost(p, stage, then) + max(p.surcharges[then] - surcharge, 0.0)
                 end = cell + change * share + (1 - share) * (expected - p.pumped[then, cell]) * duration_s
                 if end > top:
-                    cost += _between(p.beyond, end - top)
-                elif end < 0 and then > 0:
+                    cost += between(p.beyond, end - top)
+                elif end < 0 and p.pumped[then, cell] > 0:
                     cost -= end * p.overrun_cost
-                cost += _between(ahead[p.running[then]], min(max(end, 0.0), top))
+                cost += between(ahead[p.states[then]], min(max(end, 0.0), top))
             costs[stage, cell] = cost
 
 
 @inlined
-def _cheapest(p: Problem, costs: Floats, running: int, low: int, high: int, least: Floats) -> None:
-    """With `running` pumps running, the least cost among the stages from `low` up to `high`."""
+def _cheapest(p: Problem, costs: Floats, now: int, low: int, high: int, least: Floats) -> None:
+    """From the stage `now`, the least cost among the stages from `low` up to `high`."""
     least[:] = np.inf
     for stage in range(low, high):
-        starting, own = p.start_cost * max(p.running[stage] - running, 0), costs[stage]
+        changing, own = change_cost(p, now, stage), costs[stage]
         for cell in range(len(least)):
-            least[cell] = min(least[cell], own[cell] + starting)
+            least[cell] = min(least[cell], own[cell] + changing)
 
 
 @inlined
@@ -140,26 +128,72 @@ def _switch_point(p: Problem, less: Floats, more: Floats) -> float:
     return place
 
 
-@compiled
-def _go_back(p: Problem, steps: Times, values: Floats, switches: Floats) -> None:
-    """Take the values back through these steps. Those of the first cycle also find its switch points."""
-    bin_count, running_count, count = values.shape
-    stage_count = len(p.running)
-    padded, ahead = np.zeros((bin_count, running_count, 3 * count)), np.zeros((running_count, count))
-    costs, less, more = np.zeros((stage_count, count)), np.zeros(count), np.zeros(count)
-    for step in steps:
-        period = step % len(p.prices)
-        _pad(p, values, padded)
-        for bin in range(bin_count):
-            _expect(p, period, bin, padded, ahead)
-            _stage_costs(p, period, bin, ahead, costs)
-            for running in range(running_count):
-                _cheapest(p, costs, running, 0, stage_count, values[bin, running])
-            for stage in range(1, stage_count if step == period else 0):
-                for on in range(2):
-                    _cheapest(p, costs, p.running[stage - 1 + on], 0, stage, less)
-                    _cheapest(p, costs, p.running[stage - 1 + on], stage, stage_count, more)
-                    switches[on, period, bin, stage - 1] = _switch_point(p, less, more)
+@inlined
+def find_switches(
+    p: Problem, period: int, bin: int, now: int, costs: Floats, work: Floats, into: Floats
+) -> None:
+    """The backlogs at which each stage above 0 starts and stops, as 2 x stage. Infinite is never.
+
+    They are exact for leaving the stage `now`. With -1, each is for coming from the stage beside it.
+    """
+    less, more, ceiling, needed = work[0], work[1], p.ceilings[period, bin], p.needed[period, bin]
+    for stage in range(1, len(costs)):
+        for on in range(2):
+            origin = now if now >= 0 and (now >= stage) == on else stage - 1 + on
+            _cheapest(p, costs, origin, 0, stage, less)
+            _cheapest(p, costs, origin, stage, len(costs), more)
+            into[on, stage - 1] = _switch_point(p, less, more)
+        if needed > 0:
+            into[0, stage - 1] = max(min(into[0, stage - 1], ceiling + p.gap * (stage - needed)), p.gap)
+            into[1, stage - 1] = min(into[1, stage - 1], into[0, stage - 1] - p.gap)
+
+
+@inlined
+def _turn_over(p: Problem, period: int, values: Floats) -> None:
+    """The first bin still owes the turnover, and the last has done it. A single bin owes each that falls due."""
+    for state in range(values.shape[1]):
+        owing, done = values[0, state], values[-1, state]
+        for cell in range(len(owing)):
+            if p.turnovers[period] == MUST_TURN or (p.turnovers[period] == MAY_TURN and p.undone[cell] == 0):
+                owing[cell] = done[cell] + p.undone[cell]
+
+
+@Entry
+def go_back(at: int, steps: int) -> int:
+    """Take the values back by that many steps, from `step`. Those of the first cycle leave their results."""
+    own, p = record(at, PROBLEM), problem_at(at)
+    bin_count, state_count, stage_count, count = (
+        own.bin_count,
+        own.state_count,
+        own.stage_count,
+        own.cell_count,
+    )
+    values = floats(own.values_at, (bin_count, state_count, count))
+    kept = floats(own.costs_at, (own.kept_count, stage_count, count))
+    padded = floats(own.padded_at, (bin_count, state_count, 3 * count))
+    work = floats(own.work_at, (state_count + 2, count))
+    switches = floats(own.switches_at, (own.period_count, bin_count, 2, stage_count - 1))
+    uncertain = own.outcome_count > 0
+    for _ in range(steps):
+        own.step -= 1
+        period = own.step % own.period_count
+        costs = kept[min(period, len(kept) - 1)]
+        if p.turnovers[period]:
+            _turn_over(p, period, values)
+        if uncertain:
+            _pad(p, values, padded)
+        for bin in range(bin_count - 1, -1, -1):
+            if uncertain:
+                _expect(p, period, bin, padded, work[2:])
+            _stage_costs(p, period, bin, work[2:] if uncertain else values[bin], costs)
+            state = 0
+            for stage in range(stage_count):
+                if p.states[stage] == state:  # its first stage stands for all that share it
+                    _cheapest(p, costs, stage, 0, stage_count, values[bin, state])
+                    state += 1
+            if own.finds_switches and own.step == period:
+                find_switches(p, period, bin, -1, costs, work, switches[period, bin])
+    return 0
 
 
 def switch_points(
@@ -169,14 +203,12 @@ def switch_points(
 
     The periods repeat for `extra_steps` more, and `final` is then the cost of each backlog.
     """
-    period_count, bin_count = problem.expected.shape
-    steps = np.arange(period_count + extra_steps)[::-1].copy()
-    switches = np.zeros((2, period_count, bin_count, len(problem.running) - 1))
-    values = np.tile(final, (bin_count, problem.running.max() + 1, 1))
+    space, steps = Workspace(problem, keeps_costs=False), len(problem.prices) + extra_steps
+    space.arrays["values"][:], space.record["step"] = final, steps
     # A piece at a time, since compiled code neither reports progress nor hears Ctrl-C.
     piece = max(PIECE_WORK // (problem.pumped.size * (len(problem.outcomes) + 10)), 1)
-    for done in range(0, len(steps), piece):
-        _go_back(problem, steps[done : done + piece], values, switches)
+    for done in range(0, steps, piece):
+        invoke(go_back.at, space.at, min(piece, steps - done))
         if progress:
-            progress(done / len(steps))
-    return switches
+            progress(done / steps)
+    return np.moveaxis(space.arrays["switches"], 2, 0)

@@ -1,0 +1,259 @@
+"""Planning again as the station runs: on the prices published so far, its own forecast and the month's peak.
+
+All of it is compiled and of fixed size, so a plan takes a bounded time and is never late.
+"""
+
+import numpy as np
+
+from controllers.guard.limits import STATION_LIMITS, needed_flow_m3s
+from controllers.planner.forecast import DAY_S, DAY_SLOTS, HOUR_S, SLOT_MS, flow_slot
+from controllers.planner.model import NEVER_MM, ROOF, set_ceiling, set_surcharges
+from controllers.planner.problem import (
+    MAY_TURN,
+    MUST_TURN,
+    PROBLEM,
+    Problem,
+    problem_at,
+)
+from controllers.planner.table import STATION, TABLE_FIELDS
+from controllers.planner.value_iteration import between, find_switches
+from controllers.planner.views import floats
+from twin.clock import DAY_MS, HOUR_MS
+from twin.kernel.bill import published_price, published_until_ms
+from twin.kernel.compiled import Entry, Record, call, inlined, layout, pointer, record, row
+from twin.kernel.panel import drive_of, gauge_of, start_wait_ms
+from twin.kernel.records import PANEL
+from twin.routine import routine_layout
+from twin.series import Floats
+
+SURPRISE = 0.05  # of the pumps' capacity: a forecast that has moved so far calls for a new plan at once
+PRICE_MEMORY_S = 4 * DAY_S
+START_MEMORY_DAYS = 4.0  # so many days' starts beyond the aim make a start e times as dear
+MOST_START_FACTOR = 30.0
+
+PLAN = layout(
+    station=int,
+    problem_at=int,
+    limits_at=int,
+    roof_at=int,
+    usual_flows_at=int,
+    usual_prices_at=int,
+    weights_at=int,
+    risks_at=int,
+    holding_at=int,  # without the risk of a new peak
+    levels_at=int,  # by cell, in mm
+    flows_at=int,  # by period: the forecast
+    period_ms=int,
+    price_size=float,  # in training, at which the problem's other costs were set
+    cell_kwh=float,
+    share=float,  # of the power of all the plant's stations
+    free_kw=float,
+    least_start_cost=float,
+    start_cost=float,
+    start_rate=float,  # the starts in a second that it aims at; 0 if their cost is fixed
+    turnover_m=float,
+    turnover_ms=int,  # 0 without a turnover
+    wet_m3s=float,
+    # What it has seen
+    watching=bool,
+    now_m3s=float,  # the surplus over the usual flow
+    hour_m3s=float,
+    day_m3s=float,
+    starts=int,
+    start_factor=float,  # a logarithm
+    turned_ms=int,  # on the running clock
+    # The present plan
+    begins_ms=int,
+    until_ms=int,  # the end of the prices that it knew
+    period=int,
+    stage=int,  # for which the levels were found
+    paid=int,
+    price_scale=float,
+    count=int,  # of plans so far
+)
+PLANNER = routine_layout(**TABLE_FIELDS, plans_at=int, plan_count=int, follow_at=int, go_back_at=int)
+
+
+@inlined
+def _watch(plan: Record, station: Record, panel: Record) -> None:
+    drives, elapsed_s = pointer(station.drives_at, np.int64), panel.elapsed_ms / 1000
+    gauge = gauge_of(panel, station.tank)
+    if gauge.good:
+        usual_m3s = pointer(plan.usual_flows_at, np.float64)[flow_slot(panel.local_ms)]
+        flow_m3s = needed_flow_m3s(panel, station.tank, station.sign, drives, station.pump_count)
+        plan.now_m3s = flow_m3s - usual_m3s
+        plan.hour_m3s += (plan.now_m3s - plan.hour_m3s) * elapsed_s / (HOUR_S + elapsed_s)
+        plan.day_m3s += (plan.now_m3s - plan.day_m3s) * elapsed_s / (DAY_S + elapsed_s)
+        if gauge.level_m <= plan.turnover_m or usual_m3s + plan.hour_m3s > plan.wet_m3s:
+            plan.turned_ms = panel.running_ms
+    if np.isfinite(panel.price_per_kwh):
+        prices, slot = pointer(plan.usual_prices_at, np.float64), panel.local_ms % DAY_MS // SLOT_MS
+        prices[slot] += (panel.price_per_kwh - prices[slot]) * min(
+            elapsed_s * DAY_SLOTS / PRICE_MEMORY_S, 1.0
+        )
+    starts = 0
+    for place in range(station.pump_count):
+        starts += drive_of(panel, drives[place]).starts
+    if not plan.watching:
+        plan.watching, plan.starts, plan.turned_ms = True, starts, panel.running_ms
+    if plan.start_rate > 0:
+        plan.start_factor += ((starts - plan.starts) / plan.start_rate - elapsed_s) / (
+            START_MEMORY_DAYS * DAY_S
+        )
+    plan.starts = starts
+
+
+@inlined
+def _surplus_m3s(plan: Record, ahead: int) -> float:
+    weights = pointer(plan.weights_at + 24 * ahead, np.float64)
+    return weights[0] * plan.now_m3s + weights[1] * plan.hour_m3s + weights[2] * plan.day_m3s
+
+
+@inlined
+def _free_kw(plan: Record, panel: Record) -> float:
+    return max(plan.free_kw, plan.share * panel.month_peak_kw)
+
+
+@inlined
+def _set_periods(plan: Record, p: Problem, panel: Record) -> float:
+    """Their lengths, prices, flows and ceilings. Returns the usual price. Prices are scaled to training's size."""
+    usual_prices, usual_m3s = (
+        floats(plan.usual_prices_at, DAY_SLOTS),
+        pointer(plan.usual_flows_at, np.float64),
+    )
+    limits, roof = record(plan.limits_at, STATION_LIMITS), record(plan.roof_at, ROOF)
+    size = mean = 0.0
+    for price in usual_prices:
+        size, mean = size + abs(price) / DAY_SLOTS, mean + price / DAY_SLOTS
+    plan.price_scale = plan.price_size / max(size, 0.01 * plan.price_size)
+    plan.begins_ms, plan.until_ms = panel.time_ms - panel.local_ms % plan.period_ms, published_until_ms(panel)
+    for period in range(len(p.prices)):
+        end_ms = plan.begins_ms + (period + 1) * plan.period_ms
+        start_ms = max(end_ms - plan.period_ms, panel.time_ms)
+        local_ms = start_ms + panel.local_ms - panel.time_ms
+        price = published_price(panel, start_ms, end_ms)
+        if not np.isfinite(price):
+            price = usual_prices[local_ms % DAY_MS // SLOT_MS]
+        # With free power, energy alone still decides.
+        p.prices[period] = price * plan.price_scale if size > 0 or price != 0 else plan.price_size
+        p.durations_s[period] = (end_ms - start_ms) / 1000
+        surplus_m3s, usual = _surplus_m3s(plan, period), usual_m3s[flow_slot(local_ms)]
+        flow_m3s = max(usual + surplus_m3s, min(usual, 0.0))
+        pointer(plan.flows_at, np.float64)[period] = flow_m3s
+        for bin in range(p.expected.shape[1]):
+            p.expected[period, bin] = flow_m3s / p.cell_m3
+            set_ceiling(p, limits, roof, period, bin, surplus_m3s)
+    return mean * plan.price_scale
+
+
+@inlined
+def _set_turnover(plan: Record, p: Problem, panel: Record) -> None:
+    """A low level counts only in the second half of the time, or else today's would do for tomorrow's."""
+    due_ms = panel.time_ms + plan.turned_ms + plan.turnover_ms - panel.running_ms - plan.begins_ms
+    due = max(due_ms // plan.period_ms - 1, 0)
+    for period in range(len(p.turnovers)):
+        counts = 0 < (due - period) * plan.period_ms <= plan.turnover_ms // 2
+        p.turnovers[period] = MUST_TURN if period == due else MAY_TURN if counts else 0
+
+
+@inlined
+def _set_peak(plan: Record, p: Problem, panel: Record) -> None:
+    """Stages beyond the peak are a last resort, and a backlog that risks one of them has its price."""
+    price_per_kw, (stage_count, count) = panel.price_per_kw * plan.price_scale, p.pumped.shape
+    plan.paid = set_surcharges(p.powers_kw, _free_kw(plan, panel), price_per_kw, p.surcharges)
+    holding, risks = pointer(plan.holding_at, np.float64), floats(plan.risks_at, (stage_count, count))
+    charge = p.surcharges[plan.paid + 1] if 0 < plan.paid < stage_count - 1 else 0.0
+    for cell in range(count):
+        p.holding[cell] = holding[cell] + charge * risks[plan.paid, count - 1 - cell]
+
+
+@inlined
+def _plan_again(plan: Record, p: Problem, panel: Record, go_back_at: int) -> None:
+    own, usual_price = record(plan.problem_at, PROBLEM), _set_periods(plan, p, panel)
+    if plan.turnover_ms > 0:
+        _set_turnover(plan, p, panel)
+    if panel.window_ms > 0:
+        _set_peak(plan, p, panel)
+    if plan.start_rate > 0:
+        least = np.log(plan.least_start_cost / plan.start_cost)
+        plan.start_factor = min(max(plan.start_factor, least), np.log(MOST_START_FACTOR))
+        own.start_cost = plan.start_cost * np.exp(plan.start_factor)
+    values = floats(own.values_at, (own.bin_count, own.state_count, own.cell_count))
+    for bin in range(own.bin_count):
+        for state in range(own.state_count):
+            for cell in range(own.cell_count):  # what is left at the end has still to be pumped
+                values[bin, state, cell] = cell * plan.cell_kwh * usual_price
+    own.step, plan.count = own.period_count, plan.count + 1
+    call(go_back_at, plan.problem_at, own.period_count)
+
+
+@inlined
+def _is_stale(plan: Record, p: Problem, panel: Record, period: int) -> bool:
+    limits, age_ms = record(plan.limits_at, STATION_LIMITS), panel.time_ms - plan.begins_ms
+    if plan.count == 0 or not 0 <= age_ms < max(HOUR_MS, plan.period_ms):
+        return True
+    usual_m3s = pointer(plan.usual_flows_at, np.float64)[flow_slot(panel.local_ms)]
+    moved_m3s = usual_m3s + _surplus_m3s(plan, 0) - pointer(plan.flows_at, np.float64)[period]
+    return (
+        abs(moved_m3s) > SURPRISE * limits.capacity_m3s or published_until_ms(panel) > plan.until_ms + HOUR_MS
+    )
+
+
+@inlined
+def find_levels(plan: Record, period: int, stage: int, costs: Floats, work: Floats, into: Floats) -> None:
+    """The levels in mm, as 2 x stage, at which each stage above 0 starts and stops when `stage` is running."""
+    p, sign = problem_at(plan.problem_at), record(plan.limits_at, STATION_LIMITS).sign
+    find_switches(p, period, 0, stage, costs, work, into)
+    start, stop, levels_mm = np.inf, np.inf, floats(plan.levels_at, len(p.holding))
+    for higher in range(into.shape[1] - 1, -1, -1):
+        start = min(start, into[0, higher])
+        stop = min(stop, into[1, higher], start)
+        into[0, higher] = np.floor(between(levels_mm, start) + 0.5) if start < np.inf else sign * NEVER_MM
+        into[1, higher] = np.floor(between(levels_mm, stop) + 0.5) if stop < np.inf else sign * NEVER_MM
+
+
+@inlined
+def _is_locked(station: Record, panel: Record, stage: int) -> bool:
+    """Whether that stage would have to start a pump that rests, or stop one within its minimum run."""
+    drives, settings = pointer(station.drives_at, np.int64), pointer(station.settings_at, np.float64)
+    for place in range(station.pump_count):
+        drive, wanted = drive_of(panel, drives[place]), settings[stage * station.pump_count + place] > 0
+        waits_ms = drive.may_stop_ms - panel.running_ms if drive.applied > 0 else start_wait_ms(panel, drive)
+        if wanted != (drive.applied > 0) and waits_ms > 2 * panel.step_ms + drive.stagger_ms:
+            return True
+    return False
+
+
+@inlined
+def _set_levels(plan: Record, p: Problem, station: Record, panel: Record) -> None:
+    own, (stage_count, count) = record(plan.problem_at, PROBLEM), p.pumped.shape
+    costs = floats(own.spare_at, (stage_count, count))
+    planned = floats(own.costs_at, (own.kept_count, stage_count, count))[plan.period]
+    for stage in range(stage_count):
+        locked = not station.rotate and stage != station.stage and _is_locked(station, panel, stage)
+        for cell in range(count):
+            costs[stage, cell] = planned[stage, cell] + locked * p.beyond[-1]
+    into = floats(own.switches_at, (2, stage_count - 1))
+    find_levels(plan, plan.period, station.stage, costs, floats(own.work_at, (2, count)), into)
+    for stage in range(stage_count - 1):
+        pointer(station.starts_at, np.int32)[stage] = into[0, stage]
+        pointer(station.stops_at, np.int32)[stage] = into[1, stage]
+    plan.stage = station.stage
+
+
+@Entry
+def plan_and_follow(routine_at: int, panel_at: int) -> int:
+    own, panel = record(routine_at, PLANNER), record(panel_at, PANEL)
+    for number in range(own.plan_count):
+        plan = row(own.plans_at, number, PLAN)
+        station = row(own.stations_at, plan.station, STATION)
+        _watch(plan, station, panel)
+        period = (panel.time_ms - plan.begins_ms) // plan.period_ms if panel.due else plan.period
+        if plan.count == 0 or period != plan.period or station.stage != plan.stage:
+            p = problem_at(plan.problem_at)
+            if plan.count == 0 or (period != plan.period and _is_stale(plan, p, panel, period)):
+                _plan_again(plan, p, panel, own.go_back_at)
+                period = 0
+            plan.period = period
+            _set_levels(plan, p, station, panel)
+    return call(own.follow_at, routine_at, panel_at)
