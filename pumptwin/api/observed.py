@@ -51,11 +51,14 @@ class Observed:
             **{key: _known(getattr(result, key)) for key in _TOTALS},
             "spills": None if result.spills else 0,
             "balance_error_m3": None,
+            "rule_breaches": result.rule_breaches,
+            "rule_breach_s": result.rule_breach_s,
             "alarms": result.alarms,
             "currency": result.currency,
             "followed": _known(self.followed),
             "tanks": {
-                name: {key: getattr(tank, key) for key in _LEVELS} for name, tank in result.tanks.items()
+                name: {key: getattr(tank, key) for key in (*_LEVELS, "rule_breaches")}
+                for name, tank in result.tanks.items()
             },
         }
         summary = {
@@ -100,6 +103,7 @@ def observed_table(summary: dict[str, Any]) -> tuple[str, list[str], list[str]]:
         "Pumped m3": amount(result["pumped_m3"]),
         "Starts": f"{result['starts']:,}",
         "Spills": "some" if result["spills"] is None else "none",
+        **({"Breaches": f"{sum(counts.values()):,}"} if (counts := result.get("rule_breaches")) else {}),
         "Followed": "unknown" if result["followed"] is None else f"{result['followed']:.1%}",
     } | ({"Overrides": f"{result['guard']['overrides']:,}"} if "guard" in result else {})
     caption = f"{period(summary['duration_s'])} observed at {summary['plc_url']}"

@@ -101,6 +101,7 @@ def print_summary(summary: dict[str, Any]) -> None:
         "Peak kW": ("peak_kw", amount, False),
         "Peak m3/s": ("peak_flow_m3s", "{:.3g}".format, False),
         "Starts": ("starts", "{:,}".format, True),
+        "Breaches": ("rule_breaches", lambda counts: f"{sum(counts.values()):,}", False),
         "Overrides": ("guard", lambda guard: f"{guard['overrides']:,}", False),
     }
     shown = {
