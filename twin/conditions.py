@@ -1,9 +1,9 @@
 """Everything about a run that is not the plant or its controller."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -16,6 +16,9 @@ from twin.model.schema import suggest
 from twin.prices import read_market, with_fees
 from twin.series import Series, Times
 
+if TYPE_CHECKING:
+    from twin.engines.models import Model
+
 REGIMES = ["low", "normal", "high", "shifting"]
 DEFAULT_START = "2024-01-01"  # a Monday
 
@@ -24,7 +27,8 @@ DEFAULT_START = "2024-01-01"  # a Monday
 class Conditions:
     """Controllers that are run under the same Conditions meet the same water, prices and faults.
 
-    A flow without a Series in `logged` is generated as the plant file describes it.
+    A flow without a Series in `logged` is generated as the plant file describes it. With a `model`, its
+    engine moves all the water instead.
     """
 
     start_ms: int
@@ -35,6 +39,8 @@ class Conditions:
     prices: Series | None = None
     scenario: Scenario = field(default_factory=lambda: Scenario.model_validate({}))
     log_notes: Mapping[str, Any] = field(default_factory=dict)
+    model: "Model | None" = None
+    demand_factors: Sequence[float] = (1.0,)  # on an EPANET model: one for each pattern step, repeating
 
     @cached_property
     def spans(self) -> Times:

@@ -45,6 +45,7 @@ class Step:
         self.flows_m3, self.shortfall_m3 = parts[8:]
         self._record = np.zeros(1, STEP)
         self.at, self.state = address(self._record), self._record[0]
+        self.times = self._record.view(np.uint8)[:16].data.cast("q")  # the record's time_ms and duration_ms
         for name in STEP.names or ():
             if name.endswith("_at"):
                 self.state[name] = address(getattr(self, name.removesuffix("_at")))
@@ -53,8 +54,8 @@ class Step:
 class Recorder:
     """The totals are kept in a network's tables. The twin's kernel counts its own steps there, by the same code."""
 
-    def __init__(self, network: Network, notes: Callable[[], dict[str, Any]] = dict) -> None:
-        self.network, self._notes = network, notes
+    def __init__(self, network: Network, amend: Callable[[Result], Result] | None = None) -> None:
+        self.network, self._amend = network, amend
         self._trace: Trace | None = None  # The kernel writes to it for as long as it is held here.
 
     @property
@@ -101,7 +102,8 @@ class Recorder:
         invoke(record_step.at, self.network.at, step.at)
 
     def result(self, controller: str, notes: dict[str, Any]) -> Result:
-        return tally(self.network, controller, notes | self._notes(), self.trace)
+        result = tally(self.network, controller, notes, self.trace)
+        return self._amend(result) if self._amend else result
 
 
 class ReadingsRecorder(Recorder):

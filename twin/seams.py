@@ -1,12 +1,13 @@
 """The two seams: whatever decides, and whatever is controlled."""
 
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, Protocol, runtime_checkable
+from typing import Protocol, runtime_checkable
 
 from twin.conditions import Conditions
 from twin.model.plant import Plant
 from twin.observation import Observation
 from twin.recorder import Recorder, Step
+from twin.results import Result
 from twin.routine import Routine
 
 # From 0 to 1, for pumps and then valves; or by name, where those left out are 0; or one for all.
@@ -34,6 +35,10 @@ class CompiledController(Protocol):
 
 class StationLogic:
     """Marks a controller that is trusted as a station's own logic is, and so gets no guard around it."""
+
+
+class ModelControls(StationLogic):
+    """Marks the controller that, under a model, leaves every setting to the model's own controls."""
 
 
 AnyController = Controller | CompiledController
@@ -72,6 +77,8 @@ class Engine(Protocol):
 
     # The model's own controls decide. `move` then reports every setting, and is given NaN unless a fault forces one.
     in_control: bool
+    # `move` gives no volumes, inflows or demands. They follow from the levels and the plant's tanks.
+    from_levels: bool
 
     def start(self, step: Step) -> None:
         """Fill in the levels and volumes at which the run begins."""
@@ -79,7 +86,7 @@ class Engine(Protocol):
     def move(self, step: Step) -> None:
         """Run for the step's duration at its settings and capacities, and fill in the rest."""
 
-    def notes(self) -> dict[str, Any]:
-        """Extra fields for the result."""
+    def amend(self, result: Result) -> Result:
+        """With what only the engine knows."""
 
     def close(self) -> None: ...

@@ -5,25 +5,20 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any, Self
 
-import numpy as np
-
 from twin.clock import local_time
 from twin.conditions import Conditions
 from twin.errors import InputError, RunError
 from twin.kernel.compiled import invoke
 from twin.kernel.records import (
-    AUTO,
     FAULTED,
     FINISHED,
-    HAND,
     NO_PAUSE,
     PAUSE_EACH_STEP,
     PAUSE_WHEN_DUE,
     PAUSED,
     READY_TO_MOVE,
 )
-from twin.kernel.step import advance, prepare_step
-from twin.loop import control
+from twin.kernel.step import advance, prepare_step, record_step
 from twin.model.plant import Plant
 from twin.network import Network
 from twin.observation import Observation
@@ -31,8 +26,8 @@ from twin.outside import Inbox, PythonRoutine, attach
 from twin.recorder import Recorder, Step
 from twin.results import Result
 from twin.routine import Routine, remade
-from twin.seams import AnyController, Engine, Progress, Settings
-from twin.series import Floats, Rows
+from twin.seams import AnyController, Engine, ModelControls, Progress, Settings
+from twin.series import Rows
 from twin.tables import restore_rows, save_rows
 from twin.timeline import Timeline
 
@@ -55,12 +50,6 @@ class Snapshot:
     remake: Any  # how to start it in a twin that has another
 
 
-def _forced(drives: Rows) -> Floats:
-    """The settings that a trip, or a switch in hand or off, leaves no choice about. NaN for the rest."""
-    modes = drives["mode"]
-    return np.where(drives["tripped"], 0, np.where(modes == AUTO, np.nan, modes == HAND))
-
-
 def _restored(snapshot: Snapshot) -> "Twin":
     (twin := Twin(snapshot.plant, snapshot.conditions)).restore(snapshot)
     return twin
@@ -71,8 +60,8 @@ class Twin:
 
     With no `controller` it takes settings through `apply`. A controller runs as given, without a guard. `trace`
     is True for a trace of the default size, or the seconds that each of its rows covers. An `engine` moves the
-    water in place of the twin's own hydraulics. Leaving a `with` block closes the controller and the engine.
-    A copy or a pickle carries on by itself, without the trace.
+    water in place of the twin's own hydraulics, as does a model in the conditions. Leaving a `with` block closes the
+    controller and the engine. A copy or a pickle carries on by itself, without the trace.
 
     InputError if the controller does not fit the plant. RunError, from a step, if it fails.
     """
@@ -86,6 +75,10 @@ class Twin:
         trace: bool | float = False,
         engine: Engine | None = None,
     ) -> None:
+        if conditions.model and not engine:
+            from twin.engines.live import ModelEngine
+
+            engine = ModelEngine(plant, conditions.model, conditions, isinstance(controller, ModelControls))
         if plant.model and plant.model.mismatch and not engine:
             raise InputError(
                 f"The twin of {plant.name} does not match its model: {plant.model.mismatch} "
@@ -94,7 +87,7 @@ class Twin:
         self.plant, self.conditions, self._engine = plant, conditions, engine
         self.network = Network(plant)
         self.observation, self._state = self.network.observation, self.network.state
-        self.recorder = Recorder(self.network, engine.notes if engine else dict)
+        self.recorder = Recorder(self.network, engine.amend if engine else None)
         self._given = Inbox(plant) if controller is None else attach(controller, plant, conditions.seed)
         self.connect(self._given)
         if trace:
@@ -103,6 +96,7 @@ class Twin:
         self._start_timeline()
         if engine:
             engine.start(step := Step(plant))
+            step.state["in_control"], step.state["from_levels"] = engine.in_control, engine.from_levels
             self.recorder.set_levels(step.levels_m, step.volumes_m3)
             self._advance = partial(self._advance_engine, engine, step)
         else:
@@ -147,17 +141,11 @@ class Twin:
 
     def _advance_engine(self, engine: Engine, step: Step) -> int:
         """As the kernel's `advance`, which it leaves on each step for the engine to move the water."""
-        network, drives = self.network, self.network.panel.drives
-        requested, applied = drives["requested"], drives["applied"]
-        capacities = network.links["capacity"][: len(drives)]
-        while (status := invoke(prepare_step.at, network.at, int(engine.in_control))) == READY_TO_MOVE:
-            step.time_ms = self.time_ms
-            step.duration_ms = min(self.plant.step_ms, int(self._state["span_end_ms"]) - step.time_ms)
-            step.settings[:] = _forced(drives) if engine.in_control else applied
-            step.capacities[:] = capacities
+        at, prepare_at, record_at, times = self.network.at, prepare_step.at, record_step.at, step.times
+        while (status := invoke(prepare_at, at, step.at)) == READY_TO_MOVE:
+            step.time_ms, step.duration_ms = times
             engine.move(step)
-            step.requested[:] = step.settings if engine.in_control else requested
-            self.recorder.add(step)
+            invoke(record_at, at, step.at)
         return status
 
     def _check(self, status: int) -> None:
@@ -254,4 +242,6 @@ def simulate(
     trace: bool | float = False,
     progress: Progress | None = None,
 ) -> Result:
-    return control(Twin(plant, conditions, trace=trace), controller, name, progress)
+    with Twin(plant, conditions, controller, trace=trace) as twin:
+        twin.run(progress)
+        return twin.result(name)

@@ -155,7 +155,10 @@ def stress_tests(plant: Plant, conditions: Conditions) -> list[StressTest]:
 
     trips = [{"kind": "trip", "pump": name} for name in plant.pumps]
     worn = [{"kind": "capacity", "pump": name, "capacity": CAPACITY_LEFT} for name in plant.pumps]
-    larger = heaviest.scenario.model_copy(update={"flow_scale": FLOW_SCALE})
+    larger = heaviest.scenario.model_copy(update={"flow_scale": FLOW_SCALE * heaviest.scenario.flow_scale})
+    # A sensor fault that changes nothing, so that the noisy week is compared with the same controls under a model
+    still = [{"kind": "drift", "tank": tank, "drift_m_per_h": 0} for tank in tanks[:1] if conditions.model]
+    calm = _with_faults(ordinary, list(map(Fault.model_validate, still)))
     each = f"for {SENSOR_FAULT_MS // HOUR_MS} h, at {EVENTS} times of day"
     tests = [
         StressTest(
@@ -185,7 +188,7 @@ def stress_tests(plant: Plant, conditions: Conditions) -> list[StressTest]:
             f"Each level reading has {NOISE_M * 100:g} cm of noise for a week.",
             lasting(ordinary, [{"kind": "noise", "tank": tank, "sigma_m": NOISE_M} for tank in tanks]),
             True,
-            StressTest("ordinary", "The ordinary week", "With nothing added.", [Case(ordinary)]),
+            StressTest("ordinary", "The ordinary week", "With nothing added.", [Case(calm)]),
         ),
         StressTest("stuck_sensor", "Stuck sensor", f"Each level reading freezes {each}.", sensors("stuck")),
         StressTest(

@@ -15,6 +15,7 @@ from typing import Literal
 import numpy as np
 
 from controllers.battery.cases import Case, StressTest, stress_tests
+from controllers.present import PresentControls
 from controllers.switches import LevelSwitches
 from twin.clock import DAY_MS
 from twin.conditions import Conditions
@@ -120,13 +121,13 @@ def _spells(twin: Twin, case: Case) -> Iterator[Rows]:
 
 
 def _run(plant: Plant, case: Case, make: Maker, trace: bool | float) -> Run:
+    if make is PresentControls and any(fault.tank for fault in case.conditions.scenario.faults):
+        make = LevelSwitches  # a model's own controls read the true levels, so the fault would pass them by
     with _setting_up:
         twin = Twin(plant, case.conditions, make(), trace=trace)
-    try:
+    with twin:
         spells = np.array(list(_spells(twin, case)), SPELL).reshape(-1, len(plant.tanks))
         return Run(twin.result(), spells)
-    finally:
-        twin.routine.close()
 
 
 class Battery:
@@ -147,7 +148,7 @@ class Battery:
         tanks = zip(plant.tanks.values(), storages(plant).values(), strict=True)
         limits_m = [(tank.reserve_m, tank.height_m if own.filled else own.limit_m) for tank, own in tanks]
         self._limits_m3 = self._volumes_m3(np.transpose(limits_m))
-        self._plc = self._runs(LevelSwitches, self.threads, None)
+        self._plc = self._runs(PresentControls, self.threads, None)
         self.baseline = self._verdict(self._plc)
 
     def judge(

@@ -54,6 +54,8 @@ def windows(plant: Plant, conditions: Conditions) -> tuple[Conditions, Condition
     spans = conditions.spans
     first_ms, last_ms = int(spans[0, 0]), int(spans[-1, 1])
     length_ms = min(WEEK_MS, last_ms - first_ms, MOST_STEPS * plant.step_ms)
+    if conditions.model:  # an engine can only begin at the beginning
+        return replace(conditions, end_ms=first_ms + length_ms), conditions
     day_ms = min(DAY_MS, length_ms)
     edges_ms = np.append(np.arange(first_ms, last_ms, day_ms), last_ms)
     covered = _sums(Series(spans.ravel(), np.arange(1.0, spans.size) % 2), edges_ms)

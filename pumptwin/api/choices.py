@@ -13,8 +13,8 @@ from typing import Any
 from controllers.guard import Guard
 from controllers.papers.vote import Vote
 from controllers.policy import Policy, load_policy
+from controllers.present import PresentControls
 from controllers.retuned import Retuned
-from controllers.switches import LevelSwitches
 from plc_programs.readers.formats import is_program
 from twin.conditions import Conditions
 from twin.errors import InputError
@@ -106,7 +106,7 @@ class Chooser:
             return choice, isinstance(choice, StationLogic)
         name = os.fspath(choice)
         if name == "plc":
-            return self.plc or LevelSwitches(), True
+            return self.plc or PresentControls(), True
         if name in ("optimum", "retuned"):
             return self._hindsight(name), True
         if name.startswith("vote:"):
@@ -130,6 +130,8 @@ class Chooser:
             raise InputError(
                 f"{name} needs to know the whole inflow in advance, so only run, replay and hil take it."
             )
+        if self.conditions.model:
+            raise InputError(f"{name} plans on the twin's own flows, so it cannot run with --model.")
         if name == "optimum":
             from controllers.optimum import Optimum
 

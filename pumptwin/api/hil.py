@@ -48,6 +48,7 @@ _FIRST_WRITE_S, _LOOK_AGAIN_S = 0.5, 0.02
 
 
 class HilKeywords(FlowKeywords, total=False):
+    model: PathLike | None
     conditions: Conditions | None
     seed: int
     guard: bool
@@ -135,6 +136,7 @@ def _prepare(
     controller_tags: Any = None,  # of a controller that is a program
     *,
     conditions: Conditions | None = None,
+    model: PathLike | None = None,
     duration: str | float | None = None,
     regime: str | None = None,
     storms: bool = False,
@@ -157,6 +159,7 @@ def _prepare(
     steps = min(paced_steps, DEFAULT_STEPS) if speed or not has_handshake(tags) else DEFAULT_STEPS
     conditions = conditions or conditions_for(
         plant,
+        model=model,
         log=log,
         column=column,
         options=LogOptions(**log_options),
@@ -250,8 +253,8 @@ def hil(
         protocol: "modbus" or "opcua", for the soft-PLC.
         tags: The program's tag map. The default is the one that `export` gives.
         allow_writes: Write even to a program that shows no simulation marker.
-        options: `duration`, `regime`, `storms`, `scenario`, `seed`, `guard`, `trace` and `progress` as for
-            `run`; or `log` with those of `replay`; or ready `conditions`. `speed` paces the twin at a
+        options: `model`, `duration`, `regime`, `storms`, `scenario`, `seed`, `guard`, `trace` and `progress` as
+            for `run`; or `log` with those of `replay`; or ready `conditions`. `speed` paces the twin at a
             multiple of real time, and `page` is a LivePage to keep up to date. `level_writes` is as for `drive`.
 
     Returns:
@@ -337,9 +340,10 @@ def serve(
     urls = [server_url(scheme, place) for scheme, place in places.items() if place]
     setup = _prepare(plant, tags_for(plant, tags, "remote"), controllers, **options)
     _require_reset(setup)
-    signals, first = setup.signals, Twin(plant, setup.conditions).observe()
-    assert first
-    initial = Sampler(signals, first, signals.measured()).update()
+    with Twin(plant, setup.conditions) as twin:
+        signals, first = setup.signals, twin.observe()
+        assert first
+        initial = Sampler(signals, first, signals.measured()).update()
     with ExitStack() as stack:
         links = [stack.enter_context(listen(url, signals.tags, initial)) for url in urls]
         if on_ready:

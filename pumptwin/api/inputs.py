@@ -1,7 +1,7 @@
 """From the options that several commands share to the Conditions of a run."""
 
 from collections.abc import Mapping, Sequence
-from typing import TypedDict
+from typing import TYPE_CHECKING, TypedDict
 
 from pumptwin.api.choices import PathLike
 from twin import logs
@@ -10,6 +10,9 @@ from twin.errors import InputError
 from twin.logs import Column, LogOptions
 from twin.model.plant import Plant
 from twin.model.scenario import ScenarioLike, Storms, load_scenario
+
+if TYPE_CHECKING:
+    from twin.engines.models import ModelLike
 
 Columns = str | Sequence[str] | Mapping[str, str] | None
 
@@ -75,6 +78,7 @@ def conditions_for(
     storms: bool = False,
     scenario: ScenarioLike = None,
     seed: int = 0,
+    model: "ModelLike | None" = None,
 ) -> Conditions:
     """Fix the flows, prices and faults of a run, for `compare` or a `Twin`.
 
@@ -87,6 +91,7 @@ def conditions_for(
         regime, storms: For generated flows: "low", "normal", "high" or "shifting", and whether storms come.
         scenario: Faults, storms and a scale on the flows, as a Scenario or its file.
         seed: For generated flows, sensor noise and controllers that draw at random.
+        model: A SWMM or EPANET file, whose engine moves the water over its own period or for `duration`.
 
     Returns:
         Conditions, which any number of runs may share.
@@ -97,6 +102,13 @@ def conditions_for(
     options, planned = options or LogOptions(), load_scenario(scenario, plant)
     if storms and not planned.storms:
         planned = planned.model_copy(update={"storms": Storms()})
+    if model is not None:
+        from twin.engines.live import modelled
+        from twin.engines.models import load_model
+
+        if log or column or regime or options != LogOptions(start=options.start):
+            raise InputError("A model has its own flows. Leave out --regime, --log and the options of a log.")
+        return modelled(plant, load_model(model), duration, seed, planned, options.start)
     if log is None:
         if column or options != LogOptions(start=options.start):
             raise InputError("--column, --unit, --timezone, --to and the like describe a log. Add --log.")

@@ -66,7 +66,8 @@ def run(
     plant: PlantLike,
     controllers: Choices | None = None,
     *,
-    duration: str | float = "30d",
+    model: PathLike | None = None,
+    duration: str | float | None = None,
     regime: str | None = None,
     storms: bool = False,
     start: str | None = None,
@@ -77,13 +78,14 @@ def run(
     trace: bool | str = False,
     progress: Progress | None = None,
 ) -> Summary:
-    """Compare controllers on the flows that the plant file describes.
+    """Compare controllers on the flows that the plant file describes, or in a model.
 
     Args:
         plant: A Plant, a plant file or the name of a bundled plant.
         controllers: One, a list, or a dict by name. Each is a string as on the command line, a Policy or a
             Controller. The default is `plc`, the level switches.
-        duration: Such as "30d", or seconds.
+        model: A SWMM or EPANET file. Its engine then moves the water, and `plc` is its own controls.
+        duration: Such as "12h", or seconds. The default is 30 days, or the model's own period.
         regime, storms: For generated flows: "low", "normal", "high" or "shifting", and whether storms come.
         start: The local date or time at which the run begins.
         scenario: Faults, storms and a scale on the flows, as a Scenario or its file.
@@ -105,6 +107,7 @@ def run(
     conditions = conditions_for(
         plant,
         options=LogOptions(start=start),
+        model=model,
         duration=duration,
         regime=regime,
         storms=storms,

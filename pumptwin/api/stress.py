@@ -85,6 +85,7 @@ def stress(
     plant: PlantLike,
     controllers: Choices | None = None,
     *,
+    model: PathLike | None = None,
     log: PathLike | None = None,
     column: Columns = None,
     duration: str | float | None = None,
@@ -103,6 +104,7 @@ def stress(
     Args:
         plant: A Plant, a plant file or the name of a bundled plant.
         controllers: As for `run`, but not `optimum`. `plc`, the level switches, is always tested first.
+        model: A SWMM or EPANET file. Its engine then moves the water, and `plc` is its own controls.
         log: A log of flows, read with `column` and `log_options` as `replay` reads it.
         duration, regime, storms: Without a log, the flows to generate, as for `run`. The default is 30 days.
         scenario: Faults and storms that every test has on top of its own.
@@ -122,6 +124,7 @@ def stress(
     plant = load_plant(plant)
     conditions = conditions_for(
         plant,
+        model=model,
         log=log,
         column=column,
         options=LogOptions(**log_options),

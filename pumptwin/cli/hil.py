@@ -50,6 +50,7 @@ def _run_loop(
     plant: str,
     *,
     speed: Speed = None,
+    model: o.Model = None,
     duration: o.Duration = None,
     regime: o.Regime = None,
     storms: o.Storms = False,
@@ -62,7 +63,9 @@ def _run_loop(
     """What hil and serve share, options included."""
     flows = {"duration": duration, "regime": regime, "storms": storms, "log": log, "column": column}
     with live_page(plant, title, page, page_port) as live:
-        summary = compare_and_finish(partial(work, plant, speed=speed, page=live, **flows), title, **options)
+        summary = compare_and_finish(
+            partial(work, plant, model=model, speed=speed, page=live, **flows), title, **options
+        )
     if not options["as_json"]:
         facts = summary.extra
         clauses = [f"{facts['steps']:,} steps in {facts['timing']} with the PLC at {facts['plc_url']}"]

@@ -20,6 +20,12 @@ Tags = Annotated[
     Path | None, Option("--tags", help="A tag map. Default: the one that export gives the plant.")
 ]
 Duration = Annotated[str | None, Option("--duration", help="Such as 90min, 12h, 30d or 1y.")]
+Model = Annotated[
+    Path | None,
+    Option(
+        "--model", metavar="MODEL.inp", help="Let SWMM or EPANET move the water, over the model's own period."
+    ),
+]
 Regime = Annotated[str | None, Option("--regime", help="The rain: low, normal, high or shifting.")]
 Seed = Annotated[int, Option("--seed", min=0, help="The same seed gives the same numbers.")]
 Faults = Annotated[Path | None, Option("--scenario", help="A scenario file of faults and storms.")]

@@ -51,16 +51,19 @@ def compare_and_finish(
 @o.taking(compare_and_finish)
 def run(
     plant: o.Plant,
-    duration: o.Duration = "30d",
+    model: o.Model = None,
+    duration: o.Duration = None,
     regime: o.Regime = None,
     storms: o.Storms = False,
     start: o.From = None,
     tags: o.Tags = None,
     **options: Any,
 ) -> None:
-    """Compare controllers on generated flows."""
+    """Compare controllers on generated flows, for 30 days by default, or in a model."""
 
-    work = partial(pumptwin.run, plant, duration=duration or "30d", regime=regime, storms=storms, start=start)
+    work = partial(
+        pumptwin.run, plant, model=model, duration=duration, regime=regime, storms=storms, start=start
+    )
     compare_and_finish(work, "Running", tags=tags, **options)
 
 

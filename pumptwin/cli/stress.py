@@ -13,6 +13,7 @@ from pumptwin.cli.run import compare_and_finish
 @o.taking(o.log_options, compare_and_finish)
 def stress(
     plant: o.Plant,
+    model: o.Model = None,
     log: o.Log = None,
     column: o.Columns = None,
     duration: o.Duration = None,
@@ -24,6 +25,13 @@ def stress(
     """Put controllers beside plc through power cuts, pump and sensor faults, and storms."""
 
     work = partial(
-        pumptwin.stress, plant, log=log, column=column, duration=duration, regime=regime, storms=storms
+        pumptwin.stress,
+        plant,
+        model=model,
+        log=log,
+        column=column,
+        duration=duration,
+        regime=regime,
+        storms=storms,
     )
     compare_and_finish(work, "Testing", tags=tags, **options)

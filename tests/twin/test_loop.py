@@ -1,7 +1,7 @@
 """One loop and one recorder, under each kind of Process."""
 
 import math
-from dataclasses import asdict
+from dataclasses import asdict, replace
 
 import pytest
 from pytest import approx
@@ -53,8 +53,10 @@ class OtherTwin:
         step.moved_m3[:], step.flows_m3[:] = network.links["moved_m3"], network.flows["asked_m3"]
         step.energy_kwh[:] = network.links["energy_kwh"] - before_kwh
 
-    def notes(self):
-        return {"continuity_error": 0}
+    from_levels = False
+
+    def amend(self, result):
+        return replace(result, notes=result.notes | {"continuity_error": 0})
 
     def close(self):
         self.closed = True

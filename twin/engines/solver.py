@@ -43,7 +43,6 @@ class Drive(NamedTuple):
     """A pump or valve of the plant."""
 
     link: int
-    full: float | None = None  # the model's setting that 1 stands for, if the plant file gives it
     efficiency: Sequence[tuple[float, float]] = ()  # a pump's, by flow
     depths: tuple[float, float] = (0.0, 0.0)  # SWMM: the model's own start and stop depths
     faulty: bool = False  # some fault will force its setting

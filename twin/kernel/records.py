@@ -182,6 +182,7 @@ TANK = layout(
     # When it runs short
     share=float,  # of the draw that the water in the tank can meet
     first_draw=int,  # the links that draw on it, in a chain
+    unexplained_m3=float,  # of its change in a step that an engine made
     # Totals
     initial_m3=float,  # with any water that setting its level has made
     below_reserve_ms=int,
@@ -329,6 +330,9 @@ STEP = layout(
     time_ms=int,
     duration_ms=int,
     price_per_kwh=float,
+    in_control=bool,  # these two are an Engine's
+    from_levels=bool,
+    capacities_at=int,
     requested_at=int,
     settings_at=int,
     levels_m_at=int,

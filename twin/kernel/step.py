@@ -4,7 +4,8 @@ import numpy as np
 
 from twin.kernel import records
 from twin.kernel.bill import meter_demand
-from twin.kernel.compiled import Entry, Record, call, inlined, pointer, record, row
+from twin.kernel.compiled import Entry, Record, call, inlined, record, row
+from twin.kernel.exchange import ask_step, take_step
 from twin.kernel.feeds import mean_over, value_at
 from twin.kernel.hydraulics import link_of, tank_of
 from twin.kernel.panel import (
@@ -13,13 +14,12 @@ from twin.kernel.panel import (
     estimate_inflow,
     gauge_of,
     mark_availability,
-    note_change,
     settings_of,
     sum_moved,
     thousandths,
     tick,
 )
-from twin.kernel.plan import busy_links, flow_of, plan_step
+from twin.kernel.plan import flow_of, plan_step
 from twin.kernel.protection import protect
 from twin.kernel.records import (
     DRIVE,
@@ -282,46 +282,14 @@ def advance(net_at: int, steps: int) -> int:
 
 
 @Entry
-def prepare_step(net_at: int, sense_only: int) -> int:
+def prepare_step(net_at: int, step_at: int) -> int:
     """The first half of a step of `advance`. After READY_TO_MOVE an engine moves the water."""
-    net = record(net_at, records.NETWORK)
-    return _decide(net, record(net.panel_at, PANEL), sense_only != 0)
-
-
-@inlined
-def _take_step(net: Record, panel: Record, step: Record) -> None:
-    for index in range(panel.drive_count):
-        drive, setting = drive_of(panel, index), pointer(step.settings_at, np.float64)[index]
-        drive.requested = pointer(step.requested_at, np.float64)[index]
-        if setting != drive.applied:
-            note_change(panel, drive, setting)
-    for index in range(net.tank_count):
-        tank = tank_of(net, index)
-        tank.level_m = pointer(step.levels_m_at, np.float64)[index]
-        tank.volume_m3 = pointer(step.volumes_m3_at, np.float64)[index]
-        tank.spilled_m3 = pointer(step.overflow_m3_at, np.float64)[index]
-        tank.gain_m3 = tank.draw_m3 = 0.0
-    for index in range(net.flow_count):
-        flow, short_m3 = flow_of(net, index), pointer(step.shortfall_m3_at, np.float64)[index]
-        flow.asked_m3 = pointer(step.flows_m3_at, np.float64)[index]
-        flow.moved_m3 = flow.asked_m3 - short_m3
-        if np.isnan(short_m3):
-            flow.shortfall_m3 = short_m3
-        if flow.kind == INFLOW:
-            tank_of(net, flow.tank).gain_m3 += flow.moved_m3
-        elif flow.kind < records.SPILL:
-            tank_of(net, flow.tank).draw_m3 += flow.moved_m3
-    net.busy_count = net.link_count
-    for index in range(net.link_count):
-        link, busy_links(net)[index] = link_of(net, index), index
-        link.moved_m3 = pointer(step.moved_m3_at, np.float64)[index]
-        link.given_kwh = pointer(step.energy_kwh_at, np.float64)[index]
-        link.working = index < panel.drive_count and drive_of(panel, index).applied > 0
-        loser, gainer = (link.target, link.source) if link.moved_m3 < 0 else (link.source, link.target)
-        if loser != OUTSIDE:
-            tank_of(net, loser).draw_m3 += abs(link.moved_m3)
-        if gainer != OUTSIDE:
-            tank_of(net, gainer).gain_m3 += abs(link.moved_m3)
+    net, step = record(net_at, records.NETWORK), record(step_at, records.STEP)
+    panel = record(net.panel_at, PANEL)
+    status = _decide(net, panel, step.in_control)
+    if status == records.READY_TO_MOVE:
+        ask_step(net, panel, step)
+    return status
 
 
 @Entry
@@ -334,7 +302,7 @@ def record_step(net_at: int, step_at: int) -> int:
         price_per_kwh = mean_over(feed, net.time_ms, net.time_ms + step_ms)
     if net.trace_stride > 0 and net.trace_steps_left == 0:
         _open_trace_row(net, panel)
-    _take_step(net, panel, step)
+    take_step(net, panel, step)
     move_water(net, step_ms, step_ms / 1000.0, price_per_kwh, True)
     _end_step(net_at, panel, step_ms, price_per_kwh)
     return 0

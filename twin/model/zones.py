@@ -23,7 +23,7 @@ def quadratic_terms(inputs: Floats) -> Floats:
 class Origin(Table):
     """The model that a plant was imported from."""
 
-    file: Annotated[str, Field(max_length=300)]
+    file: Annotated[str, Field(max_length=300)] = ""
     network: Annotated[str, Field(max_length=64)] = (
         ""  # a digest of its pipes and parts, without weather or dates
     )

@@ -39,7 +39,7 @@ class ControlledLink:
         if link.kind == "pump":
             self._taking.append(partial(self._set, en.LINKPATTERN, 0))
             self._giving.append(partial(self._set, en.LINKPATTERN, self._get(en.LINKPATTERN)))
-        self._full = drive.full or self._usual_setting(asked)
+        self._full = self._usual_setting(asked)
         self._before: tuple[float, float] | None = None  # its status and setting when it was taken
         self._curve, self._points, self._capacity = 0, [(0.0, 0.0)], 1.0
         if drive.worn:

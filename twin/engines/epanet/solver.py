@@ -60,6 +60,7 @@ class EpanetSolver(Solver):
         )
         self._multiplier, self._pattern_s = en.getoption(project, en.DEMANDMULT), time(en.PATTERNSTEP)
         self._pumps = [at + 1 for at, link in enumerate(self.layout.links) if link.kind == "pump"]
+        self._stores = [at + 1 for at, node in enumerate(self.layout.nodes) if node.kind == "tank"]
         self._junctions = sum(node.kind == "junction" for node in self.layout.nodes)
         self._buffer = en.doubleArray(count := len(self.layout.nodes))
         self._values = memoryview((ctypes.c_double * count).from_address(int(self._buffer.cast())))
@@ -122,7 +123,10 @@ class EpanetSolver(Solver):
         self._demand_m3, self._factor, self._lowest = 0.0, math.nan, (math.inf, 0)
         self._unmet_m3: dict[int, float] = {}
         self._low: dict[int, list[float]] = {}  # seconds and the least pressure, by junction
-        self.levels_m = self._levels_m()
+        self.levels_m, self._unbalanced_m3 = self._levels_m(), self._stored_m3()
+
+    def _stored_m3(self) -> float:
+        return sum(self.node(index, en.TANKVOLUME) for index in self._stores) * self.length_m**3
 
     def _levels_m(self) -> list[float]:
         node, length_m = self.node, self.length_m
@@ -162,7 +166,9 @@ class EpanetSolver(Solver):
         overflows_m3s = self._overflows_m3s()
         demands, heads = self.of_junctions(en.FULLDEMAND), self.of_junctions(en.HEAD)
         deficits = self.of_junctions(en.DEMANDDEFICIT) if self._pressure_driven else None
+        filling_m3s = sum([self.node(index, en.DEMAND) for index in self._stores]) * self.flow_m3s
         step_s = en.nextH(project)
+        self._unbalanced_m3 += (filling_m3s - sum(overflows_m3s)) * step_s
         self.time_s += step_s
         self.solves += 1
         self._count_pumps(pumps, step_s)
@@ -233,7 +239,8 @@ class EpanetSolver(Solver):
 
     def _warnings(self) -> list[str]:
         """Each once, with its first time."""
-        first, counts = {}, Counter[str]()
+        first: dict[str, str] = {}
+        counts = Counter[str]()
         for line in re.findall(r"^ *WARNING: *(.*\S)", self._report(), re.MULTILINE):
             first.setdefault(key := re.sub(r" at +[\d:]+ hrs", "", line), line.rstrip("."))
             counts[key] += 1
@@ -248,6 +255,7 @@ class EpanetSolver(Solver):
             "step_s": self._step_s,
             "warnings": self._warnings(),
             "demand_m3": self._demand_m3,
+            "continuity_error_m3": abs(self._unbalanced_m3 - self._stored_m3()),
             "unmet_demand_m3": {nodes[at].name: volume for at, volume in self._unmet_m3.items()},
             "lowest_pressure": {"node": nodes[at].name, "pressure_m": pressure * self.length_m}
             if pressure < math.inf

@@ -111,7 +111,6 @@ class SwmmSolver(Solver):
             swmm.swmm_start(False)
         self.job, nodes, links = job, self.nodes, self.links
         self._tanks, self._drives = [nodes[at] for at in job.tanks], [links[own.link] for own in job.drives]
-        self._fulls = [own.full or 1.0 for own in job.drives]
         self._flows = [(links[at], sign * self.flow_m3s) for at, sign in job.links]
         self._outfalls = [(job.owners[at], nodes[at]) for at in job.overflows]
         self._pumps = [
@@ -138,8 +137,8 @@ class SwmmSolver(Solver):
     def set(self, settings: Sequence[float], capacities: Sequence[float]) -> None:
         self._forced = list(zip(settings, capacities, strict=True))
         if not self.job.in_control:
-            for index, full, (setting, capacity) in zip(self._drives, self._fulls, self._forced, strict=True):
-                swmm.link_set_target_setting(index, setting * capacity * full)
+            for index, (setting, capacity) in zip(self._drives, self._forced, strict=True):
+                swmm.link_set_target_setting(index, setting * capacity)
 
     def _relay(self) -> None:
         """Pass on what the model's controls ask of each link that has faults, as far as those allow."""
@@ -157,13 +156,13 @@ class SwmmSolver(Solver):
             self._wishes[number] = wish
             if copy is not None:
                 put(_SETTING, copy, wish)
-            setting = forced * self._fulls[number] if forced == forced else wish
+            setting = forced if forced == forced else wish
             put(_SETTING, self._drives[number], setting * capacity)
 
     def settings(self) -> list[float]:
         return [
-            min(get(_SETTING, index) / (full * capacity or 1), 1.0)
-            for index, full, (_, capacity) in zip(self._drives, self._fulls, self._forced, strict=True)
+            min(get(_SETTING, index) / (capacity or 1), 1.0)
+            for index, (_, capacity) in zip(self._drives, self._forced, strict=True)
         ]
 
     def solve(self, until_s: float) -> None:

@@ -46,7 +46,7 @@ def movable(text: str, model: Path) -> str:
 def switch_depths(text: str) -> dict[str, tuple[float, float]]:
     """Each pump's start and stop depths in the model's units, by its name in capitals. 0 is none."""
     return {
-        words[0].strip('"').upper(): (float((words[5:] or [0])[0]), float((words[6:] or [0])[0]))
+        words[0].strip('"').upper(): (float((words[5:] or ["0"])[0]), float((words[6:] or ["0"])[0]))
         for words in lines(text, "PUMP")
     }
 
@@ -67,7 +67,7 @@ def without_controls(text: str, links: Collection[str]) -> str:
         acting = words[0].upper() in ("THEN", "ELSE") or (acting and words[0].upper() == "AND")
         if not acting or len(words) < 6 or (name := words[2].strip('"').upper()) not in ours:
             return None
-        stand_ins[name] = f'"{stand_in(name)}"'
+        stand_ins[name] = stand_in(name)
         value = {"OPEN": "ON", "CLOSED": "OFF"}.get(words[5].upper(), words[5])
         return [words[0], "PUMP", stand_ins[name], *words[3:5], value, *words[6:]]
 
