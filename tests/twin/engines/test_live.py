@@ -131,7 +131,7 @@ def test_files_are_read_beside_the_model_and_none_is_written(saved, tmp_path):
     result = pumptwin.run(PLANT, model=saved(text), scenario=scenario)["plc"]
     assert result.inflow_m3 == pytest.approx(1.5 * 0.03 * 6 * 3600, rel=0.002)
     assert (
-        sorted(os.listdir(tmp_path)) == ["model.inp", "my flows.dat"]
+        sorted(file.name for file in tmp_path.iterdir()) == ["model.inp", "my flows.dat"]
         and (tmp_path / "model.inp").read_text() == text
     )
 
