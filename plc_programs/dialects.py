@@ -11,10 +11,13 @@ DIALECTS: tuple[Dialect, ...] = get_args(Dialect)
 CODESYS_FAMILY = ("codesys", "twincat")
 
 _STATED = re.compile(r"(?:\(\*|//)[ \t]*dialect[ \t]*:[ \t]*([\w-]+)[ \t]*(?:\*\)|$)", re.I | re.M)
-_SIGNS: dict[Dialect, re.Pattern[str]] = {
-    "openplc-v3": re.compile(r"^\(\*DBG:", re.M),
-    "codesys": re.compile(r"\{\s*attribute\s+'|^[ \t]*PROGRAM\s+PLC_PRG\b|\bGVL\w*\.[a-z_]", re.I | re.M),
-}
+_DEBUGGER_LINE = re.compile(r"^\(\*DBG:", re.M)
+_CODESYS_ONLY = re.compile(r"\{\s*attribute\s+'|\bPROGRAM\s+PLC_PRG\b|\bGVL\w*\.[a-z_]", re.I)
+_COMMENT = re.compile(r"\(\*.*?(?:\*\)|\Z)|//[^\n]*|('[^'\n]*')", re.DOTALL)
+
+
+def without_comments(text: str) -> str:
+    return _COMMENT.sub(lambda found: "''" if found[1] else " ", text)
 
 
 def dialect_named(name: str, file: str) -> Dialect:
@@ -28,4 +31,10 @@ def dialect_of(text: str, file: str, editor: Dialect | None) -> Dialect | None:
     """What a comment states, else the editor that saved the file, else what only one system writes."""
     if stated := _STATED.search(text):
         return dialect_named(stated[1], file)
-    return editor or next((dialect for dialect, sign in _SIGNS.items() if sign.search(text)), None)
+    if editor:
+        return editor
+    if _DEBUGGER_LINE.search(text):
+        return "openplc-v3"
+    # Codesys takes no CONFIGURATION, so a program that has one was moved to another system.
+    code = without_comments(text)
+    return "codesys" if "END_CONFIGURATION" not in code.upper() and _CODESYS_ONLY.search(code) else None

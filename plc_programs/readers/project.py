@@ -6,11 +6,10 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
 
-from plc_programs.dialects import CODESYS_FAMILY, Dialect
+from plc_programs.dialects import CODESYS_FAMILY, Dialect, without_comments
 from plc_programs.errors import ProgramError
 from plc_programs.readers.source import MAX_STATEMENTS, Line, Source
 
-_COMMENT = re.compile(r"\(\*.*?(?:\*\)|\Z)|//[^\n]*|'[^'\n]*'", re.DOTALL)
 _MAIN_PROGRAMS = ("MAIN", "PLC_PRG")
 
 Writer = Callable[[], list[Line]]
@@ -28,10 +27,6 @@ class Task(NamedTuple):
     settings: str
     programs: list[tuple[str, str]]  # instance and type
     place: str
-
-
-def without_comments(text: str) -> str:
-    return _COMMENT.sub(" ", text)
 
 
 def refusal(place: str, feature: str) -> ProgramError:

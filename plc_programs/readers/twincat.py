@@ -5,6 +5,7 @@ from functools import cache, partial
 from pathlib import Path
 from urllib.parse import unquote
 
+from plc_programs.dialects import without_comments
 from plc_programs.errors import ProgramError
 from plc_programs.readers.documents import Element, read_document
 from plc_programs.readers.networks import Body
@@ -15,7 +16,6 @@ from plc_programs.readers.project import (
     Writer,
     accessor_heading,
     refusal,
-    without_comments,
 )
 from plc_programs.readers.source import Line, Source, numbered
 from plc_programs.readers.twincat_networks import network_body

@@ -92,6 +92,8 @@ def test_what_codesys_adds(body, declared, before, expected):
     [
         ("x := n;", LISTS, "codesys", r"Write A\.n or B\.n"),
         ("{IF defined (sim)} x := 1; {END_IF}", "", "codesys", "conditional compilation"),
+        ("x := TIME_TO_INT(T#1s);", "(* was GVL.x *)", None, "Name the dialect"),
+        ("x := TIME_TO_INT(T#1s);", "{attribute 'a'} CONFIGURATION c END_CONFIGURATION", None, "Name the"),
         ("x := 1;", "", "step7", "unknown dialect step7"),
         ("x := TIME_TO_INT(T#1s);", "", None, "3:6: TIME_TO_INT counts seconds in OpenPLC v3"),
     ],
