@@ -56,7 +56,8 @@ class Summary:
             "duration_s": conditions.duration_s,
             "gap_s": conditions.gap_s,
             "start": local_time(conditions.start_ms, self.plant.timezone).isoformat(),
-            "regime": None if conditions.logged else conditions.regime,
+            "regime": None if conditions.logged or conditions.model else conditions.regime,
+            **({"model": conditions.model.path.name} if conditions.model else {}),
             "log": {
                 name: asdict(notes) | {"sentence": notes.sentence()}
                 for name, notes in conditions.log_notes.items()

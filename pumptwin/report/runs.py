@@ -39,6 +39,8 @@ def _source_words(summary: Fields) -> str:
     start = datetime.fromisoformat(summary["start"])
     last = start + timedelta(seconds=max(summary["duration_s"] + summary["gap_s"] - 3601, 0))
     dates = " to ".join(dict.fromkeys(f"{day.day} {day:%B %Y}" for day in (start, last)))
+    if model := summary.get("model"):
+        return f"The model {model}, {dates}"
     if regime := summary.get("regime"):
         storms = " with storms" if "storms" in summary.get("scenario", ()) else ""
         return (
