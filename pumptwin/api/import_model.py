@@ -3,6 +3,7 @@
 import os
 import textwrap
 from dataclasses import asdict, dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -77,7 +78,7 @@ def import_model(
     if out is not None:
         refuse_existing(Path(out), overwrite)
     imported = ImportedModel(
-        **vars(convert(load_model(model), lambda *given: simulate(*given, LevelSwitches())))
+        **vars(convert(load_model(model), partial(simulate, controller=LevelSwitches())))
     )
     if out is not None:
         imported.save(out, overwrite)

@@ -111,6 +111,17 @@ class Draft:
     obstacle: str = ""  # why there can be no twin at all
 
 
+class Reading(NamedTuple):
+    """One way to read the engine's run. The defaults keep most of the model's own physics."""
+
+    fitted_storage: bool = True  # or as the probes found it
+    rated_pumps: bool = False  # each gives what it was seen to give at each level, in place of its own curve
+    balanced_inflow: bool = (
+        False  # from each tank's level and outflows, in place of the flows into its sewers
+    )
+    step_factor: float = 1.0
+
+
 def timing(step_s: int) -> Keys:
     return {"step_s": step_s, "control_interval_s": step_s * round(CONTROL_INTERVAL_S / step_s)}
 

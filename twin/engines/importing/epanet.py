@@ -2,7 +2,7 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Callable
 from datetime import datetime
 from itertools import pairwise
 
@@ -11,7 +11,7 @@ from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 
 from twin.engines.importing import epanet_runs
-from twin.engines.importing.draft import Draft, Figures, Keys, Log, Notes, network_digest, timing
+from twin.engines.importing.draft import Draft, Figures, Keys, Log, Notes, Reading, network_digest, timing
 from twin.engines.importing.epanet_runs import Area, Run, Survey
 from twin.engines.importing.switching import DAY_S, Change, switch_keys
 from twin.engines.models import Model
@@ -22,7 +22,8 @@ from twin.series import Floats
 
 NETWORK = ("PIPES", "VALVES", "CURVES")
 FIRST_DAY = datetime(2024, 1, 1)  # EPANET has no dates
-STEPS_S = (60, 10)
+STEP_S = 60
+READINGS, STEP_FACTORS = [Reading()], (1 / 6,)
 PROBES_PER_TERM = 4
 MOST_NODE_SOLVES = 6e7  # about a minute
 FAR_WEIGHT = 0.2  # of a probe at random levels, beside one near the model's own run
@@ -229,11 +230,9 @@ class _Builder:
         if control.triggers:
             first = control.triggers[0]
             tank, fills = self.nodes[self.model.node(first.tank) or 0], first.above != (first.setting > 0)
-        ends = (None, tank.name) if fills else (tank.name, None)
-        keys = switch_keys(control, {tank.name: tank.height_m}, *ends, self.start) | {
-            "from": ends[0],
-            "to": ends[1],
-        }
+        source, to = (None, tank.name) if fills else (tank.name, None)
+        keys: Keys = {"from": source, "to": to}
+        keys |= switch_keys(control, {tank.name: tank.height_m}, source, to, self.start)
         if "schedule" in keys:
             keys["schedule"] = {time: float(setting > 0) for time, setting in keys["schedule"].items()}
         column, working = (
@@ -284,7 +283,7 @@ class _Builder:
                 "The model has no price, so a kWh costs 1, and cost equals energy. Set [tariff]."
             )
             return {"price_per_kwh": 1.0}
-        times_s = (minutes - self.start.hour * 60 - self.start.minute) % len(minutes) * 60.0
+        times_s = (minutes - self.start.hour * 60 - self.start.minute) % len(minutes) * np.float64(60)
         own = np.array([self._prices(at, times_s) for at in pumps])
         prices = np.average(
             own, 0, [self.spans_s @ self.run.powers_kw[:, self.drives.index(at)] + 1e-9 for at in pumps]
@@ -314,7 +313,7 @@ class _Builder:
         cost = (powers_kw * self._prices(at, self.run.edges_s[:-1])) @ self.spans_s / 3600
         return Figures(own["pumped_m3"], 0.0, own["starts"], float(cost))
 
-    def draft(self, step_s: int) -> Draft:
+    def draft(self, reading: Reading) -> Draft:
         self.notes.assume(f"EPANET has no dates, so the run begins on {self.start:%Y-%m-%d at %H:%M} UTC.")
         keys = {"model": {"network": network_digest(self.model, NETWORK)}, "tariff": self._tariff()}
         pumps = {self.links[at].name: self._pump_figures(at) for at in self.survey.pumps}
@@ -325,7 +324,7 @@ class _Builder:
             *(f"EPANET warns: {own}" for own in self.run.totals["warnings"]),
         ]
         return Draft(
-            keys | timing(step_s) | self.tables,
+            keys | timing(round(STEP_S * reading.step_factor)) | self.tables,
             self.log,
             self.notes,
             engine,
@@ -335,6 +334,6 @@ class _Builder:
         )
 
 
-def drafts(model: Model) -> Iterator[Draft]:
-    """At a step that trains quickly, and then at a finer one."""
-    return map(_Builder(model).draft, STEPS_S)
+def drafter(model: Model) -> Callable[[Reading], Draft]:
+    """Run and probe the engine. What is returned gives the draft at any step."""
+    return _Builder(model).draft

@@ -116,7 +116,8 @@ def survey(solver: Any) -> Survey:
     project, layout, length_m = solver.project, solver.layout, solver.length_m
     tanks = {
         at: TankShape(
-            *(solver.node(at + 1, key) * length_m for key in (en.TANKLEVEL, en.MINLEVEL)),
+            solver.node(at + 1, en.TANKLEVEL) * length_m,
+            solver.node(at + 1, en.MINLEVEL) * length_m,
             np.pi / 4 * (solver.node(at + 1, en.TANKDIAM) * length_m) ** 2,
             _curve(en, project, solver.node(at + 1, en.VOLCURVE), length_m, length_m**3),
         )

@@ -74,7 +74,7 @@ def storage(grid_m: Floats, probed_m3: Floats, levels_m: Floats, gains_m3: Float
     normal = changes_m3.T @ changes_m3
     normal += np.diag(0.01 * normal.diagonal() + np.diff(edges_m3) ** 2 * 0.1 + 1e-12)
     root = np.linalg.cholesky(normal)
-    extra = lsq_linear(root.T, np.linalg.solve(root, changes_m3.T @ surplus_m3), bounds=(-0.7, 20)).x
+    extra = lsq_linear(root.T, np.linalg.solve(root, changes_m3.T @ surplus_m3), bounds=(-0.9, 20)).x
     return probed_m3 + slices_m3(grid_m) @ extra
 
 
@@ -91,5 +91,4 @@ def system_curve(static_m: float, heads_m: Floats, flows_m3s: Floats, weights: F
     resistance = (head_m - static_m) / square
     if variance > (0.2 * square) ** 2:
         resistance = np.average((squares - square) * (heads_m - head_m), weights=weights) / variance
-    resistance = max(float(resistance), 0.0)
-    return float(head_m - resistance * square), resistance
+    return float(head_m - max(resistance, 0) * square), max(float(resistance), 0.0)

@@ -203,9 +203,9 @@ class Sewers:
         for at, link in enumerate(self.links):
             source, target = self.reach.get(link.source), self.reach.get(link.target)
             if source != target and at not in exits:
-                for end, side in ((target, 1), (source, 2)):
-                    if end is not None:
-                        found[end][side].append(at)
+                for own, side in ((target, 1), (source, 2)):
+                    if own is not None:
+                        found[own][side].append(at)
         return {end: (nodes, into, out) for end, (nodes, into, out) in found.items()}
 
     def brooks(self) -> list[int]:

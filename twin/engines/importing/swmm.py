@@ -1,13 +1,13 @@
 """A SWMM model as a plant and a log, from what the engine was measured to do."""
 
 from collections import defaultdict
-from collections.abc import Iterator
-from itertools import product
+from collections.abc import Callable
+from functools import partial
 
 import numpy as np
 
 from twin.engines.importing import fits
-from twin.engines.importing.draft import Draft, Figures, Keys, Log, Notes, network_digest, timing
+from twin.engines.importing.draft import Draft, Figures, Keys, Log, Notes, Reading, network_digest, timing
 from twin.engines.importing.switching import switch_keys
 from twin.engines.importing.swmm_measures import Measures
 from twin.engines.importing.swmm_pumps import Pumps
@@ -21,14 +21,27 @@ FLOODING_WIDTH_M = 10.0  # manholes that a tank backs up to flood like a weir th
 NAMED_FLOODS = 20  # with more flooding nodes than this, the log has one column for each tank
 SLIGHT = 0.01  # of a tank's throughput
 UNSOUND_PERCENT = 2.0
+CHATTER = 10  # times as many starts as its controls make: its flow flickers because its well is dry
+READINGS = [
+    Reading(fitted, rated, balanced)
+    for balanced in (False, True)
+    for rated in (False, True)
+    for fitted in (True, False)
+]
+STEP_FACTORS = (0.5, 0.01, 1.5, 2)  # SWMM's own step varies, and its levels answer half a step late
 
 
 def _misfit(flows_m3s: Floats, fitted_m3s: Floats, spans_s: Floats) -> float:
-    return float(abs(flows_m3s - fitted_m3s) @ spans_s / max(abs(flows_m3s) @ spans_s, 1e-12))
+    return float(abs(flows_m3s - fitted_m3s) @ spans_s / (abs(flows_m3s) @ spans_s + 1e-12))
+
+
+def _without_backflow(volumes_m3: Floats) -> Floats:
+    """Water that runs back for a moment is taken from what comes next."""
+    return np.diff(np.maximum.accumulate(np.append(0, np.cumsum(volumes_m3))))
 
 
 class _Builder:
-    def __init__(self, measures: Measures, fitted_storage: bool, rated_pumps: bool, finest: bool) -> None:
+    def __init__(self, measures: Measures, reading: Reading) -> None:
         self.measures, self.sewers, self.run = measures, measures.sewers, measures.run
         self.notes, self.doubts = Notes(), list[str]()
         self.names = [node.name for node in self.sewers.nodes]
@@ -39,22 +52,22 @@ class _Builder:
         # In each row, by tank or outfall: what the log brings it, and what its links and flooding bring or take
         self.logged_m3 = dict(zip(measures.boundaries, self.run.gains_m3.T.copy(), strict=True))
         self.moved_m3 = {tank: np.zeros(rows) for tank in self.sewers.tanks}
-        self.step_s = 1 if finest else self._step_s()
-        self.pumps = Pumps(measures, rated_pumps)
+        self.step_s = min(max(round(reading.step_factor * self._step_s()), 1), LONGEST_STEP_S)
+        self.pumps = Pumps(measures, reading.rated_pumps)
         for link in self.sewers.exits:
             self._add_link(link)
         self._add_flooding()
         for tank in self.sewers.tanks:
-            self._add_tank(tank, fitted_storage)
+            self._add_tank(tank, reading)
         self._add_flows()
 
-    def _step_s(self) -> int:
+    def _step_s(self) -> float:
         """SWMM's own, unless some small chamber would then fill in a few steps."""
         measures, step_s = self.measures, min(self.measures.model.layout.step_s, LONGEST_STEP_S)
         for link, (_, flows_m3s) in measures.ratings_m3s.items():
             volumes_m3 = measures.volumes_m3[self.sewers.pool[self.sewers.links[link].source]][1]
             step_s = min(step_s, volumes_m3[-1] / max(flows_m3s[-1], 1e-9) / 2)
-        return max(round(step_s), 1)
+        return step_s
 
     def _add_link(self, at: int) -> None:
         sewers, link = self.sewers, self.sewers.links[at]
@@ -167,7 +180,8 @@ class _Builder:
                     "width_m": FLOODING_WIDTH_M,
                 }
         for node, flooded_m3 in self.run.flooding_m3.items():
-            if (tank := sewers.pool.get(node)) is not None:
+            if node in sewers.pool:
+                tank = sewers.pool[node]
                 levels_m = self.run.levels_m[:, self.measures.tank_column[tank]]
                 backed = (
                     np.maximum(levels_m[1:], levels_m[:-1]) + sewers.nodes[tank].floor_m
@@ -189,16 +203,23 @@ class _Builder:
                 self.tables["spills"], f"flooding_{place}", flooded_m3 / self.log.row_s, {"at": near}
             )
 
-    def _add_tank(self, tank: int, fitted: bool) -> None:
+    def _add_tank(self, tank: int, reading: Reading) -> None:
         node, (grid_m, volumes_m3) = self.sewers.nodes[tank], self.measures.volumes_m3[tank]
         levels_m, height_m = self.run.levels_m[:, self.measures.tank_column[tank]], self.heights_m[node.name]
         conduits = (
             self.sewers.links[at].kind == "conduit"
             for at in self.sewers.leaving[tank] + self.sewers.entering[tank]
         )
-        if fitted and self.sewers.dynamic and (any(conduits) or node.kind != "storage"):
+        if reading.fitted_storage and self.sewers.dynamic and (any(conduits) or node.kind != "storage"):
             volumes_m3 = fits.storage(
                 grid_m, volumes_m3, levels_m, self.logged_m3[tank] + self.moved_m3[tank]
+            )
+        if reading.balanced_inflow:
+            gains_m3 = np.diff(np.interp(levels_m, grid_m, volumes_m3)) - self.moved_m3[tank]
+            lost_m3 = np.maximum(-self.logged_m3[tank], 0)
+            self.logged_m3[tank] = _without_backflow(gains_m3 + lost_m3) - lost_m3
+            self.notes.assume(
+                "Each inflow is what explains its tank's level and outflows in the model's run."
             )
         curve = fits.thinned(grid_m, volumes_m3)
         curve[-1] = max(curve[-1][0], height_m), curve[-1][1]
@@ -219,8 +240,7 @@ class _Builder:
                     "water leaves its sewers as in the model's run, whatever the controller does.", name
                 )
                 logged_m3 = logged_m3 + lost_m3
-            # Water that runs back for a moment is taken from what comes next.
-            flow_m3s = np.diff(np.maximum.accumulate(np.append(0, np.cumsum(logged_m3)))) / row_s
+            flow_m3s = _without_backflow(logged_m3) / row_s
             if end in self.moved_m3 and flow_m3s.any():
                 self.log.add(
                     self.tables["inflows"],
@@ -237,9 +257,15 @@ class _Builder:
                 )
 
     def _pump_figures(self, at: int) -> Figures:
-        own = self.run.totals["pumps"][self.sewers.links[at].name]
+        own = self.run.totals["pumps"][name := self.sewers.links[at].name]
         cost = own["energy_kwh"] / Pump.model_fields["efficiency"].default
-        return Figures(own["pumped_m3"], 0.0, self.run.starts[self.measures.link_column[at]], cost)
+        starts, switched = own["starts"], self.run.starts[self.measures.link_column[at]]
+        if starts > CHATTER * max(switched, 1):
+            self.notes.assume(
+                "its flow chatters in SWMM, so only the starts that its controls make are counted.", name
+            )
+            starts = switched
+        return Figures(own["pumped_m3"], 0.0, starts, cost)
 
     def draft(self) -> Draft:
         model, sewers, notes = self.measures.model, self.sewers, self.notes
@@ -267,8 +293,10 @@ class _Builder:
         )
 
 
-def drafts(model: Model) -> Iterator[Draft]:
-    """The ways to read one run, those that keep most of the model's own physics first."""
-    measures = Measures(model)
-    for finest, rated_pumps, fitted_storage in product((False, True), (False, True), (True, False)):
-        yield _Builder(measures, fitted_storage, rated_pumps, finest).draft()
+def _draft(measures: Measures, reading: Reading) -> Draft:
+    return _Builder(measures, reading).draft()
+
+
+def drafter(model: Model) -> Callable[[Reading], Draft]:
+    """Run the engine. What is returned reads that run in any of the READINGS."""
+    return partial(_draft, Measures(model))

@@ -40,8 +40,8 @@ def _trigger(model: Model, sewers: Sewers, condition: Clause, setting: float, ho
 
 def controls(model: Model, sewers: Sewers) -> dict[int, Control]:
     found: dict[int, Control] = defaultdict(Control)
-    for link, action, conditions, holds in actions(model):
-        control = found[link]
+    for at, action, conditions, holds in actions(model):
+        control = found[at]
         for condition in conditions:
             trigger = None
             with suppress(ValueError, IndexError):  # a modulated setting, or a comparison of two variables

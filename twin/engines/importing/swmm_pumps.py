@@ -25,6 +25,8 @@ def _head_curve(points: Points) -> Points:
     curve = [(flow_m3s, max(head_m, 0.0)) for flow_m3s, head_m in zip(rising_m3s, heads_m, strict=True)]
     if curve[0][0] > nudge_m3s:  # in SWMM its least flow holds at any lift
         curve.insert(0, (curve[0][0] - nudge_m3s, HIGHEST_LIFT_M))
+    if curve[-1][1] > 0:  # and so does its greatest, with no more head than the lift needs
+        curve.append((curve[-1][0] + nudge_m3s, 0.0))
     return kept_straight(curve)
 
 
@@ -38,7 +40,7 @@ def _stepped(levels_m: list[float], flows_m3s: list[float]) -> Points:
 
 
 class Pumps:
-    """With `rated`, a pump that has a head curve gets the flow that it was seen to give at each level instead."""
+    """For `rated`, see `Reading`."""
 
     def __init__(self, measures: Measures, rated: bool) -> None:
         self._measures, self._rated, self._sewers = measures, rated, measures.sewers
@@ -117,16 +119,15 @@ class Pumps:
         )
         firsts, flows_m3s = points[:, 0], (points[:, 1] * survey.model_m3s).tolist()
         keys = outlet | {"flow_m3s": max(*flows_m3s, 1e-6), "variable_speed": kind == "PUMP5"}
-        if min(flows_m3s) == max(flows_m3s):
-            return keys
         grid_m, volumes_m3 = measures.volumes_m3[tank]
         if self._rated and (volume_m3 := self._volumes_m3(pump)).sum() > 0:
-            flat = grid_m, np.ones(len(grid_m))
-            return keys | {
-                "level_flow_curve": fits.rating(
-                    flat, 0, measures.levels_m(pump), volume_m3, measures.open_s(pump)
-                )
-            }
+            levels_m, flat = measures.levels_m(pump), (grid_m, np.ones(len(grid_m)))
+            curve = fits.rating(flat, 0, levels_m, volume_m3, measures.open_s(pump))
+            if curve[-1][0] > levels_m.max() + RAMP_M:  # a pump that was short of water could have given more
+                curve[-1] = curve[-1][0], max(curve[-1][1], float(measures.flows_m3s(pump).max()))
+            return keys | {"level_flow_curve": curve}
+        if min(flows_m3s) == max(flows_m3s):
+            return keys
         if kind in ("PUMP3", "PUMP5"):
             curve = _head_curve(list(zip((firsts * survey.model_m).tolist(), flows_m3s, strict=True)))
             shape = {"head_curve": curve, "shutoff_power_kw": 0.0, "outlet_m": None}

@@ -210,7 +210,7 @@ def watch(solver: Any, wanted: Watch) -> Run:
         values.fromlist([solver.time_s, *map(get, keys, indices), *gains])
         ended = solver.time_s >= duration_s
         if ended or solver.time_s >= (row + 1) * wanted.row_s:
-            solver.add_flooding(flooded := defaultdict(float), ended)
+            solver.add_flooding(flooded := defaultdict[int, float](float), ended)
             for at, volume_m3 in flooded.items():
                 flooding_m3[at][row] += volume_m3
             row = int(solver.time_s // wanted.row_s)
@@ -225,7 +225,10 @@ def watch(solver: Any, wanted: Watch) -> Run:
         dict(flooding_m3),
         float(rows_m3[:, steps.brooks].sum()),
         kept[:, 0],
-        *(kept[:, part] for part in (steps.levels, steps.heads, steps.flows, steps.settings)),
+        kept[:, steps.levels],
+        kept[:, steps.heads],
+        kept[:, steps.flows],
+        kept[:, steps.settings],
         steps.changes,
         steps.starts.tolist(),
         solver.totals(),
