@@ -29,7 +29,7 @@ from gateway.signals import (
     setpoints,
     setting_bounds,
 )
-from gateway.steering.writer import WRITES_PER_DAY, LevelWriter, steers_by_levels
+from gateway.steering.writer import WRITES_PER_DAY, LevelWriter, restore_levels, steers_by_levels
 from plc_programs import wiring
 from twin.errors import InputError, RunError
 from twin.model.plant import Plant
@@ -122,12 +122,12 @@ class LinkedPlc(Inbox):
         self._requests = 0
         self._declined = False
         self.levels: LevelWriter | None = None
-        if isinstance(link, Client) and steers_by_levels(signals):
+        if isinstance(link, Client) and agent and steers_by_levels(signals):
             self.levels = LevelWriter(signals, link, level_writes, scan_s=None, recorded=lasting)
-            if not agent:
-                self.levels.close()  # which puts back what an earlier run left
+        elif isinstance(link, Client) and lasting and not agent:
+            restore_levels(signals, link)
         elif agent:
-            signals.require("setpoint", "A controller in the loop with a PLC that polls")
+            signals.require("setpoint", "A controller in the loop")
 
     @property
     def control(self) -> Control:
@@ -158,9 +158,7 @@ class LinkedPlc(Inbox):
         answers = self._exchange(self.inputs)
         self.put([math.prod(map(answers.__getitem__, names)) if names else 0.0 for names in self._factors])
         self.steps += 1
-        self._declined = (
-            not self.levels.following if self.agent and self.levels else answers.get(FOLLOWING) == 0
-        )
+        self._declined = not self.levels.following if self.levels else answers.get(FOLLOWING) == 0
         self.unfollowed_steps += self._declined
         if self._speed:
             overrun_s = time.monotonic() - self._due_at - self.plant.step_s / self._speed
@@ -237,18 +235,14 @@ class LinkedPlc(Inbox):
         return self.agent.reason(observation) if self.agent else self.control.why
 
     def notes(self) -> dict[str, Any]:
-        writes = {"level_writes": self.levels.writes} if self.agent and self.levels else {}
+        writes = {"level_writes": self.levels.writes} if self.levels else {}
         return super().notes() | self.signals.remarks() | writes
 
     def hand_back(self) -> None:
-        """Put back the levels that were moved."""
+        """Put back the levels that were moved. Call it while the link is still open."""
         if self.levels:
             self.levels.close()
             self.alarms = tuple(dict.fromkeys([*self.alarms, *self.levels.alarms]))
-
-    def close(self) -> None:
-        self.hand_back()
-        super().close()
 
 
 def _plc_voters(agent: Routine | None) -> list[PlcVoter]:

@@ -25,13 +25,18 @@ class LevelRecord:
         folder = os.environ.get("PUMPTWIN_STATE") or user_state_path("pumptwin")
         name = f"levels-{hashlib.sha256(self._device.encode()).hexdigest()[:16]}"
         self.path = Path(folder, f"{name}.json")
-        self.path.parent.mkdir(parents=True, exist_ok=True)
         self._lock = FileLock(self.path.with_suffix(".lock"), blocking=False, thread_local=False)
         try:
+            self.path.parent.mkdir(parents=True, exist_ok=True)
             self._lock.acquire()
         except Timeout:
             raise RunError(
                 f"Another pumptwin on this machine is steering the PLC at {url}. Stop that one first."
+            ) from None
+        except OSError as error:
+            raise RunError(
+                f"The original levels cannot be kept in {folder}: {error.strerror}. Set PUMPTWIN_STATE to a "
+                "folder that outlasts a restart."
             ) from None
         try:
             self.entries = self._load()

@@ -183,6 +183,7 @@ class Station:
             for row, notches, applied, start_ms, stop_ms in zip(self._drives, *columns, strict=True)
         ]
         level, now_s = self.sign * observation.levels_m[self._row], observation.time_ms / 1000
+        self._swap_no_pump_at_the_top(pumps, level)
         targets: dict[Level, float] = {}
         for group in self._groups:
             targets |= self._steer(group, level, pumps, now_s)
@@ -198,6 +199,18 @@ class Station:
             if targets[stop] > stop.held:
                 targets[stop] = stop.nearest(max(min(targets[stop], targets[start] - self.gap_m), stop.held))
         return self._next({level: target for level, target in targets.items() if target != level.held})
+
+    def _swap_no_pump_at_the_top(self, pumps: list[Pump], level: float) -> None:
+        """Within a gap of the top no pump can be stopped. It stands in for one that was to replace it."""
+        single = [(group.places[0], group.switches[0]) for group in self._groups if len(group.places) == 1]
+        leaving = [
+            at
+            for at, switch in single
+            if pumps[at].runs > pumps[at].asked and level >= switch.top - self.gap_m
+        ]
+        coming = [at for at, _ in single if pumps[at].asked > pumps[at].runs]
+        for kept, spared in zip(leaving, coming, strict=False):
+            pumps[kept], pumps[spared] = pumps[kept]._replace(asked=True), pumps[spared]._replace(asked=False)
 
     def _hindrance(self, observation: Observation) -> str:
         now_s = observation.time_ms / 1000

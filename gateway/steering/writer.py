@@ -2,6 +2,7 @@
 
 import math
 import time
+from contextlib import suppress
 
 from gateway.control import Control
 from gateway.links.addresses import OPC_UA
@@ -30,6 +31,13 @@ def steers_by_levels(signals: Signals) -> bool:
     return bool(found["start_level"])
 
 
+def restore_levels(signals: Signals, link: Client) -> None:
+    """Put back what an earlier run left, if it can be done, and unless that run is still going."""
+    with suppress(RunError, ProgramError):
+        if steers_by_levels(signals):
+            LevelWriter(signals, link).close()
+
+
 class LevelWriter:
     """`scan_s` is the wait between a write and its reading back. None leaves that to the next `send`, for a
     program that scans in between. Without `recorded`, nothing is kept on disk.
@@ -54,7 +62,7 @@ class LevelWriter:
         self._drives = Observation(signals.plant).drives
         self.events: list[str] = []  # for the caller to show and remove
         self._unfit: dict[Station, str] = {}  # by station, once its original levels are back and known
-        self._unread, self._stood_down, self._left = "They have not been read yet.", "", ""
+        self._unread = self._stood_down = self._left = ""
         self._now_s, self._written_at, self._closed = 0.0, -math.inf, False
         self._record = LevelRecord(link.url) if recorded else None
         for level in self._levels.values():
@@ -84,13 +92,17 @@ class LevelWriter:
         return Control("agent", " ".join(["It steers by the start and stop levels.", *filter(None, reasons)]))
 
     @property
+    def restored(self) -> bool:
+        return self._closed and not self._left
+
+    @property
     def farewell(self) -> str:
         """What `close` left in the PLC."""
         return self._left or "No level is left where the agent put it."
 
     @property
     def alarms(self) -> list[str]:
-        alarms = [self._left, self._stood_down]
+        alarms = [self._left, self._stood_down, self._unread]
         if not self._stood_down:
             alarms += [self._unfit.get(each) or each.unheeded for each in self._stations]
             alarms += [

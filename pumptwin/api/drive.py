@@ -167,7 +167,7 @@ def drive(
     result = loop.result(name)
     result.alarms.extend(kept)
     if isinstance(writer, LevelWriter):
-        result.notes["level_writes"] = writer.writes
+        result.notes.update(level_writes=writer.writes, levels_restored=writer.restored)
     if unpriced_s:
         result.alarms.append(
             f"For {period(unpriced_s)} the price log had no price, so the cost takes the usual one."

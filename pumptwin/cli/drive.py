@@ -6,7 +6,7 @@ import time
 from contextlib import suppress
 from typing import Annotated
 
-from typer import Option
+from typer import Exit, Option
 
 import pumptwin
 from pumptwin.cli import app
@@ -73,3 +73,5 @@ def drive(
         print(ESTIMATED, *observed.result.alarms, sep="\n")
     if out:
         print(f"Report: {out / 'report.html'}", file=sys.stderr)
+    if summary["results"][0].get("levels_restored") is False:
+        raise Exit(1)

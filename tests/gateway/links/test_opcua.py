@@ -211,6 +211,17 @@ def test_a_client_with_a_certificate_never_falls_back_to_plain_text(plc, keys, m
         assert "no signed and encrypted endpoint" in reader.read(["small"])["small"].fault
 
 
+def test_a_server_that_only_signs_needs_leave_in_the_url(keys, monkeypatch):
+    become(monkeypatch, keys, "server", trusted="trusted")
+    monkeypatch.setattr("gateway.links.opcua.server._ENCRYPTED", [ua.SecurityPolicyType.Basic256Sha256_Sign])
+    with listen("opc.tcp://127.0.0.1:0", TAGS, {"small": 3}) as server:
+        become(monkeypatch, keys, "client")
+        with pytest.raises(RunError, match=r"add \?security=sign"):
+            connect(server.url, TAGS, timeout_s=10)
+        with connect(f"{server.url}?security=sign&timeout=10", TAGS) as client:
+            assert client.read(["small"])["small"].value == 3
+
+
 @pytest.mark.parametrize("host", ["0.0.0.0", "192.0.2.1", "plc.example"])
 def test_off_loopback_needs_certificates(host):
     with pytest.raises(InputError, match="needs encryption and a trusted certificate"):

@@ -112,6 +112,15 @@ def test_a_pump_is_not_stopped_within_its_minimum_run_nor_started_within_its_res
     assert runs.startswith("1" * 6) and runs[:30].count("01") == 0 and runs.count("01") == 2
 
 
+def test_a_change_of_pump_at_the_top_never_runs_two():
+    station = Station()
+    writer = station.plc.writer()
+    while station.run(writer, OFF) == OFF:
+        pass
+    runs = [station.run(writer, [0, 1, 0]) for _ in range(90)]
+    assert max(map(sum, runs)) == 1 and runs[-1] == [0, 1, 0]
+
+
 def test_an_operators_change_stays_and_the_agent_stands_down():
     station = Station()
     station.run(writer := station.plc.writer(), [1, 1, 0], 3)

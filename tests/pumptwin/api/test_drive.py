@@ -1,5 +1,8 @@
 import json
+import os
+import signal
 import threading
+from pathlib import Path
 
 import pytest
 
@@ -7,11 +10,15 @@ from controllers.switches import LevelSwitches
 from gateway.linked_plc import LinkedPlc
 from gateway.links.registry import connect
 from gateway.remote_plant import RemotePlant
-from plc_programs.compiler import compile_program
+from plc_programs.compiler import compile_program, load_program
+from plc_programs.tags import Tag, TagMap, load_tags
 from pumptwin.api.drive import drive
 from pumptwin.api.export import default_tags, program_text
+from pumptwin.api.hil import hil
+from pumptwin.api.run import run
 from tests.gateway.adding_plc import running
 from tests.gateway.fault_proxy import FaultProxy
+from tests.gateway.recorders import ModbusRecorder
 from twin.conditions import generated
 from twin.errors import InputError, RunError
 from twin.loop import Loop
@@ -19,6 +26,7 @@ from twin.model.plant import load_plant
 from twin.model.scenario import Scenario
 from twin.simulation import Twin
 
+EXAMPLE = Path(__file__).parents[3] / "examples" / "level_switches.st"
 ANY_PORT = "modbus://127.0.0.1:0"
 
 
@@ -83,6 +91,8 @@ def test_drive_rides_out_a_lost_link_and_hands_back_on_ctrl_c(tmp_path):
         (thread := threading.Thread(target=station)).start()
         try:
             options = {"allow_writes": True, "interval": 0.01, "guard": False, "on_event": events.append}
+            warm_up = Scripted({12: send(signal.SIGINT)})  # The twin would not wait while code compiles.
+            drive(plant, proxy.url, warm_up, **options)
             seen = drive(plant, proxy.url, Steady(proxy), **options)
         finally:
             stop.set()
@@ -105,3 +115,87 @@ def test_drive_needs_leave_to_write_and_sends_nothing_while_it_sees_no_level():
         with pytest.raises(RunError, match="its register is zero"):
             drive("poster", plc.urls[0], "plc", allow_writes=True, duration=0.1, interval=0.02)
         assert plc.load("holding", 1024, 20) == [0] * 20
+
+
+class Scripted:
+    """It asks for the first pump, and on each call does what `script` has under that number."""
+
+    every_step = True
+
+    def __init__(self, script):
+        self.script, self.calls = script, 0
+
+    def decide(self, observation):
+        self.calls += 1
+        self.script.get(self.calls, list)()
+        return [1.0] + [0.0] * (len(observation.applied) - 1)
+
+
+def send(number):
+    return lambda: os.kill(os.getpid(), number)
+
+
+@pytest.mark.parametrize("name", ["SIGINT", "SIGTERM", "SIGHUP"])
+def test_on_a_signal_the_original_levels_go_back(name, tmp_path, monkeypatch):
+    monkeypatch.setenv("PUMPTWIN_STATE", str(tmp_path))
+    tags, seen = load_tags(EXAMPLE.with_suffix(".tags.toml")), []
+    with running(load_program(EXAMPLE), ANY_PORT) as plc:
+        plc.store("holding", 1024, [2500])
+        look = lambda: seen.extend((plc.load("coil", 0, 3), len(list(tmp_path.glob("*.json")))))  # noqa: E731
+        agent = Scripted({4: look, 5: send(getattr(signal, name))})
+        options = {"allow_writes": True, "interval": 0.01, "duration": 20, "guard": False}
+        result = drive("storm-station", plc.urls[0], agent, tags=tags, **options).result
+        assert plc.load("holding", 1034, 6) == [3000, 1000, 3500, 1500, 4000, 2000]
+    assert seen == [[1, 0, 0], 1] and agent.calls == 5 and not list(tmp_path.glob("*.json"))
+    assert result.notes == {"level_writes": 2, "levels_restored": True}
+
+
+class Cheapskate:
+    def decide(self, observation):
+        return [float(observation.price_per_kwh < 0.2), float(observation.price_per_kwh < 0.2), 0.0]
+
+
+def test_by_its_levels_a_plain_program_keeps_within_three_points_of_the_direct_saving():
+    own, direct = run("storm-station", ["plc", Cheapskate()], duration="1d").results
+    files = {"program": EXAMPLE, "tags": EXAMPLE.with_suffix(".tags.toml")}
+    (steered,) = hil("storm-station", Cheapskate(), duration="1d", **files).results
+    assert 0 < steered.notes["level_writes"] < 60
+    assert direct.cost < 0.95 * own.cost and abs(steered.cost - direct.cost) < 0.03 * own.cost
+
+
+SETPOINTS = TagMap(
+    tags={
+        "tank.level": Tag(at="40001", unit="mm"),
+        "pump.setpoint": Tag(at="40002", scale=0.001),
+        "heartbeat": Tag(at="40003"),
+    }
+)
+
+
+def drive_recorder(plc, script, events):
+    options = {"allow_writes": True, "interval": 0.01, "duration": 20, "guard": False}
+    agent = Scripted(script | {15: send(signal.SIGINT)})
+    return drive("poster", plc.url, agent, tags=SETPOINTS, on_event=events.append, **options)
+
+
+def test_drive_rides_out_a_refused_write():
+    refused, events = [], []
+    with ModbusRecorder({0: [9000, 0, 0]}, refused_functions=refused) as plc:
+        seen = drive_recorder(plc, {3: lambda: refused.append(16), 5: refused.clear}, events)
+        assert len(plc.writes) == 15 and plc.get(1, 2) == [1000, 0]
+    assert "A write failed" in seen.result.alarms[0] and "All is well again." in events
+
+
+def test_drive_stands_down_for_a_second_writer_and_leaves_its_heartbeat_alone():
+    with ModbusRecorder({0: [9000, 0, 0]}) as plc:
+        seen = drive_recorder(plc, {3: lambda: plc.set(1, [300]), 6: lambda: plc.set(2, [777])}, [])
+        assert len(plc.writes) == 5 and plc.get(2) == [777]
+    assert "writing pump.setpoint" in seen.result.alarms[0] and "stood down" in seen.result.alarms[1]
+
+
+def test_drive_does_not_start_beside_a_live_heartbeat():
+    with ModbusRecorder({0: [9000, 0, 41]}) as plc, pytest.raises(RunError, match="Another program"):
+        try:
+            drive_recorder(plc, {3: lambda: plc.set(2, [42])}, [])
+        finally:
+            assert not plc.writes
