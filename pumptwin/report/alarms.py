@@ -65,6 +65,11 @@ class Alarm(NamedTuple):
     def priority(self) -> Priority:
         return KINDS[self.kind].priority
 
+    @property
+    def of_drive(self) -> bool:
+        """A pump may have its tank's name."""
+        return self.kind in _OF_DRIVES
+
     def _sentence(self, opening: str) -> str:
         return f"{opening.format(self.part)} {self.detail}".strip().removesuffix(".") + "."
 
@@ -77,8 +82,14 @@ class Alarm(NamedTuple):
     def past_text(self) -> str:
         return self._sentence(KINDS[self.kind].past)
 
-    def to_dict(self) -> dict[str, str]:
-        return {"kind": self.kind, "part": self.part, "priority": self.priority, "text": self.text}
+    def to_dict(self) -> dict[str, Any]:
+        return {
+            "kind": self.kind,
+            "part": self.part,
+            "of_drive": self.of_drive,
+            "priority": self.priority,
+            "text": self.text,
+        }
 
 
 class Spell(NamedTuple):

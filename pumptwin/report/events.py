@@ -33,7 +33,7 @@ class Event(NamedTuple):
     def tank(self, plant: Plant) -> str:
         """Empty for what concerns no one station."""
         part = self.spell.alarm.part
-        if part in plant.tanks:
+        if part in plant.tanks and not self.spell.alarm.of_drive:
             return part
         drive = plant.pumps.get(part) or plant.valves.get(part)
         return drive.tank if drive else ""

@@ -2,10 +2,10 @@
 // `alarms` are as Alarm.to_dict gives them, the most urgent first.
 function showState(root, { levels_m = [], settings = [], alarms = [] }) {
   const words = { spill: "spilling", reserve: "low", trip: "tripped", dry_running: "dry", cut_out: "cut out", hand: "hand", off: "isolated" };
-  const alarmOf = new Map(alarms.toReversed().map((alarm) => [alarm.part, alarm]));
+  const alarmOf = new Map(alarms.toReversed().map((alarm) => [`${!!alarm.of_drive} ${alarm.part}`, alarm]));
   for (const part of root.querySelectorAll("[data-part]")) {
     const { tank, drive, height } = part.dataset;
-    const alarm = alarmOf.get(part.dataset.part);
+    const alarm = alarmOf.get(`${!!drive} ${part.dataset.part}`);
     const value = tank ? levels_m[tank] : settings[drive];
     const word = words[alarm?.kind];
     part.setAttribute("class", [alarm?.priority, value == null ? "unknown" : drive && value > 0 && "running"].filter(Boolean).join(" "));

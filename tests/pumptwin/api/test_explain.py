@@ -91,6 +91,21 @@ def test_the_policy_map_of_level_switches_is_a_step():
     assert dict(zip(line["x"], line["y"], strict=True)) == {3 * n: 100 * (3 * n > 25) for n in range(11)}
 
 
+def test_the_policy_map_counts_pumps_and_agrees_with_explain_at_any_time():
+    class Thrifty:
+        def decide(self, observation):
+            cheap = observation.price_per_kwh < 0.1
+            return [float(observation.levels_m[0] > 2), float(cheap), 0.0]
+
+    band = {"from": "06:40", "to": "06:55", "price_per_kwh": 0.05}
+    plant = load_plant("storm-station").changed(tariff={"bands": [band]})
+    (drawn,) = charts(explain(plant, Thrifty(), guard=False))["Policy map"]
+    for time, pumps in (("06:39", 1), ("06:40", 2), ("06:45", 2), ("06:54", 2), ("06:55", 1)):
+        column = np.searchsorted(drawn["x"], int(time[:2]) + int(time[3:]) / 60 + 1e-9) - 1
+        asked = explain(plant, Thrifty(), level=drawn["y"][3], time=time, guard=False).to_dict()["settings"]
+        assert drawn["z"][3, column] == sum(asked.values()) == pumps
+
+
 @pytest.mark.parametrize(
     ("agent", "options"), [(q_learning, {"updates": 3e6}), (actor_critic, {"samples": 3e4})]
 )
@@ -98,7 +113,7 @@ def test_opening_is_worth_more_below_the_target_and_less_above(agent, options):
     plant = load_plant("thesis-demand").changed(valves={"inlet": {"positions": "binary"}})
     policy = agent.train(plant, generated(plant, "30d"), **options)
     surface = charts(explain(policy))[f"Values of {policy.agent}"][0]["z"]
-    assert surface.shape == (11, 48)
+    assert surface.shape == (11, 240)
     assert np.all(surface[:4] > 1) and np.all(surface[7:] < -1)
 
 

@@ -6,6 +6,7 @@ import pytest
 from pumptwin.api.reproduce import reproduce
 from pumptwin.papers.grading import Runs
 from pumptwin.papers.poster import PUBLISHED, claims
+from pumptwin.papers.thesis import claims as thesis_claims
 from twin.errors import InputError
 
 
@@ -50,6 +51,10 @@ def test_the_poster_repeats_under_its_seed_and_a_larger_k_trades_overflow_for_co
     done = cli("reproduce", "poster", "--quick", "--seed", 3, "--out", "poster")
     assert json.loads((tmp_path / "poster/summary.json").read_text()) == found
     assert "no independent confirmation" in " ".join(done.stdout.split())
+    assert {claim["holds"] for claim in found["claims"]} == {None}
+    assert (
+        done.stdout.count("Not judged:") == 7 and "olds:" not in done.stdout and "not hold" not in done.stdout
+    )
     plc = [row["cost_per_step"]["median"] for row in found["table"] if row["controller"] == "plc"]
     assert plc[:3] == pytest.approx([2.9, 5.2, 7.3], abs=0.05)
     frontier = [p for p in found["frontier"] if (p["controller"], p["regime"]) == ("q-learning", "high")]
@@ -66,6 +71,13 @@ def test_the_thesis_grades_every_problem_beside_both_chapters(tmp_path):
     assert case["published"] == {"chapter_6": "near-optimal", "chapter_7": "acceptable", "level": "7"}
     assert (case["greedy"]["grade"], case["softmax"]["grade"]) == ("optimal", "acceptable")
     assert case["greedy"]["every_fifth_step_m"]["median"][-1] == pytest.approx(10, abs=0.3)
+    assert {claim["holds"] for claim in found["claims"]} == {None}
+    for grade, held in (("optimal", [True] * 3 + [False]), ("catastrophic", [False, False, True, True])):
+        graded = [
+            [each | {"softmax": each["softmax"] | {"grade": grade}} for each in found[part]]
+            for part in ("problems", "variations")
+        ]
+        assert [claim["holds"] for claim in thesis_claims(*graded)[1:]] == held
     document.save(tmp_path / "thesis")
     assert "too small to judge" in (tmp_path / "thesis/report.html").read_text(encoding="utf-8")
 

@@ -243,7 +243,8 @@ def test_a_station_is_ranked_by_its_best_controller_that_does_no_harm():
         ("b", "rash", 0.3, ["overflow_m3"]),
         ("a", "careful", 0.2, []),
     ]
-    ranking = [dict(zip(("plant", "controller", "saving", "worse_in"), row, strict=True)) for row in rows]
+    keys = "plant", "controller", "saving", "worse_in"
+    ranking = [dict(zip(keys, row, strict=True), harmful_cases=0) for row in rows]
     assert best_of_each(ranking) == [ranking[2], ranking[3]]
 
 
@@ -280,7 +281,7 @@ def test_the_report_tells_of_a_saving_that_it_passed_over(tmp_path):
     ]
     StudyResult("fleet", case_table(cases)).save(tmp_path / "out")
     page = (tmp_path / "out" / "report.html").read_text(encoding="utf-8")
-    assert "10.0% with careful. At 1 station a larger saving comes with harm." in page
+    assert "(10.0%) with careful." in page and "At a, rash did more harm than plc in 1 of 1 case." in page
 
 
 def test_the_example_study_runs(write):

@@ -1,10 +1,25 @@
-import pytest
-from playwright.sync_api import sync_playwright
+from contextlib import contextmanager
+from functools import cache
+from pathlib import Path
 
+import pytest
+from playwright.sync_api import expect
+
+import pumptwin
 from pumptwin.api.run import run
+from pumptwin.fleet.ranking import case_table
+from pumptwin.fleet.results import StudyResult
+from pumptwin.report import policy_maps
+from pumptwin.report.alarms import Alarm
+from tests.pumptwin.fleet.test_findings import cases
+from tests.pumptwin.report.test_schematic import network
+from tests.pumptwin.shadow.stations import HIGH_WELL
+from tests.pumptwin.shadow.test_reality import tried, tripped_log
 from twin.model.plant import Plant
+from twin.model.scenario import Scenario
 
 MARKUP = '<a href="x">A&B</a></script><img src=x>'
+STORED = Path(__file__).parents[2] / "format_1"
 PLOT = "document.querySelector('.history .plot')"
 SPAN_H = f"(([a, b]) => (new Date(b) - new Date(a)) / 3.6e6)({PLOT}.layout.xaxis.range)"
 LEVELS = f"{PLOT}.data.filter((trace) => trace.yaxis === 'y2')"
@@ -36,22 +51,155 @@ def summary():
     return run(plant, {MARKUP: "plc"}, duration="1y", storms=True, trace=True)
 
 
-@pytest.fixture(scope="module")
-def page(summary, tmp_path_factory, chromium):
-    summary.save(folder := tmp_path_factory.mktemp("report"))
-    with sync_playwright() as playwright:
-        page = playwright.chromium.launch(executable_path=chromium).new_page(timezone_id="Asia/Tokyo")
-        faults = []
+@contextmanager
+def opened(browser, report, width=1280):
+    """Nothing may fail in it, and it may ask for nothing from the network."""
+    viewport, faults = {"width": width, "height": 800}, []
+    with browser.new_page(timezone_id="Asia/Tokyo", viewport=viewport, has_touch=width < 600) as page:
         page.on("pageerror", faults.append)
         page.on("console", lambda message: message.type == "error" and faults.append(message.text))
         page.on(
             "request",
             lambda request: request.url.startswith(("file:", "data:")) or faults.append(request.url),
         )
-        page.goto((folder / "report.html").as_uri())
+        page.goto(report.as_uri())
         page.wait_for_selector("body[data-ready]")
         yield page
-        assert faults == []
+    assert faults == []
+
+
+@pytest.fixture(scope="module")
+def page(summary, tmp_path_factory, browser):
+    summary.save(folder := tmp_path_factory.mktemp("report"))
+    with opened(browser, folder / "report.html") as page:
+        yield page
+
+
+def scenario_of_fifty(folder):
+    scenario = Scenario(faults=[{"kind": "trip", "pump": "p7", "at": "3h", "duration": "8h"}])
+    pumptwin.run(network(50), duration="1d", scenario=scenario, trace=True).save(folder)
+
+
+def study(folder):
+    stations = [
+        cases("small", 1000, 600),
+        cases("large", 100_000, 90_000),
+        cases("wet", 9000, 7000, [(5, 70)]),
+    ]
+    StudyResult("Fleet", case_table([case for own in stations for case in own])).save(folder)
+
+
+def explanation(folder):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(policy_maps, "LEVELS", 5)
+        pumptwin.explain(STORED / "planner.policy").save(folder)
+
+
+def stored(name):
+    return lambda folder: pumptwin.rebuild_report(STORED / name, folder / "report.html")
+
+
+KINDS = {  # how to make each, and what its reader must find
+    "scenario": (scenario_of_fifty, "This is a scenario, with 1 fault."),
+    "shadow": (
+        lambda folder: tried(folder.parent, tripped_log()).save(folder),
+        "In reality: well spilled for",
+    ),
+    "study": (study, "large saves most: 10,000 EUR a year"),
+    "stress": (
+        lambda folder: pumptwin.stress("storm-station", HIGH_WELL, duration="1d").save(folder),
+        "How close it came",
+    ),
+    "explain": (explanation, "Policy map"),
+    "demo": (stored("demo"), "Overview"),
+    "drive": (stored("drive"), "estimated from the plant file"),
+}
+# What sticks out of the screen, or out of its chart, unless it is in something that scrolls sideways.
+CUT_OFF = """() => [...document.querySelectorAll("main :is(p, li, h1, h2, summary, b, span, .moment, svg text)")]
+  .filter((each) => {
+    const box = each.getBoundingClientRect(), chart = each.closest("svg")?.getBoundingClientRect();
+    const [left, right] = chart ? [chart.left, Math.min(chart.right, innerWidth)] : [0, innerWidth];
+    return box.width && !each.closest(".table, .map") && (box.left < left - 1 || box.right > right + 1);
+  }).map((each) => each.textContent)"""
+
+
+@pytest.fixture(scope="module")
+def report(tmp_path_factory):
+    @cache
+    def made(kind):
+        KINDS[kind][0](folder := tmp_path_factory.mktemp(kind) / "out")
+        return folder / "report.html"
+
+    return made
+
+
+@pytest.mark.parametrize("width", [1280, 390])
+@pytest.mark.parametrize("kind", KINDS)
+def test_each_kind_of_report_says_its_piece_and_nothing_is_cut_off(browser, report, kind, width):
+    with opened(browser, report(kind), width) as page:
+        assert KINDS[kind][1] in page.inner_text("main")
+        assert page.evaluate("document.documentElement.scrollWidth") == width
+        assert page.evaluate(CUT_OFF) == []
+
+
+def test_a_spill_is_a_click_from_its_place_on_the_chart_where_one_hover_reads_it_all(browser, report):
+    with opened(browser, report("scenario")) as page:
+        page.get_by_label("Tank", exact=True).select_option(label="s0")
+        page.get_by_text("s7 (2): s7 spilled").evaluate("(summary) => summary.parentNode.open = true")
+        page.locator("tr", has_text="s7 spilled").get_by_role("link").click()
+        expect(page.locator(".moment")).to_contain_text("s7 spilled")
+        expect(page.locator(".history .plot")).to_be_in_viewport()
+        page.get_by_role("button", name="Whole run").click()
+        expect(page.locator(".moment")).to_contain_text("Point at")
+        box = page.locator(".nsewdrag[data-subplot='xy2']").bounding_box()
+        page.mouse.move(box["x"] + box["width"] * 10.5 / 24, box["y"] + 50)
+        for part in (
+            "2024-01-01 10:",
+            "EUR per kWh",
+            "p7 was tripped",
+            "plc: level 5.00 m · p7 off · inflow",
+        ):
+            expect(page.locator(".moment")).to_contain_text(part)
+        page.evaluate("dispatchEvent(new Event('beforeprint'))")
+        page.emulate_media(media="print")
+        assert page.locator(".history .main-svg").first.bounding_box()["width"] == 680
+        assert (
+            page.evaluate("Math.max(...[...document.querySelectorAll('table')].map((t) => t.offsetWidth))")
+            <= 680
+        )
+
+
+def test_on_a_phone_a_swipe_over_a_chart_scrolls_and_a_table_keeps_its_labels(browser, report):
+    with opened(browser, report("shadow"), 390) as page:
+        page.locator(".history .plot").evaluate("(plot) => plot.scrollIntoView()")
+        before, touch = page.evaluate("scrollY"), page.context.new_cdp_session(page)
+        for kind, y in (("Start", 500), ("Move", 450), ("Move", 350), ("Move", 250), ("End", None)):
+            points = [{"x": 200, "y": y}] if y else []
+            touch.send("Input.dispatchTouchEvent", {"type": f"touch{kind}", "touchPoints": points})
+        page.wait_for_function(f"() => scrollY > {before + 100}")
+        table = page.locator(".table", has_text="Lowest, m")
+        assert table.evaluate("(table) => (table.scrollLeft = 1000, table.scrollLeft)") > 100
+        assert table.get_by_text("well, real").bounding_box()["x"] >= 0
+
+
+def test_a_studys_stations_can_be_sorted_and_opened(browser, report):
+    with opened(browser, report("study")) as page:
+        table = page.locator("table").first
+        expect(table.get_by_role("link")).to_have_text(["large", "wet", "small"])
+        table.get_by_role("button", name="Saving").click()
+        expect(table.get_by_role("link")).to_have_text(["small", "wet", "large"])
+        table.get_by_role("link", name="wet").click()
+        expect(page.locator("details[open] details[open]")).to_contain_text("14 times as much")
+
+
+def test_the_schematic_shows_a_moment_and_its_alarms(page):
+    expect(page.locator(".card [data-tank='1'] .reading")).to_have_text("1.00 m")
+    alarms = [Alarm("trip", MARKUP).to_dict()]
+    page.evaluate("(alarms) => showState(document, {levels_m: [4.5, null], settings: [0], alarms})", alarms)
+    expect(page.locator(".card .reading")).to_have_text(["4.50 m", "no reading"])
+    expect(page.locator(".card .bad .state")).to_have_text("tripped")
+    water, vessel = (page.locator(f".card .{part}").first.bounding_box() for part in ("water", "vessel"))
+    assert water["height"] == pytest.approx(vessel["height"] / 2, abs=2)
 
 
 def test_names_show_as_typed_in_the_page_and_in_the_chart(page):
@@ -86,8 +234,8 @@ def test_the_whole_year_shows_the_highest_level_and_zooming_shows_each_cycle(pag
 
 
 def test_another_tank_can_be_chosen(page):
-    page.get_by_label("Tank").select_option(label="second")
+    page.get_by_label("Tank", exact=True).select_option(label="second")
     page.wait_for_selector("text=Overflow, 5 m")
     assert page.evaluate(f"Math.max(...{LEVELS}[0].y)") == 1
-    page.get_by_label("Tank").select_option(index=0)
+    page.get_by_label("Tank", exact=True).select_option(index=0)
     page.wait_for_selector("text=Overflow, 9 m")
