@@ -74,7 +74,7 @@ class EngineProcess:
                 stderr=messages,
                 cwd=folder,
                 env=os.environ | {"PYTHONPATH": search, "TMPDIR": str(folder)},
-                start_new_session=True,  # Ctrl-C is for the parent
+                process_group=0,  # Ctrl-C is for the parent
             )
         assert child.stdin and child.stdout
         self._requests, self._answers, self.pid = child.stdin, child.stdout, child.pid
