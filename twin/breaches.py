@@ -20,7 +20,7 @@ class Breaches:
         self._members: list[Rows] = []
         for number, (name, rules) in enumerate(plant.rules.items()):
             station, parts = self.stations[number], enumerate(plant.actuators.values())
-            members = [(drive, rules.top_setting(part)) for drive, part in parts if part.tank == name]
+            members = [(drive, 1.0) for drive, part in parts if part.tank == name]
             self._members.append(np.array(members, MEMBER))
             station["tank"], station["count"] = list(plant.tanks).index(name), len(members)
             for field, rows in (
@@ -31,6 +31,12 @@ class Breaches:
                 station[f"{field}_at"] = address(rows[number])
             for field, value in rules.numbers().items():
                 station[field] = value
+        self.take_top_speeds(plant)
+
+    def take_top_speeds(self, plant: Plant) -> None:
+        for rules, members in zip(self._rules.values(), self._members, strict=True):
+            parts = list(plant.actuators.values())
+            members["top_setting"] = [rules.top_setting(parts[drive]) for drive in members["drive"]]
 
     def changing(self) -> list[Rows]:
         return [self.stations, self._slots, self._breaches] if self._rules else []

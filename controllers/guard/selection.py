@@ -160,9 +160,10 @@ def keep_to_rules(
     """Whether the pumps will do anything else than they would have."""
     floor_m3s = max(rules.peak_m3s, rules.earlier_peak_m3s) - rules.change_m3s
     cap_m3s = min(min(rules.least_m3s, rules.earlier_least_m3s) + rules.change_m3s, rules.max_flow_m3s)
+    steady = True
     for place in range(rules.first, rules.first + rules.count):
-        index = row(own.ratings_at, place, RATING).drive
-        drive, asked = drive_of(panel, index), settings[index]
+        pump = row(own.ratings_at, place, RATING)
+        drive, asked = drive_of(panel, pump.drive), settings[pump.drive]
         # What the pump protection would make of it
         if not drive.available:
             asked = 1.0 if drive.mode == HAND and not drive.tripped and not drive.dry else 0.0
@@ -170,7 +171,13 @@ def keep_to_rules(
             asked = 0.0
         elif asked == 0 and panel.running_ms < drive.may_stop_ms:
             asked = drive.applied
-        row(own.choices_at, place, CHOICE).asked = asked
+        row(own.choices_at, place, CHOICE).asked = settings[pump.drive] = asked
+        steady &= asked == drive.applied and (asked == 0 or pump.lowest <= asked <= pump.top)
+    if steady:  # as on most steps. The search would find the same
+        total_m3s, total_kw, running = _totals(rules, own.ratings_at, settings, level_m)
+        within = floor_m3s <= total_m3s <= cap_m3s and total_kw <= rules.max_power_kw
+        if within and rules.min_running <= running <= rules.max_running:
+            return False
     # From the request, else from the pumps that run, else from none. If nothing serves, from the request after all.
     for attempt in range(4):
         _queue(own, panel, rules, attempt, lean)

@@ -235,8 +235,9 @@ def alarms_of(summary: Fields, plant: Plant) -> list[Finding]:
     def own(result: Fields) -> Iterator[Finding]:
         name = result["controller"]
         replayed = "verdict" in summary and name == "real"  # the readings tell of it better
-        for each in () if replayed else of_result(result):
-            yield Finding(each.kind, each.past_text, each.priority, name)
+        for each in of_result(result):
+            if each.kind == "rule" or not replayed:
+                yield Finding(each.kind, each.past_text, each.priority, name)
         if sentence := guard_sentence("it", guard_share(result, plant, summary["duration_s"])):
             yield Finding("guard", sentence, "warning", name)
         if result.get("remark"):

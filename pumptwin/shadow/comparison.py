@@ -52,6 +52,8 @@ class Comparison:
         waiting = Conditions(0, self._plant.step_ms, self._seed)  # until the first day
         self._inflow = InflowEstimator(self._plant)
         self._twins = {REAL: Twin(unprotected(self._plant), waiting)}
+        # On that twin every pump takes any setting, but max_speed is only for those that really do.
+        self._twins[REAL].network.breaches.take_top_speeds(self._plant)
         self._twins |= {each.name: Twin(self._plant, waiting, each.on_twin) for each in candidates}
 
     def snapshot(self) -> tuple[list[Snapshot], dict[str, Floats]]:

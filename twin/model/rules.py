@@ -145,12 +145,12 @@ def check_caps(
     tanks: Mapping[str, Tank],
     mains: Mapping[str, Main],
 ) -> None:
-    """ValueError if the pumps of the tank `name` cannot run slowly enough, somewhere between its usual levels."""
+    """ValueError if the pumps of the tank `name` cannot run slowly enough, at one of their switch levels."""
     pumps = {key: part for key, part in parts.items() if isinstance(part, Pump)}
     if len(pumps) < len(parts):  # a valve can throttle the flow
         return
     switches_m = [m for p in pumps.values() for m in (p.start_level_m, p.stop_level_m) if m is not None]
-    levels_m = tanks[name].operating_range_m or switches_m or [tanks[name].height_m / 2]
+    levels_m = switches_m or [tanks[name].height_m / 2]
     running = max(rules.min_running, 1)
     who = f"the {running} pumps of min_running need" if running > 1 else "even one pump needs"
     for level_m in (min(levels_m), max(levels_m)):
