@@ -86,6 +86,17 @@ def _pump_less(
 
 
 @inlined
+def _out_of_reach(limits: Record, gauge: Record, needed_m3s: float) -> bool:
+    """True on most steps, and only where the arithmetic below would change nothing."""
+    stormless = limits.sign < 0 or (needed_m3s < limits.lead_m3s and gauge.smooth_m3 <= limits.lead_m3)
+    return (
+        stormless
+        and abs(needed_m3s) <= limits.capacity_m3s
+        and limits.calm_low_m < gauge.level_m < limits.calm_high_m
+    )
+
+
+@inlined
 def keep_within_limits(
     panel: Record,
     limits: Record,
@@ -99,6 +110,8 @@ def keep_within_limits(
 ) -> int:
     """`trusted_m3s` is an inflow that is taken to last through the pumps' minimum runs."""
     step_s, count, gauge = panel.step_ms / 1000.0, limits.count, gauge_of(panel, limits.tank)
+    if _out_of_reach(limits, gauge, needed_m3s) and previous_cause not in (NEAR_LIMIT, STORM, OVERRUN):
+        return FOLLOWED
     unmoved_m3 = committed_m3 = held_m3s = 0.0
     for place in range(count):
         drive, setting = drive_of(panel, drives[place]), settings[drives[place]]

@@ -33,6 +33,8 @@ STATION_LIMITS = layout(
     lead_m3=float,  # no storm is feared below its start level
     growth_s=float,  # the least time in which a storm grows by a factor of e
     band_m3=float,  # how far an override outlasts its cause
+    calm_low_m=float,  # between these levels no setting brings either limit within reach
+    calm_high_m=float,
     # The operating range
     range_most_m3=float,
     range_least_m3=float,
@@ -97,6 +99,21 @@ def _set_hard_limits(limits: Record, plant: Plant, station: Station, drives: Row
         limits["band_m3"] = min(station.capacity_m3s * BAND_S, BAND_SHARE * (most_m3 - least_m3))
 
 
+def _set_calm(limits: Record, plant: Plant, station: Station, drives: Rows) -> None:
+    """For a flow within the pumps' capacity either way. It only spares the guard its arithmetic."""
+    tank, step_ms, rated_m3s = plant.tanks[station.tank], plant.step_ms, drives["rated_m3s"]
+    waits_ms = drives["min_rest_ms"] + drives["start_spacing_ms"] + drives["stagger_ms"] * len(drives)
+    unmoved_m3 = rated_m3s @ (waits_ms + step_ms) / 1000 + limits["surge_m3s"] * plant.step_s
+    committed_m3 = rated_m3s @ (drives["min_run_ms"] + step_ms) / 1000 + station.capacity_m3s * plant.step_s
+    levels_m = np.linspace(0, tank.height_m, 41)
+    volumes_m3 = limits["sign"] * np.array([tank.volume_m3(level_m) for level_m in levels_m])
+    calm_m = levels_m[
+        (volumes_m3 > limits["least_m3"] + committed_m3) & (volumes_m3 < limits["most_m3"] - unmoved_m3)
+    ]
+    limits["calm_low_m"] = calm_m.min(initial=tank.height_m) + limits["margin_m"]
+    limits["calm_high_m"] = calm_m.max(initial=0) - limits["margin_m"]
+
+
 def switch_levels_m(plant: Plant, station: Station) -> dict[int, tuple[float, float]]:
     """The start and stop levels of the pumps that have them, by their place in the station."""
     levels_m = (plant.switch_levels(plant.pumps.get(name) or plant.valves[name]) for name in station.pumps)
@@ -152,6 +169,6 @@ def station_limits(plant: Plant, found: list[Station]) -> Rows:
     for limits, station in zip(rows, found, strict=True):
         limits["tank"], limits["sign"] = station.tank_index, -1.0 if station.fills else 1.0
         limits["capacity_m3s"], drives = station.capacity_m3s, nameplates[list(station.drives)]
-        for describe in (_set_hard_limits, _set_storm, _set_range, _set_sensor):
+        for describe in (_set_hard_limits, _set_calm, _set_storm, _set_range, _set_sensor):
             describe(limits, plant, station, drives)
     return rows

@@ -27,9 +27,9 @@ def test_shadow_counts_the_breaches_of_the_real_station(tmp_path):
     true = pumptwin.run(RULED, duration="5d", storms=True, seed=3).results[0].rule_breaches
     summary = pumptwin.shadow(RULED, "plc", log=tmp_path / "log.csv", out=tmp_path / "trial").to_dict()
     assert summary["results"][0]["rule_breaches"] == true
-    assert [each.kind for each in alarms_of(summary, RULED) if each.controller == "real"].count("rule") == sum(
-        map(bool, true.values())
-    )
+    assert [each.kind for each in alarms_of(summary, RULED) if each.controller == "real"].count(
+        "rule"
+    ) == sum(map(bool, true.values()))
 
 
 def test_drive_counts_what_the_station_did():
