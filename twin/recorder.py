@@ -27,6 +27,7 @@ class Step:
 
     def __init__(self, plant: Plant) -> None:
         self.time_ms = self.duration_ms = 0
+        self.same_until_ms = 0  # each step that starts before then is sure to come, and to ask the same
         drives, tanks, links, flows = (
             len(plant.actuators),
             len(plant.tanks),

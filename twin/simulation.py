@@ -142,6 +142,8 @@ class Twin:
     def _advance_engine(self, engine: Engine, step: Step) -> int:
         """As the kernel's `advance`, which it leaves on each step for the engine to move the water."""
         at, prepare_at, record_at, times = self.network.at, prepare_step.at, record_step.at, step.times
+        if engine.in_control:
+            step.same_until_ms = 0 if self._outside else int(self._state["until_ms"])
         while (status := invoke(prepare_at, at, step.at)) == READY_TO_MOVE:
             step.time_ms, step.duration_ms = times
             engine.move(step)

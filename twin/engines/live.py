@@ -18,6 +18,8 @@ from twin.model.scenario import Scenario
 from twin.recorder import Step
 from twin.results import Result
 
+PIPE_BYTES = 4096  # any pipe holds this much, so writing requests never waits for the engine
+
 
 def _start(plant: Plant, model: Model, start: str | None) -> str:
     """SWMM has its own dates. EPANET has only a time of day, and takes the day that a twin would."""
@@ -69,13 +71,24 @@ class ModelEngine:
             tank.volume_m3(level_m)
             for tank, level_m in zip(self._plant.tanks.values(), levels_m, strict=True)
         ]
-        drives = len(self._job.drives)
+        drives, self._unanswered = len(self._job.drives), 0
         self._answer = step.values[drives:].data.cast("B")
         self._asked, self._head = self._answer[: 16 * drives], struct.Struct("=cd").pack
 
     def move(self, step: Step) -> None:
-        until_s = (step.time_ms + step.duration_ms - self._conditions.start_ms) / 1000
-        self.process.step(self._head(STEP, until_s) + self._asked, self._answer)
+        if self._unanswered:
+            self._unanswered, request = self._unanswered - 1, b""
+        elif step.same_until_ms <= step.time_ms + step.duration_ms:
+            request = self._request(step.time_ms + step.duration_ms)
+        else:  # nothing depends on the answers, so the engine need not wait for us between steps
+            step_ms, most = self._plant.step_ms, max(PIPE_BYTES // len(self._request(0)), 1)
+            starts_ms = range(step.time_ms, step.same_until_ms, step_ms)[:most]
+            request = b"".join(self._request(min(at + step_ms, self._conditions.end_ms)) for at in starts_ms)
+            self._unanswered = len(starts_ms) - 1
+        self.process.step(request, self._answer)
+
+    def _request(self, until_ms: int) -> bytes:
+        return self._head(STEP, (until_ms - self._conditions.start_ms) / 1000) + self._asked
 
     def amend(self, result: Result) -> Result:
         totals = self.process.call(solver.totals)
