@@ -10,7 +10,7 @@ import numpy as np
 from pumptwin.report.alarms import KINDS, LEAST_DRY_S, Alarm, AlarmRules, Spell, notice
 from pumptwin.report.findings import Fields
 from pumptwin.report.page import Block, Cell, Folded, Table
-from pumptwin.report.wording import amount, period
+from pumptwin.report.wording import amount, counted, period
 from twin.clock import HOUR_MS, local_time
 from twin.model.plant import Plant
 from twin.model.scenario import Fault
@@ -138,7 +138,14 @@ def event_lists(plant: Plant, events: Sequence[Event]) -> list[Block]:
     for tank, own in sorted(stations.items(), key=lambda pair: -sum(each.spilled_m3 for each in pair[1])):
         kinds = [event.spell.alarm.kind for event in own]
         worst = own[kinds.index(min(kinds, key=list(KINDS).index))].spell.alarm
-        title = f"{tank} ({len(own):,}): {worst.past_text.removesuffix('.')}"
+        spilled_m3 = max((event.spilled_m3 for event in own), default=0)
+        title = f"{tank}: " * (worst.part != tank or worst.kind == "notice") + worst.past_text.removesuffix(
+            "."
+        )
+        title += (
+            f", up to {amount(spilled_m3)} m³ at a time" * bool(spilled_m3)
+            + f" ({counted(len(own), 'event')})"
+        )
         blocks.append(Folded(title, [_table(plant, own)], len(events) <= MOST_OPEN_EVENTS))
     more = f" These are the largest {MOST_EVENTS:,} of {len(events):,}." * (len(events) > MOST_EVENTS)
     return [f"Click a time to see it on the chart.{more}", *blocks] if blocks else []

@@ -153,16 +153,13 @@ def _alone(result: Fields, duration_s: float) -> tuple[Finding, list[Stat]]:
     sentence += f", at a cost of {cost}. " if priced else ", on which no tariff put a price. "
     water = f"It had {harms}." if harms else _water_sentence(result, result)
     stats = [Stat(cost, "cost"), Stat(f"{amount(result['energy_kwh'])} kWh", "energy")]
-    tone: Tone = "warning" if harms or _other_harms(result) else "plain"
+    tone: Tone = "warning" if harms or other_harms(result) else "plain"
     return Finding("verdict", sentence + water, tone), [*stats, *_water_stats(result, result)]
 
 
-def _other_harms(result: Fields) -> list[str]:
-    """The urgent alarms that are its doing. Those about water are judged against the baseline instead."""
-    water = ("spill", "shortfall", "reserve", "dead_sensor")
-    return [
-        alarm.past_text for alarm in of_result(result) if alarm.priority == "bad" and alarm.kind not in water
-    ]
+def other_harms(result: Fields) -> list[str]:
+    """What no saving excuses. Harm to the water is judged against the baseline instead."""
+    return [alarm.past_text for alarm in of_result(result) if alarm.kind in ("dry_running", "rule")]
 
 
 def _verdict(summary: Fields, plant: Plant) -> tuple[Finding, list[Stat]]:
@@ -179,7 +176,7 @@ def _verdict(summary: Fields, plant: Plant) -> tuple[Finding, list[Stat]]:
         return guard_sentence(result["controller"], guard_share(result, plant, duration_s))
 
     def harmful(result: Fields) -> bool:
-        return does_harm(result, base) or bool(_other_harms(result))
+        return does_harm(result, base) or bool(other_harms(result))
 
     best = min(rivals, key=lambda r: (fair_cost(r) >= base_cost, bool(guarded(r)), harmful(r), fair_cost(r)))
     name, saved = best["controller"], base_cost * (saving(fair_cost(best), base_cost) or 0)
@@ -197,7 +194,7 @@ def _verdict(summary: Fields, plant: Plant) -> tuple[Finding, list[Stat]]:
             else ", whatever each left in the tanks."
         ),
         _water_sentence(best, base),
-        *(f"But {harm}" for harm in _other_harms(best)),
+        *(f"But {harm}" for harm in other_harms(best)),
     ]
     if best["starts"] > 1.5 * base["starts"] > 0:
         sentences.append(f"The pumps started {best['starts'] / base['starts']:.1f} times as often.")

@@ -100,7 +100,8 @@ class Schematic:
     caption: str = ""
 
     def described(self) -> Any:
-        return as_plotly(self.state)
+        numbers = {key: as_plotly(self.state[key]) for key in ("levels_m", "settings")}  # JSON has no NaN
+        return {**self.state, **numbers}
 
 
 @dataclass(frozen=True)

@@ -69,7 +69,7 @@ def _sections(
         Section("Side by side" if len(results) > 1 else "Totals", [tables.side_by_side(results)]),
         Section("Over time", [history(plant, trace, own, tank, values, events, scale)] if len(trace) else []),
         Section("Spills and alarms", event_lists(plant, events)),
-        Section("The plant", [last_moment(plant, trace, results[-1]["controller"])]),
+        Section("The plant", [last_moment(plant, trace, results[-1]["controller"], events)]),
         Section("Pumps and tanks", tables.equipment(results)),
         Section("Guard overrides", tables.overrides(results, plant.step_s)),
         Section("The data", tables.provenance(summary)),

@@ -8,6 +8,8 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, NamedTuple
 
+from pumptwin.report.alarms import by_urgency
+from pumptwin.report.events import SCENARIO, Event
 from pumptwin.report.page import Schematic, assets
 from pumptwin.report.wording import amount, listed
 from twin.model.limits import operating_ranges_m
@@ -161,7 +163,9 @@ def schematic_html(plant: Plant) -> str:
     )
 
 
-def last_moment(plant: Plant, trace: "pl.DataFrame", controller: str) -> Schematic:
+def last_moment(
+    plant: Plant, trace: "pl.DataFrame", controller: str, events: Sequence[Event] = ()
+) -> Schematic:
     """For a report: the plant as that controller left it, or at its first levels where there is no trace."""
     levels_m, settings = [tank.initial_level_m for tank in plant.tanks.values()], [0.0] * len(plant.actuators)
     moment = "at its first levels"
@@ -170,4 +174,10 @@ def last_moment(plant: Plant, trace: "pl.DataFrame", controller: str) -> Schemat
         levels_m = [last[f"{name}.level_m"] for name in plant.tanks]
         settings = [last[f"{name}.applied"] for name in plant.actuators]
     caption = f"Drawn from the plant file, {moment}. The bar beside a tank is its operating range."
-    return Schematic(schematic_html(plant), {"levels_m": levels_m, "settings": settings}, caption)
+    # Without their kinds, since they need not stand any longer.
+    had = by_urgency([event.spell.alarm for event in events if event.whose in (controller, SCENARIO)])
+    alarms = [alarm.to_dict() | {"kind": ""} for alarm in had]
+    caption += " Red and amber mark what had an alarm at any time." * bool(alarms)
+    return Schematic(
+        schematic_html(plant), {"levels_m": levels_m, "settings": settings, "alarms": alarms}, caption
+    )

@@ -57,7 +57,7 @@ def _opening(summary: Fields, plant: Plant) -> list[Block]:
     stats = [
         Stat(
             f"{real['spills']:,}",
-            f"spills in reality, over the whole trial{spilled}",
+            f"spill{'s' * (real['spills'] != 1)} in reality, over the whole trial{spilled}",
             "bad" if spilled else "plain",
         ),
         Stat(f"{real['starts']:,}", "pump starts in reality"),
@@ -129,15 +129,15 @@ def _disagreements(candidate: Fields) -> list[Block]:
             f"{each['tank']}, {each['level_m']:.2f} m",
             _settings(each["real"]),
             _settings(each["advised"]),
-            each["reason"],
             period(each["duration_s"]),
             f"{each['more_pumped_m3']:+,.0f}",
+            each["reason"],
         ]
         for each in candidate["disagreements"]
     ]
-    headers = ["From", "Level", "Real", "Advised", "Why", "For", "More pumped, m³"]
+    headers = ["From", "Level", "Real", "Advised", "For", "More pumped, m³", "Why"]
     caption = f"What {candidate['controller']} advised at the real level, which its advice did not move."
-    return [Table(headers, rows, 5, caption)] if rows else []
+    return [Table(headers, rows, len(headers), caption)] if rows else []
 
 
 def _model(fit: Fields) -> list[Block]:
@@ -235,7 +235,7 @@ def sections(summary: Fields, trace: "pl.DataFrame") -> list[Section]:
             [block for each in verdict["candidates"] for block in _disagreements(each)],
         ),
         Section("Test of the model", _model(verdict["model_fit"])),
-        Section("The plant", [last_moment(plant, trace, REAL)]),
+        Section("The plant", [last_moment(plant, trace, REAL, events)]),
         Section("The data", _data(summary)),
         Section("Pumps and tanks", tables.equipment(shown_results(summary))),
         Section("Guard overrides", tables.overrides(results, plant.step_s)),

@@ -87,7 +87,9 @@ def decide(plant: Plant, data: Fields, fit: Fields, candidates: list[Fields]) ->
     if saving := [each for each in candidates if each["finding"] == "saves"]:
         name = max(saving, key=lambda each: each["saving"])["controller"]
         step = f"Run pumptwin stress on {name}. If it passes, give it the pumps while an operator watches."
-        return Decision("go_ahead", f"Go ahead with {name}. It saves money and does no harm.", step)
+        return Decision(
+            "go_ahead", f"Go ahead with {name}. It saved money with no harm in the time compared.", step
+        )
     waits_s = {
         each["controller"]: compared_s * ((1 - each["saving_interval"][0] / each["saving"]) ** 2 - 1)
         for each in candidates

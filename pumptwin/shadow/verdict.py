@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from pumptwin.report.alarms import Alarm, by_urgency
-from pumptwin.report.findings import findings, guard_sentence, guard_share
+from pumptwin.report.findings import findings, guard_sentence, guard_share, other_harms
 from pumptwin.report.wording import amount, counted, period
 from pumptwin.shadow.agreement import drift_alarm, largest
 from pumptwin.shadow.candidates import REAL
@@ -82,7 +82,8 @@ def _harms(plant: Plant, result: Fields, real: Fields, hidden: bool) -> list[str
         "shortfall_m3": (1e-6, lambda more: f"leaves {amount(more)} m3 more of the demand unmet"),
         "below_reserve_s": (0, lambda more: f"is under the reserve for {period(more)} longer"),
     }
-    return [say(more) for key, (noise, say) in limits.items() if (more := result[key] - real[key]) > noise]
+    harms = [say(more) for key, (noise, say) in limits.items() if (more := result[key] - real[key]) > noise]
+    return harms + [f"raises an alarm ({harm.removesuffix('.')})" for harm in other_harms(result)]
 
 
 def _finding(

@@ -90,9 +90,10 @@ def _averaged(values: Floats, usable: Flags, width: float) -> Floats:
     return means
 
 
-def _level_noise_m3(flows_m3s: Floats, usable: Flags, stride: int, step_s: float) -> float:
-    """A sensor's error comes back with the next reading, as gusts of real flow do not.
+def _level_noise_m3(flows_m3s: Floats, usable: Flags, stride: int, step_s: float) -> tuple[float, float]:
+    """The least that it can be, and the likeliest. Both are 0 where chance could explain it.
 
+    A sensor's error comes back with the next reading, as gusts of real flow do not.
     Only the former makes a change of flow alike to the change two readings later.
     """
     count = len(flows_m3s) // stride * stride
@@ -101,9 +102,9 @@ def _level_noise_m3(flows_m3s: Floats, usable: Flags, stride: int, step_s: float
     products = changes[2:] * changes[:-2]
     products = products[np.isfinite(products)]
     if not len(products):
-        return 0.0
-    # Only what chance cannot explain counts, since smoothing real gusts away would flatter a candidate.
-    return float(np.sqrt(max(products.mean() - 2 * products.std() / np.sqrt(len(products)), 0)))
+        return 0.0, 0.0
+    least = products.mean() - 2 * products.std() / np.sqrt(len(products))
+    return (float(np.sqrt(least)), float(np.sqrt(products.mean()))) if least > 0 else (0.0, 0.0)
 
 
 def _without_noise(flows_m3s: Floats, usable: Flags, stride: int, step_s: float, excess_s: float) -> Floats:
@@ -154,8 +155,11 @@ class InflowEstimator:
             flows_m3s[usable, index], powers_kw[usable, index] = rates.flows_m3s[name], rates.powers_kw[name]
         net_m3s = np.diff(held_m3, axis=0) / step_s - gained_m3s
         stride = max(round(spacing_ms / plant.step_ms), 1)
-        noise_m3 = np.array([_level_noise_m3(each, usable, stride, step_s) for each in net_m3s.T])
-        for each, excess_s in zip(net_m3s.T, noise_m3 / (_NOISE_SHARE * flow_scales_m3s(plant)), strict=True):
+        least_m3, noise_m3 = np.transpose(
+            [_level_noise_m3(each, usable, stride, step_s) for each in net_m3s.T]
+        )
+        # Only the least is smoothed away, since taking out real gusts would flatter a candidate.
+        for each, excess_s in zip(net_m3s.T, least_m3 / (_NOISE_SHARE * flow_scales_m3s(plant)), strict=True):
             each[:] = _without_noise(each, usable, stride, step_s, excess_s)
         width = max(_SUSTAINED_STEPS, _SUSTAINED_READINGS * stride)
         sustained_m3s = np.column_stack([_averaged(each, usable, width) for each in net_m3s.T])

@@ -145,8 +145,8 @@ def test_each_kind_of_report_says_its_piece_and_nothing_is_cut_off(browser, repo
 def test_a_spill_is_a_click_from_its_place_on_the_chart_where_one_hover_reads_it_all(browser, report):
     with opened(browser, report("scenario")) as page:
         page.get_by_label("Tank", exact=True).select_option(label="s0")
-        page.get_by_text("s7 (2): s7 spilled").evaluate("(summary) => summary.parentNode.open = true")
-        page.locator("tr", has_text="s7 spilled").get_by_role("link").click()
+        page.get_by_text("s7 spilled, up to").evaluate("(summary) => summary.parentNode.open = true")
+        page.locator("tr", has_text="s7 spilled").get_by_role("link").first.click()
         expect(page.locator(".moment")).to_contain_text("s7 spilled")
         expect(page.locator(".history .plot")).to_be_in_viewport()
         page.get_by_role("button", name="Whole run").click()
