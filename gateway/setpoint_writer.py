@@ -80,6 +80,8 @@ class SetpointWriter:
 
     def _same(self, name: str, held: dict[str, float], sent: dict[str, float]) -> bool:
         tag = self._link.tags[name]
+        if name in sent and tag.data_type and tag.data_type.whole:
+            return tag.encode(held[name]) == tag.encode(sent[name])
         count = abs(tag.decode(1) - tag.decode(0))  # The PLC may hold it as a whole number of these.
         return abs(held[name] - sent.get(name, math.nan)) <= (0.51 * count if count < 1 else 0.001)
 

@@ -17,6 +17,7 @@ class Level:
         self.name, self.tag, self.sign = name, tag, sign
         self.held = self.original = math.nan
         self.sent: tuple[float, float] | None = None  # from and to, until the outcome is known
+        self.fresh = False  # It was only just sent, so a value that falls short is the PLC's doing.
         self.fault = ""  # why the PLC did not take the last write
         self.writes, self.writes_left, self.writes_per_day = 0, writes_per_day, writes_per_day
         count_m = abs(tag.decode(1) - tag.decode(0))
@@ -63,7 +64,7 @@ class Level:
         return round(self._zero + (math.ceil if up else math.floor)(counts) * self.step_m, 9)
 
     def note_write(self, wanted: float) -> None:
-        self.sent, self._sent_s = (self.held, wanted), self._now_s
+        self.sent, self._sent_s, self.fresh = (self.held, wanted), self._now_s, True
         self.writes, self.writes_left = self.writes + 1, self.writes_left - 1
 
     def note_refusal(self, fault: str) -> None:
@@ -79,7 +80,11 @@ class Level:
         if now_s - self._bounded_s > DAY_S:  # The PLC may have refused only for a while.
             self._bounds = self._allowed
         ours = any(abs(level - known) <= self.step_m / 2 for known in (self.held, self._lost))
-        if self.sent and (ours or min(self.sent) - self.slack_m <= level <= max(self.sent) + self.slack_m):
+        fresh, self.fresh = self.fresh, False
+        if self.sent:
+            low, high = sorted(self.sent) if fresh else [self.sent[1]] * 2
+            ours = ours or low - self.slack_m <= level <= high + self.slack_m
+        if self.sent and ours:
             self._judge(*self.sent, level)
         elif not ours:
             self.original, self.sent, self._lost, self.held = level, None, math.nan, level

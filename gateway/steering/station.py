@@ -7,11 +7,12 @@ from typing import NamedTuple
 
 from gateway.signals import Signals
 from gateway.steering.level import Level
-from twin.model.limits import operating_ranges_m
+from twin.model.limits import hard_limits_m, operating_ranges_m
 from twin.observation import Observation
 from twin.series import Rows
 
 LEAST_GAP_SHARE = 0.1  # of the operating range
+_LIMIT_SHARE = 0.05  # of the tank's height
 _SPACING_SHARE = 1 / 16  # of the gap, between the edges of two switches
 _RETURN_SHARE = 2 / 3  # of the narrowest original band, as with the guard
 _WAITS = ("min_run_ms", "min_rest_ms", "start_spacing_ms")
@@ -131,6 +132,12 @@ class Station:
         high = min([high, *(start for start, _ in self._unsteered if start > max(originals))])
         narrowest_m = min(switch.original_band_m for switch in self.switches)
         self.gap_m = gap_m = min(self.needed_gap_m(drives), narrowest_m)
+        # The water must be able to pass a level, and be seen to, before it meets a hard limit.
+        margin_m = max(_LIMIT_SHARE * tank.height_m, gap_m)
+        for ends_m in filter(None, (hard_limits_m(self._plant)[self.tank], tank.sensor_range_m)):
+            lowest, highest = sorted(self.sign * end for end in ends_m)
+            low = max(low, min(lowest + margin_m, *originals))
+            high = min(high, max(highest - margin_m, *originals))
         if high - low < gap_m - 1e-9:
             return (
                 f"The PLC's levels for {self.tank} leave no room within its operating range. Copy them into the "

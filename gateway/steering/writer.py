@@ -151,6 +151,8 @@ class LevelWriter:
         ]
         self._unread = next(iter(faults), "")
         if faults:
+            for level in self._levels.values():
+                level.fresh = False
             return False
         changed = [
             level for each in self._stations for level in each.see(levels_m, self._now_s, self._drives)
@@ -161,7 +163,7 @@ class LevelWriter:
         elif changed and not self._stood_down:
             self._stood_down = (
                 f"Someone else set {changed[0].name} to {levels_m[changed[0].name]:g} m, so the agent has stood "
-                "down. That level stays, and the others go back."
+                "down. That level stays, and the others go back where that is safe."
             )
         self._save()
         return True

@@ -28,6 +28,7 @@ OFF, FIRST = [0, 0, 0], [1, 0, 0]
 def state(tmp_path, monkeypatch):
     monkeypatch.setenv("PUMPTWIN_STATE", str(tmp_path))
     monkeypatch.setattr("gateway.steering.writer.SCAN_S", 0)
+    monkeypatch.setattr("os.fsync", lambda descriptor: None)  # The machine survives these crashes.
     return tmp_path
 
 
@@ -153,6 +154,26 @@ def test_a_change_made_after_a_crash_is_kept():
     assert station.plc.levels == station.plc.originals | {"p2.start_level": 3.3}
     station.run(writer, OFF)
     assert writer.control.who == "agent"
+
+
+def test_a_change_after_a_crash_in_mid_write_is_not_taken_for_a_clamp():
+    station = Station()
+    writer, station.plc.requests_to_live = station.plc.writer(), 3
+    with pytest.raises(Killed):
+        station.run(writer, FIRST)
+    writer._record.close()
+    assert station.plc.levels["p1.start_level"] < 2
+    station.plc.levels["p1.start_level"] = 2.8
+    station.plc.writer().close()
+    assert station.plc.levels["p1.start_level"] == 2.8
+
+
+@pytest.mark.parametrize("settings", [OFF, [1, 1, 1]])
+def test_a_range_as_wide_as_the_tank_still_leaves_levels_that_the_water_can_pass(settings):
+    station = Station(STORM.changed(tanks={"well": {"operating_range_m": [0, 8]}}))
+    station.run(station.plc.writer(), settings, 750)
+    assert min(station.plc.levels.values()) == 0.8 or max(station.plc.levels.values()) == 7.2
+    assert not station.twin.result().overflow_m3
 
 
 def clamp(name, value):
