@@ -12,7 +12,7 @@ import pumptwin
 from pumptwin.cli import app
 from pumptwin.cli import options as o
 from pumptwin.cli.hil import LevelWrites, Page, PagePort, live_page
-from pumptwin.cli.output import check_out, print_table
+from pumptwin.cli.output import check_out, print_findings, print_table
 
 
 @app.command()
@@ -41,6 +41,7 @@ def drive(
 ) -> None:
     """Let an agent steer a station's PLC, by its start and stop levels or by setpoints."""
     from pumptwin.api.observed import ESTIMATED, observed_table
+    from pumptwin.report.findings import Finding
 
     def announce(event: str) -> None:
         with suppress(OSError):  # The terminal may have closed.
@@ -70,7 +71,8 @@ def drive(
     else:
         caption, headers, row = observed_table(summary)
         print_table(f"{summary['plant']}: {caption}", headers, [row])
-        print(ESTIMATED, *observed.result.alarms, sep="\n")
+        print(ESTIMATED)
+        print_findings(Finding(**each) for each in summary["findings"])
     if out:
         print(f"Report: {out / 'report.html'}", file=sys.stderr)
     if summary["results"][0].get("levels_restored") is False:

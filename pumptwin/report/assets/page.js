@@ -1,4 +1,4 @@
-const PAPER_PX = 680;
+const PAPER = { width: 680, height: 800 };
 const NARROW = innerWidth <= 600;
 const TOUCH = NARROW || matchMedia("(pointer: coarse)").matches;
 const AXIS = { gridcolor: "#e9edf1", linecolor: "#c5ccd5", zerolinecolor: "#c5ccd5", automargin: true };
@@ -71,10 +71,10 @@ for (const folded of document.querySelectorAll("details")) {
 }
 addEventListener("beforeprint", () => {
   for (const folded of document.querySelectorAll("details")) folded.open = true;
-  for (const plot of document.querySelectorAll(".js-plotly-plot")) Plotly.relayout(plot, { width: PAPER_PX });
+  for (const plot of document.querySelectorAll(".js-plotly-plot")) Plotly.relayout(plot, { width: PAPER.width, height: Math.min(parseFloat(plot.style.height), PAPER.height) });
 });
 addEventListener("afterprint", () => {
-  for (const plot of document.querySelectorAll(".js-plotly-plot")) Plotly.relayout(plot, { width: null, autosize: true });
+  for (const plot of document.querySelectorAll(".js-plotly-plot")) Plotly.relayout(plot, { width: null, height: null, autosize: true });
 });
 addEventListener("click", (click) => {
   const { target } = click;
