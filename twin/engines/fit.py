@@ -30,7 +30,8 @@ def _tanks(plant: Plant, model: Model) -> dict[str, int]:
 
 
 def _drives(plant: Plant, model: Model) -> dict[str, int]:
-    links, found = model.layout.links, {}
+    links = model.layout.links
+    found: dict[str, int] = {}
     for name, part in plant.actuators.items():
         key = f"{'pumps' if (pump := isinstance(part, Pump)) else 'valves'}.{name}"
         if (place := model.link(name)) is None:
@@ -46,7 +47,8 @@ def _drives(plant: Plant, model: Model) -> dict[str, int]:
 
 def _brooks(plant: Plant, model: Model) -> list[int]:
     """An outfall that the model lacks is the plant's own name for where a link leads."""
-    named, found = {part.outfall for part in (*plant.links.values(), *plant.spills.values())}, []
+    named = {link.outfall for link in plant.links.values()} | {own.outfall for own in plant.spills.values()}
+    found = []
     for name in (name for name, kind in plant.outfalls.items() if kind == "brook" and model.engine == "swmm"):
         if (place := model.node(name)) is not None and model.layout.nodes[place].kind == "outfall":
             found.append(place)
