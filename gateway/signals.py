@@ -25,6 +25,7 @@ from twin.observation import AUTO, HAND, OFF, Observation
 
 RESET, BALLOT_ONLY, HEARTBEAT, ENABLE = "reset", "ballot_only", "heartbeat", "enable"
 MARKER, LAYOUT, FOLLOWING, ALARM = "marker", "layout", "following", "alarm"
+MODE = "mode"  # see plc_programs.modes
 STAMP = re.compile(r"stamp\d+")
 BEATS = 32_767  # A counter of ours runs from 1 to this, which fits any register.
 
@@ -58,12 +59,15 @@ SIGNALS = {
     "clock_ms": Signal("panel", "local_ms", lambda ms: ms % _MINUTE_MS / 1000, "s"),
     "time_of_day": Signal("panel", "local_ms", lambda ms: ms % DAY_MS / 1000, "s"),
     "price": Signal("panel", "price_per_kwh"),
+    "io_pulse": Signal(
+        "panel", "running_ms", lambda ms: ms % 32_749
+    ),  # a prime, so that every step changes it
     # In the twin the clock is always right, and the operator always allows an agent.
     **dict.fromkeys(("clock_valid", ENABLE), Signal("panel", "step_ms", lambda ms: ms > 0, steady=True)),
     **dict.fromkeys(("setting", "run", "ballot", "setpoint"), Signal("drives")),
     **dict.fromkeys(("start_level", "stop_level"), Signal("drives", unit="m")),
     **dict.fromkeys((SEQUENCE, ACKNOWLEDGE, COUNT, RESET, BALLOT_ONLY, HEARTBEAT), Signal("panel")),
-    **dict.fromkeys((MARKER, LAYOUT, FOLLOWING, ALARM), Signal("panel")),
+    **dict.fromkeys((MARKER, LAYOUT, FOLLOWING, ALARM, MODE), Signal("panel")),
 }
 _OWNERS = {"gauges": "tank", "drives": "pump or valve", "meters": "meter"}
 

@@ -1,15 +1,28 @@
 """A plant as the plain tables from which its PLC program and tag map are rendered."""
 
 import math
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Mapping
 
-from plc_programs.station import DriveRow, DutyRow, StationTables, TankRow
+from plc_programs.station import DriveRow, DutyRow, StationRow, StationTables, TankRow
+from twin.clock import since_midnight_ms
+from twin.fallback import DELAY_MS, FIRST_DELAY_MS, SPACING_MS, fallbacks
+from twin.model.parts import Actuator
 from twin.model.plant import Plant
 from twin.observation import Observation
 
 LONGEST_WATCHDOG_MS, SHORTEST_WATCHDOG_MS = 10_000, 1000
 _MARGIN_SHARE = 0.05  # of the distance between a tank's limits
+
+
+def _thousandths(setting: float) -> int:
+    return math.floor(setting * 1000 + 0.5)
+
+
+def _schedule(part: Actuator) -> tuple[tuple[int, int], ...]:
+    """The day begins as it ended."""
+    times = sorted((since_midnight_ms(at), _thousandths(own)) for at, own in (part.schedule or {}).items())
+    return ((0, times[-1][1]), *times) if times else ()
 
 
 def tables_for(plant: Plant, limits: Mapping[str, tuple[float, float]]) -> StationTables:
@@ -21,7 +34,8 @@ def tables_for(plant: Plant, limits: Mapping[str, tuple[float, float]]) -> Stati
         margin_m = round(_MARGIN_SHARE * (high_m - low_m), 3)
         tanks[name] = TankRow(name, f"tank{number}", tank.height_m, *floats, limits.get(name), margin_m)
     drives, numbers = {}, Counter[str]()
-    for (name, part), plate in zip(plant.actuators.items(), Observation(plant).drives, strict=True):
+    plates, members = Observation(plant).drives, defaultdict(list)
+    for (name, part), plate in zip(plant.actuators.items(), plates, strict=True):
         kind = "pump" if name in plant.pumps else "valve"
         numbers[kind] += 1
         notch = 1000 // int(plate["notches"])
@@ -31,6 +45,12 @@ def tables_for(plant: Plant, limits: Mapping[str, tuple[float, float]]) -> Stati
             tanks[part.tank],
             part.fills,
             plant.switch_levels(part),
+            on_setting=_thousandths(part.on_setting),
+            first_call=_thousandths(part.on_setting) * part.initially_on,
+            schedule=_schedule(part),
+            rated_m3s=float(plate["rated_m3s"]),
+            group=int(plate["group"]) + 1,
+            may_run_dry=bool(plate["may_run_dry"]),
             notch=notch,
             min_setting=round(plate["min_setting"] * 1000),
             fallback=math.floor(part.fallback * plate["notches"] + 0.5) * notch,
@@ -40,6 +60,12 @@ def tables_for(plant: Plant, limits: Mapping[str, tuple[float, float]]) -> Stati
             has_dry_run=getattr(part, "dry_run_m", None) is not None,
             strokes=bool(plate["stroke_ms"]),
         )
+        members[part.tank, part.fills].append(drives[name])
+    assumed = fallbacks(plant, plates)[["inflow_m3s", "area_m2", "pause_m", "resume_m"]].tolist()
+    stations = [
+        StationRow(tanks[tank], fills, (*own,), *constants)
+        for ((tank, fills), own), constants in zip(members.items(), assumed, strict=True)
+    ]
     groups = [
         DutyRow(
             name,
@@ -55,8 +81,12 @@ def tables_for(plant: Plant, limits: Mapping[str, tuple[float, float]]) -> Stati
         plant.name,
         plant.step_ms,
         watchdog_ms,
+        DELAY_MS,
+        FIRST_DELAY_MS,
+        SPACING_MS,
         (*tanks.values(),),
         (*drives.values(),),
         (*groups,),
+        (*stations,),
         (*plant.meters,),
     )

@@ -1,87 +1,216 @@
-(* Poster tank: level switches and pump protection. Written by pumptwin export.
-
-   SIMULATION BUILD. It takes its levels and its time from the twin, and must never run a real station.
-   It follows an agent's setpoints while the heartbeat is fresh.
-   Settings are in thousandths: 0 is off and 1000 is full. *)
-
-(* Turns a request into the setting that a pump or valve may take. The order of the rules is the precedence. *)
-FUNCTION_BLOCK Protection
+(* The whole logic of Poster tank. Call it once in every scan. Settings are in thousandths: 0 is off and 1000 is full.
+   It empties tank: pump 1 is pump. *)
+FUNCTION_BLOCK PumpStation
   VAR_INPUT
-    request : DINT;
-    applied : DINT;           (* in the previous step *)
-    tripped, dry, hand, off : BOOL;
-    must_run, must_stop : BOOL; (* by its float switches *)
-    level_ok, has_floats : BOOL;
-    fallback : DINT;          (* the setting with neither a level nor floats *)
-    notch : DINT;             (* the distance between two settings that it can take *)
-    min_setting : DINT;
-    min_run_ms, min_rest_ms, start_spacing_ms : DINT;
-    held : BOOL;              (* by the recent start of a neighbour *)
-    elapsed_ms : DINT;
-    fresh : BOOL;             (* forget the past *)
+    elapsed_ms : DINT; (* since the previous call *)
+    reading_m : LREAL; (* the level above the floor *)
+    reading_ok : BOOL;
+    tripped, dry, hand, off : ARRAY [1..1] OF BOOL;
+    io_pulse : UINT; (* any value that changes while the inputs are being refreshed *)
+    enable : BOOL; (* the operator allows an agent *)
+    heartbeat : UINT; (* an agent keeps changing it, and writes 0 when it leaves *)
+    setpoint : ARRAY [1..1] OF UINT;
+    (* Only for a simulation: each call is a step; follow any agent; forget the past; give the ballots and stop *)
+    lock_step, unsupervised, restart, ballot_only : BOOL;
   END_VAR
   VAR_OUTPUT
-    setting : DINT;
-    started : BOOL;
+    setting : ARRAY [1..1] OF DINT;
+    ballot : ARRAY [1..1] OF DINT; (* what the level switches ask for *)
+    mode : UINT; (* who is in control *)
+    following : BOOL; (* the agent's setpoints *)
+    alarm : BOOL; (* a level sensor or the I/O is dead *)
+  END_VAR
+  VAR CONSTANT
+    start_m : ARRAY [1..1] OF LREAL := [25.0]; (* the level switches *)
+    stop_m : ARRAY [1..1] OF LREAL := [10.0];
+    on_setting : ARRAY [1..1] OF DINT := [1000];
+    first_call : ARRAY [1..1] OF DINT := [0]; (* until a level is passed *)
+    min_run_ms : ARRAY [1..1] OF DINT := [0];
+    min_rest_ms : ARRAY [1..1] OF DINT := [0];
+    start_spacing_ms : ARRAY [1..1] OF DINT := [0]; (* from one start to the next *)
+    notch : ARRAY [1..1] OF DINT := [1]; (* the distance between two settings that it can take *)
+    min_setting : ARRAY [1..1] OF DINT := [0];
+    fallback : ARRAY [1..1] OF DINT := [1000]; (* with neither a level nor floats *)
+    direction : LREAL := 1.0; (* 1 if the pumps empty the tank, -1 if they fill it *)
+    low_limit_m : LREAL := 6.0; (* an agent is followed between these limits, *)
+    high_limit_m : LREAL := 25.0;
+    recovery_m : LREAL := 0.95; (* and after a breach, from this far inside them *)
+    watchdog_ms : DINT := 3000; (* how long an agent may be silent *)
+    io_timeout_ms : DINT := 5000; (* how long io_pulse may stand still *)
+    frozen_ms : DINT := 600000; (* how long a reading may, where io_pulse is not wired *)
+    sensor_delay_ms : DINT := 10000; (* the settings hold for this long without a level, *)
+    first_delay_ms : DINT := 60000; (* or for this long after power-up *)
+    fallback_spacing_ms : DINT := 10000; (* between two starts without a level *)
+    assumed_m3s : LREAL := 4.8; (* the inflow with which a lost level is reckoned *)
+    area_m2 : LREAL := 1.0;
+    height_m : LREAL := 30.0;
+    pause_m : LREAL := 10.0; (* the fallback pauses between these reckoned levels *)
+    resume_m : LREAL := 25.0;
+    may_run_dry : ARRAY [1..1] OF BOOL := [TRUE]; (* it has no cut-out or low float, and so needs the pause *)
+    rated_m3s : ARRAY [1..1] OF LREAL := [6.0];
+    mode_switches : UINT := 1; (* level switches: nothing else asks for control *)
+    mode_agent : UINT := 2; (* agent: its heartbeat is fresh *)
+    mode_policy : UINT := 3; (* policy: it runs in the PLC *)
+    mode_guard : UINT := 4; (* guard: it is overriding the policy *)
+    mode_disabled : UINT := 5; (* level switches: the operator's enable is off *)
+    mode_overruled : UINT := 6; (* level switches: the agent is past a limit, or the guard has handed over *)
+    mode_no_clock : UINT := 7; (* level switches: the PLC has no valid clock *)
+    mode_holding : UINT := 8; (* fallback: there is no level, so the settings hold for now *)
+    mode_fallback : UINT := 9; (* fallback: the level sensor or the I/O is dead *)
   END_VAR
   VAR
-    run_left_ms, wait_left_ms : DINT;
+    applied, called, run_left_ms, wait_left_ms : ARRAY [1..1] OF DINT;
+    available : ARRAY [1..1] OF BOOL;
+    level_m, last_reading_m, last_level_m, reckoned_m : LREAL;
+    level_mm, still_ms, delay_ms, spacing_ms : DINT;
+    level_ok, barred, pumping : BOOL;
+    last_trouble : DINT;
+    pump, nth, trouble, request, silent_ms, io_silent_ms : DINT;
+    last_heartbeat, last_pulse : UINT;
+    begun, has_pulse, io_ok, agent_ok, follows : BOOL;
+    net_m3s : LREAL;
   END_VAR
 
-  IF fresh THEN
-    run_left_ms := 0;
-    wait_left_ms := 0;
+  (* Power-up, or a new run of a simulation *)
+  IF restart OR NOT begun THEN
+    begun := TRUE;
+    last_heartbeat := heartbeat;
+    silent_ms := watchdog_ms;
+    FOR pump := 1 TO 1 DO
+      setting[pump] := 0;
+      called[pump] := first_call[pump];
+      run_left_ms[pump] := 0;
+      wait_left_ms[pump] := 0;
+    END_FOR;
+    barred := FALSE;
+    last_level_m := -1.0;
+    last_trouble := 0;
+    IF restart THEN RETURN; END_IF;
   END_IF;
-  run_left_ms := MAX(run_left_ms - elapsed_ms, 0);
-  wait_left_ms := MAX(wait_left_ms - elapsed_ms, 0);
 
-  IF tripped OR dry OR off THEN
-    setting := 0;
-  ELSIF hand OR must_run THEN
-    setting := 1000;
-  ELSIF must_stop THEN
-    setting := 0;
+  (* Remote I/O that dies leaves its last values standing. Its pulse shows that, or else a frozen reading does. *)
+  io_silent_ms := SEL(io_pulse = last_pulse, 0, MIN(io_silent_ms + elapsed_ms, io_timeout_ms));
+  has_pulse := has_pulse OR io_pulse <> last_pulse;
+  last_pulse := io_pulse;
+  io_ok := io_silent_ms < io_timeout_ms OR NOT has_pulse;
+
+  (* The level, to a millimetre *)
+  still_ms := SEL(has_pulse OR reading_m <> last_reading_m, MIN(still_ms + elapsed_ms, frozen_ms), 0);
+  last_reading_m := reading_m;
+  level_ok := reading_ok AND io_ok AND still_ms < frozen_ms;
+  level_mm := LREAL_TO_DINT(MAX(reading_m, 0.0) * 1000.0);
+  level_m := DINT_TO_LREAL(level_mm) / 1000.0;
+  IF level_ok THEN last_level_m := level_m; END_IF;
+
+  (* The level switches. Between its levels, each holds. *)
+  FOR pump := 1 TO 1 DO
+    applied[pump] := setting[pump];
+    available[pump] := NOT (tripped[pump] OR dry[pump] OR hand[pump] OR off[pump]);
+    IF level_ok AND direction * level_m > direction * start_m[pump] THEN
+      called[pump] := on_setting[pump];
+    ELSIF level_ok AND direction * level_m < direction * stop_m[pump] THEN
+      called[pump] := 0;
+    END_IF;
+    ballot[pump] := called[pump];
+  END_FOR;
+  IF ballot_only THEN RETURN; END_IF;
+
+  (* The timers *)
+  FOR pump := 1 TO 1 DO
+    run_left_ms[pump] := MAX(run_left_ms[pump] - elapsed_ms, 0);
+    wait_left_ms[pump] := MAX(wait_left_ms[pump] - elapsed_ms, 0);
+  END_FOR;
+  silent_ms := SEL(heartbeat = last_heartbeat, 0, MIN(silent_ms + elapsed_ms, watchdog_ms));
+  last_heartbeat := heartbeat;
+  agent_ok := heartbeat <> 0 AND silent_ms < watchdog_ms;
+
+  (* An agent is followed while the operator allows it, the level is within its limits and every setpoint is sane *)
+  IF NOT level_ok OR level_m < low_limit_m OR level_m > high_limit_m THEN
+    barred := TRUE;
+  ELSIF level_m >= low_limit_m + recovery_m AND level_m <= high_limit_m - recovery_m THEN
+    barred := FALSE;
+  END_IF;
+  follows := agent_ok AND (unsupervised OR (enable AND NOT barred));
+  FOR pump := 1 TO 1 DO
+    follows := follows AND (unsupervised OR setpoint[pump] <= 1000);
+  END_FOR;
+
+  (* Without a level, the settings first hold. A level is reckoned from the last reading, so that no pump runs dry for long. *)
+  trouble := SEL(level_ok, 2, 0); (* 1 for a stuck sensor, 2 for no level *)
+  IF trouble <> last_trouble THEN
+    last_trouble := trouble;
+    delay_ms := SEL(last_level_m < 0.0, sensor_delay_ms, first_delay_ms);
+    spacing_ms := 0;
+    reckoned_m := SEL(last_level_m < 0.0, last_level_m, resume_m);
+    pumping := reckoned_m > pause_m;
+  ELSIF trouble > 0 THEN
+    delay_ms := MAX(delay_ms - elapsed_ms, 0);
+    spacing_ms := MAX(spacing_ms - elapsed_ms, 0);
+    net_m3s := assumed_m3s;
+    FOR pump := 1 TO 1 DO
+      net_m3s := net_m3s - rated_m3s[pump] * (DINT_TO_LREAL(applied[pump]) / 1000.0);
+    END_FOR;
+    reckoned_m := LIMIT(0.0, reckoned_m + net_m3s * DINT_TO_LREAL(elapsed_ms) / 1000.0 / area_m2, height_m);
+    pumping := reckoned_m > SEL(pumping, resume_m, pause_m);
+  END_IF;
+
+  (* Who is in control *)
+  IF trouble > 0 THEN
+    mode := SEL(delay_ms > 0, mode_fallback, mode_holding);
+  ELSIF follows THEN
+    mode := mode_agent;
+  ELSIF agent_ok THEN
+    mode := SEL(enable, mode_disabled, mode_overruled);
   ELSE
-    IF level_ok THEN
-      setting := request;
-    ELSIF NOT has_floats THEN
-      setting := fallback;
-    ELSIF applied > 0 THEN
-      setting := 1000;
-    ELSE
-      setting := 0;
-    END_IF;
-    IF setting <> applied OR NOT level_ok THEN
-      setting := (setting + notch / 2) / notch * notch;
-      IF setting > 0 THEN
-        setting := MAX(setting, min_setting);
-      END_IF;
-    END_IF;
-    IF applied = 0 AND (wait_left_ms > 0 OR held) THEN
-      setting := 0;
-    ELSIF setting = 0 AND run_left_ms > 0 THEN
-      setting := applied;
-    END_IF;
+    mode := mode_switches;
   END_IF;
 
-  started := applied = 0 AND setting > 0;
-  IF started THEN
-    run_left_ms := min_run_ms;
-    wait_left_ms := start_spacing_ms;
-  ELSIF applied > 0 AND setting = 0 THEN
-    wait_left_ms := MAX(wait_left_ms, min_rest_ms);
-  END_IF;
+  (* The requests of whoever is in control *)
+  FOR pump := 1 TO 1 DO
+    IF mode = mode_agent THEN
+      request := MIN(UINT_TO_DINT(setpoint[pump]), 1000);
+    ELSIF mode = mode_holding THEN
+      request := applied[pump];
+    ELSIF mode <> mode_fallback THEN
+      request := ballot[pump];
+    ELSE
+      request := SEL(pumping OR (io_ok AND NOT may_run_dry[pump]), 0, fallback[pump]);
+    END_IF;
+    (* The fallback starts one pump at a time *)
+    IF mode = mode_fallback AND request > 0 AND applied[pump] = 0 THEN
+      IF spacing_ms > 0 OR wait_left_ms[pump] > 0 OR NOT available[pump] THEN request := 0; END_IF;
+      IF request > 0 THEN spacing_ms := fallback_spacing_ms; END_IF;
+    END_IF;
+
+    (* Protection has the last word. The order of its rules is the precedence. *)
+    IF request > 0 AND (request <> applied[pump] OR NOT level_ok) THEN
+      request := (request + notch[pump] / 2) / notch[pump] * notch[pump];
+      IF request > 0 THEN request := MAX(request, min_setting[pump]); END_IF;
+    END_IF;
+    IF tripped[pump] OR dry[pump] OR off[pump] THEN
+      setting[pump] := 0;
+    ELSIF hand[pump] THEN
+      setting[pump] := 1000;
+    ELSIF applied[pump] = 0 AND wait_left_ms[pump] > 0 THEN
+      setting[pump] := 0;
+    ELSE
+      setting[pump] := SEL(request = 0 AND run_left_ms[pump] > 0, request, applied[pump]);
+    END_IF;
+    IF applied[pump] = 0 AND setting[pump] > 0 THEN
+      run_left_ms[pump] := min_run_ms[pump];
+      wait_left_ms[pump] := start_spacing_ms[pump];
+    ELSIF applied[pump] > 0 AND setting[pump] = 0 THEN
+      wait_left_ms[pump] := MAX(wait_left_ms[pump], min_rest_ms[pump]);
+    END_IF;
+    (* While an agent is followed, the calls track the settings, so that the return makes no bump *)
+    IF follows AND NOT unsupervised THEN called[pump] := setting[pump]; END_IF;
+  END_FOR;
+  following := mode = mode_agent;
+  alarm := mode = mode_fallback;
 END_FUNCTION_BLOCK
 
+(* SIMULATION BUILD. It takes its levels and its time from the twin, and must never run a real station. *)
 PROGRAM pump_station
-  VAR CONSTANT
-    (* pump1 is pump *)
-    pump1_start_m : LREAL := 25.0;
-    pump1_stop_m : LREAL := 10.0;
-    (* tank1 is tank *)
-    (* How long an agent may be silent *)
-    watchdog_ms : DINT := 3000;
-  END_VAR
   VAR
     tank1_mm AT %MW0 : UINT;
     sequence AT %MW1 : UINT;
@@ -104,19 +233,13 @@ PROGRAM pump_station
     alarm AT %QW5 : UINT;
     pump1_setting AT %QW6 : UINT;
     pump1_ballot AT %QW7 : UINT;
+    mode AT %QW8 : UINT;
   END_VAR
   VAR
+    station : PumpStation;
     pump1_tripped : BOOL;
     pump1_hand : BOOL;
     pump1_off : BOOL;
-    tank1_level_m : LREAL;
-    tank1_ok : BOOL;
-    pump1 : Protection;
-    pump1_call, pump1_request : DINT;
-    pump1_available : BOOL;
-    last_heartbeat : UINT;
-    silent_ms, elapsed_ms : DINT;
-    agent_ok, begun, fresh : BOOL;
   END_VAR
 
   layout := 41957;
@@ -124,64 +247,24 @@ PROGRAM pump_station
 
   (* Lock-step: run once for each new sequence number, and acknowledge it last *)
   IF sequence <> 0 AND (acknowledge = 0 OR UINT_TO_INT(sequence - acknowledge) > 0) THEN
-    IF reset <> 0 OR NOT begun THEN
-      begun := TRUE;
-      fresh := TRUE;
-      last_heartbeat := heartbeat;
-      silent_ms := watchdog_ms;
-      pump1_call := 0;
-      pump1_setting := 0;
-    END_IF;
-    IF reset = 0 THEN
-      (* Readings *)
-      pump1_tripped := (flags1 AND 16#0001) <> 16#0000;
-      pump1_hand := (flags1 AND 16#0002) <> 16#0000;
-      pump1_off := (flags1 AND 16#0004) <> 16#0000;
-      tank1_ok := tank1_mm <= 30000;
-      tank1_level_m := UINT_TO_LREAL(tank1_mm) / 1000.0;
-      alarm := 0;
-      IF NOT tank1_ok THEN alarm := 1; END_IF;
-      pump1_available := NOT (pump1_tripped OR pump1_hand OR pump1_off);
+    pump1_tripped := (flags1 AND 16#0001) <> 16#0000;
+    pump1_hand := (flags1 AND 16#0002) <> 16#0000;
+    pump1_off := (flags1 AND 16#0004) <> 16#0000;
+    station.reading_ok := tank1_mm <= 30000;
+    station.reading_m := UINT_TO_LREAL(tank1_mm) / 1000.0;
+    station.tripped[1] := pump1_tripped;
+    station.hand[1] := pump1_hand;
+    station.off[1] := pump1_off;
+    station.setpoint[1] := pump1_setpoint;
 
-      (* Level switch of pump, which empties tank: between its levels it holds *)
-      IF tank1_ok AND tank1_level_m > pump1_start_m THEN
-        pump1_call := 1000;
-      ELSIF tank1_ok AND tank1_level_m < pump1_stop_m THEN
-        pump1_call := 0;
-      END_IF;
-      pump1_request := pump1_call;
+    station(elapsed_ms := UINT_TO_DINT(elapsed), io_pulse := sequence, enable := enable <> 0, heartbeat := heartbeat,
+      lock_step := TRUE, unsupervised := TRUE, restart := reset <> 0, ballot_only := ballot_only <> 0);
 
-      (* A vote first asks for the ballots alone, and then sends its result as the setpoints *)
-      pump1_ballot := DINT_TO_UINT(pump1_request);
-      IF ballot_only = 0 THEN
-        elapsed_ms := UINT_TO_DINT(elapsed);
-
-        (* An agent is alive while its heartbeat keeps changing. It writes 0 when it leaves. *)
-        IF heartbeat <> last_heartbeat THEN
-          silent_ms := 0;
-        ELSE
-          silent_ms := MIN(silent_ms + elapsed_ms, watchdog_ms);
-        END_IF;
-        last_heartbeat := heartbeat;
-        agent_ok := heartbeat <> 0 AND silent_ms < watchdog_ms;
-        following := BOOL_TO_UINT(agent_ok);
-        IF agent_ok THEN
-          pump1_request := MIN(UINT_TO_DINT(pump1_setpoint), 1000);
-        END_IF;
-
-        (* Protection has the last word *)
-        pump1(
-          request := pump1_request, applied := UINT_TO_DINT(pump1_setting),
-          tripped := pump1_tripped, dry := FALSE, hand := pump1_hand, off := pump1_off,
-          must_run := FALSE, must_stop := FALSE,
-          level_ok := tank1_ok, has_floats := FALSE, fallback := 1000,
-          notch := 1, min_setting := 0,
-          min_run_ms := 0, min_rest_ms := 0, start_spacing_ms := 0,
-          held := FALSE, elapsed_ms := elapsed_ms, fresh := fresh);
-        pump1_setting := DINT_TO_UINT(pump1.setting);
-        fresh := FALSE;
-      END_IF;
-    END_IF;
+    pump1_setting := DINT_TO_UINT(station.setting[1]);
+    pump1_ballot := DINT_TO_UINT(station.ballot[1]);
+    mode := station.mode;
+    following := BOOL_TO_UINT(station.following);
+    alarm := BOOL_TO_UINT(station.alarm);
     count := count + 1;
     acknowledge := sequence;
   END_IF;

@@ -1,9 +1,9 @@
-"""From a station's tables to its program, its tag map and OpenPLC's slave-device configuration."""
+"""From a plant's tables to its function block, the program around it, and the files that go beside them."""
 
 import re
 import unicodedata
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from decimal import Decimal
 from functools import cache
 from typing import Any
@@ -11,19 +11,14 @@ from typing import Any
 import jinja2
 
 from plc_programs import wiring
+from plc_programs.errors import ProgramError
+from plc_programs.modes import Mode
 from plc_programs.station import StationTables
-from plc_programs.wiring import DEVICE_WORDS, REMOTE_START, REMOTE_WORDS, Build, Wiring, wire
+from plc_programs.wiring import DEVICE_WORDS, FIELD_BUILDS, REMOTE_WORDS, Build, Wiring, wire
 
-
-@dataclass(frozen=True)
-class Requests:
-    """What asks for each setting while no outside agent does: by default, the level switches alone.
-
-    Another source is a template that extends station.st.jinja and fills its blocks. It gets `tables` by name.
-    """
-
-    template: str = "station.st.jinja"
-    tables: Mapping[str, Any] = field(default_factory=dict)
+_REMOTE_AREAS = ("IW", "QW", "IX", "QX")
+_OPENS = re.compile(r"(FUNCTION_BLOCK|PROGRAM \w+$|CONFIGURATION|RESOURCE|VAR|ELSE$|.*\b(THEN|DO)$)")
+_CLOSES = re.compile(r"END_|ELSE$|ELSIF ")
 
 
 def comment_text(text: str) -> str:
@@ -32,59 +27,111 @@ def comment_text(text: str) -> str:
     return re.sub(r"[^A-Za-z0-9 _.,+#-]+", " ", letters).strip() or "unnamed"
 
 
-def real_literal(value: float) -> str:
-    """The shortest digits that give this LREAL, with a point and no exponent."""
+def literal(value: float, type_name: str) -> str:
+    """An LREAL gets the shortest digits that give it, with a point and no exponent."""
+    if type_name != "LREAL":
+        return str(bool(value)).upper() if type_name == "BOOL" else str(int(value))
     digits = format(Decimal(repr(float(value))), "f")
     return digits if "." in digits else f"{digits}.0"
 
 
+def indented(text: str) -> str:
+    """Structured Text laid out by its own nesting, so that templates need not mind it."""
+    lines, depth, continued, in_comment = [], 0, False, False
+    for line in map(str.strip, re.sub(r"\n\s*\n", "\n\n", text).splitlines()):
+        code = "" if in_comment else re.sub(r"\(\*.*?(\*\)|$)", "", line).strip()
+        depth -= bool(_CLOSES.match(code))
+        lines.append("  " * (depth + continued) + "   " * in_comment + line if line else "")
+        depth += (opens := bool(_OPENS.match(code)))
+        continued = bool(code) and not (opens or code.endswith(";") or code.startswith("END_"))
+        in_comment = (in_comment or "(*" in line) and "*)" not in line
+    return "\n".join(lines).strip() + "\n"
+
+
 @cache
-def _templates() -> jinja2.Environment:
-    templates = jinja2.Environment(
+def templates() -> jinja2.Environment:
+    found = jinja2.Environment(
         loader=jinja2.PackageLoader("plc_programs"),
+        autoescape=jinja2.select_autoescape(["xml.jinja"]),
         undefined=jinja2.StrictUndefined,
         trim_blocks=True,
         lstrip_blocks=True,
         keep_trailing_newline=True,
     )
-    templates.filters.update(
-        text=comment_text, real=real_literal, bool=lambda value: str(bool(value)).upper()
-    )
-    return templates
+    found.filters |= {"text": comment_text, "literal": literal, "from": lambda key, table: table[key]}
+    return found
 
 
-def render_program(
-    station: StationTables,
-    build: Build = "simulation",
-    supervised: bool = False,
-    requests: Requests | None = None,
-) -> str:
-    """`supervised` adds the operator's enable, hard limits and a bumpless return. A field build always has them."""
-    requests = requests or Requests()
-    return (
-        _templates()
-        .get_template(requests.template)
-        .render(
-            station=station,
-            wiring=wire(station, build),
-            build=build,
-            field=build == "field",
-            supervised=supervised or build == "field",
-            constants=wiring,
-            **requests.tables,
+@dataclass(frozen=True)
+class Sources:
+    """The text of one build. `policy` holds what policy.st.jinja needs, if the block is to run one."""
+
+    plant: StationTables
+    policy: Mapping[str, Any] | None = None
+    build: Build = "simulation"
+    supervised: bool = False  # by the operator's enable and the limits, as a field build always is
+
+    @property
+    def task_ms(self) -> int:
+        return min(100, self.plant.step_ms) if self.build in FIELD_BUILDS else 1
+
+    def _render(self, template: str, **more: Any) -> str:
+        pumps = self.plant.in_block_order
+        if not pumps:
+            raise ProgramError(f"{self.plant.name} has no pump or valve for a program to work.")
+        number = {drive.name: place for place, drive in enumerate(pumps, 1)}
+        timers = [(number[drive.name], *timer) for drive in pumps for timer in drive.schedule]
+        return (
+            templates()
+            .get_template(template)
+            .render(
+                plant=self.plant,
+                policy=self.policy,
+                pumps=pumps,
+                number=number,
+                timers=timers,
+                network=len(self.plant.stations) > 1,
+                clocked=bool(self.policy or timers),
+                modes=Mode,
+                constants=wiring,
+                **more,
+            )
         )
-    )
+
+    def _wired(self, template: str, **more: Any) -> str:
+        return self._render(
+            template,
+            wiring=wire(self.plant, self.build),
+            build=self.build,
+            field=self.build in FIELD_BUILDS,
+            supervised=self.supervised,
+            task_ms=self.task_ms,
+            **more,
+        )
+
+    def block(self) -> str:
+        """The function block, which is the same in every build."""
+        text = self._render("block.st.jinja")
+        return indented(text if len(self.plant.stations) > 1 else text.replace("[stn]", ""))
+
+    def program(self) -> str:
+        """The block, its wrapper and OpenPLC's configuration."""
+        return f"{self.block()}\n{indented(self._wired('wrapper.st.jinja'))}"
+
+    def checklist(self) -> str:
+        return self._wired("commissioning.md.jinja")
 
 
 def fits_remote(remote: Wiring) -> bool:
-    return max(remote.used.values()) <= REMOTE_START + REMOTE_WORDS
+    return max(map(remote.remote_count, _REMOTE_AREAS)) <= REMOTE_WORDS
 
 
-def render_slave_devices(remote: Wiring, host: str, port: int) -> str:
+def render_slave_devices(remote: Wiring, host: str, port: int, period_ms: int) -> str:
     """OpenPLC's mbconfig.cfg. It makes one request for each table of a device, so a large plant needs several."""
-    inputs, outputs = (remote.used[area] - REMOTE_START for area in ("IW", "QW"))
+    sizes = {area: remote.remote_count(area) for area in _REMOTE_AREAS}
     devices = [
-        (start, *(min(max(words - start, 0), DEVICE_WORDS) for words in (inputs, outputs)))
-        for start in range(0, max(inputs, outputs), DEVICE_WORDS)
+        (start, {area: min(max(size - start, 0), DEVICE_WORDS) for area, size in sizes.items()})
+        for start in range(0, max(sizes.values()), DEVICE_WORDS)
     ]
-    return _templates().get_template("mbconfig.cfg.jinja").render(devices=devices, host=host, port=port)
+    template = templates().get_template("mbconfig.cfg.jinja")
+    return template.render(devices=devices, host=host, port=port, period_ms=period_ms)

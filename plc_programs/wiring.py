@@ -3,6 +3,7 @@
 simulation  the twin is the Modbus client, so inputs are in %MW
 remote      the PLC polls the twin, whose registers OpenPLC shows from %IW100 and %QW100
 field       inputs come from the station's own wiring in %I
+remote-io   a field build whose wiring ends on Modbus I/O, which OpenPLC polls
 """
 
 import math
@@ -17,17 +18,23 @@ from plc_programs.locations import AREAS, Location
 from plc_programs.station import StationTables
 from plc_programs.tags import Tag, TagMap
 
-Build = Literal["simulation", "remote", "field"]
+Build = Literal["simulation", "remote", "field", "remote-io"]
+FIELD_BUILDS = ("field", "remote-io")
 
 MARKER = 0x5349  # "SI": the program takes simulated levels
 LAYOUTS = range(41_000, 49_000)  # Every build shows one of these at the same place.
 MINUTES_A_WEEK = 7 * 24 * 60
 # A 4-20 mA transmitter on a 0-20 mA input of 16 bits. Below 3.6 mA its loop is broken.
 RAW_BROKEN, RAW_EMPTY, RAW_FULL = 11_796, 13_107, 65_535
+IO_TIMEOUT_MS, FROZEN_MS = 5000, 600_000  # for the pulse of the I/O, and for a level where it has none
 REMOTE_START, REMOTE_WORDS = 100, 400  # OpenPLC's room for all its slave devices
 DEVICE_WORDS = 120  # fits one request
 
 _LARGEST_WORD, _LARGEST_DINT = 2**16 - 1, 2**31 - 1
+_AFTER_LAYOUT = (
+    "mode",
+    "io_pulse",
+)  # They come last and are not in its number, so earlier programs still fit.
 _SETTING = {"scale": 0.001, "valid": (0, 1)}
 
 
@@ -54,6 +61,10 @@ class Wiring:
     def is_wide(self, tag: str) -> bool:
         return self.tags[tag].type == "int32"
 
+    def remote_count(self, area: str) -> int:
+        """How many of the area's locations belong to the devices that OpenPLC polls."""
+        return max(self.used[area] - _remote_start(area), 0)
+
     def declare(self, variable: str, area: str, type_name: str) -> Location:
         place = Location(area, self.used[area])
         if place.offset >= AREAS[area].size:
@@ -77,6 +88,10 @@ class Wiring:
             for bit, flag in enumerate(flags[first : first + 16]):
                 self.unpacked.append((flag.variable, "BOOL", f"({word} AND 16#{1 << bit:04X}) <> 16#0000"))
                 yield flag, word, place, bit
+
+
+def _remote_start(area: str) -> int:
+    return REMOTE_START * (8 if area.endswith("X") else 1)
 
 
 def millimetres(level_m: float) -> int:
@@ -139,7 +154,7 @@ def _contacts(station: StationTables) -> list[Wire]:
 
 def _answers(station: StationTables) -> list[Wire]:
     status = _own("acknowledge", "count", "marker", "layout", "following", "alarm")
-    return [*status, *_each_drive(station, "setting"), *_each_drive(station, "ballot")]
+    return [*status, *_each_drive(station, "setting"), *_each_drive(station, "ballot"), *_own("mode")]
 
 
 def _wire_simulation(wiring: Wiring, station: StationTables) -> None:
@@ -207,29 +222,42 @@ def _wire_remote(wiring: Wiring, station: StationTables) -> None:
         wiring.tags[wire.tag] = Tag(table="holding", address=place.offset - REMOTE_START, **wire.keys)
 
 
-def _wire_field(wiring: Wiring, station: StationTables) -> None:
+def _wire_field(wiring: Wiring, station: StationTables, remote_io: bool) -> None:
+    levels = []
     for tank in station.tanks:
         scale, slack = tank.height_m / (RAW_FULL - RAW_EMPTY), (RAW_EMPTY - RAW_BROKEN + 0.5)
         valid = (-slack * scale, tank.height_m + slack * scale)
         keys = {"scale": scale, "offset": -RAW_EMPTY * scale, "unit": "m", "valid": valid}
-        wiring.add(Wire(f"{tank.name}.level", f"{tank.symbol}_raw", 16, keys), "IW")
-    areas = {
-        "IW": _positions(station),
-        "IX": [Wire("enable", "enable", 1), *_contacts(station)],
-        "MW": [*_from_agent(station), *_clock(), *_own("clock_valid")],
-        "QW": [*_own("following", "count", "alarm", "layout"), *_each_drive(station, "setting")],
-        "QX": [Wire(f"{drive.name}.run", f"{drive.symbol}_run", 1) for drive in station.drives],
-    }
-    for area, wires in areas.items():
+        levels.append(Wire(f"{tank.name}.level", f"{tank.symbol}_raw", 16, keys))
+    status, settings = _own("following", "count", "alarm", "layout"), _each_drive(station, "setting")
+    sections = [
+        ("IW", [*levels, *_positions(station), *_own("io_pulse")]),
+        ("IX", [Wire("enable", "enable", 1), *_contacts(station)]),
+        ("MW", [*_from_agent(station), *_clock(), *_own("clock_valid")]),
+        ("QW", [*status, *_own("mode")] if remote_io else [*status, *settings, *_own("mode")]),
+        ("QX", [Wire(f"{drive.name}.run", f"{drive.symbol}_run", 1) for drive in station.drives]),
+    ]
+    if remote_io:
+        wiring.used.update({area: _remote_start(area) for area in ("IW", "IX", "QX")})
+    for area, wires in sections:
         for wire in wires:
             wiring.add(wire, area)
+    if remote_io:
+        wiring.used["QW"] = REMOTE_START
+        for wire in settings:
+            wiring.add(wire, "QW")
 
 
 def wire(station: StationTables, build: Build = "simulation") -> Wiring:
     wiring = Wiring()
-    {"simulation": _wire_simulation, "remote": _wire_remote, "field": _wire_field}[build](wiring, station)
+    if build in FIELD_BUILDS:
+        _wire_field(wiring, station, remote_io=build == "remote-io")
+    else:
+        {"simulation": _wire_simulation, "remote": _wire_remote}[build](wiring, station)
     # The program shows this number and the map expects it, so that neither is used with another plant's.
-    places = [(variable, str(place)) for variable, place, _ in wiring.located]
+    places = [
+        (variable, str(place)) for variable, place, _ in wiring.located if variable not in _AFTER_LAYOUT
+    ]
     wiring.layout = LAYOUTS[zlib.crc32(repr((places, wiring.unpacked)).encode()) % len(LAYOUTS)]
     expected = wiring.tags["layout"].model_dump(exclude_defaults=True)
     wiring.tags["layout"] = Tag(**expected, valid=(wiring.layout, wiring.layout))

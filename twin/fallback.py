@@ -5,13 +5,15 @@ from collections import defaultdict
 import numpy as np
 
 from twin.kernel.compiled import Rows
-from twin.kernel.fallback import FALLBACK
+from twin.kernel.fallback import DELAY_MS, FALLBACK, FIRST_DELAY_MS, SPACING_MS
 from twin.kernel.records import NEVER
 from twin.model.plant import Plant
 from twin.model.topology import usual_inflows_m3s
 
+__all__ = ["DELAY_MS", "FIRST_DELAY_MS", "SPACING_MS", "fallbacks"]
+
 # A spill is worse than a few minutes of running dry, so the assumed inflow errs on the high side.
-SAFETY_FACTOR, PEAK_FACTOR, PEAK_S = 1.25, 2.0, 6 * 3600
+SAFETY_FACTOR, PEAK_FACTOR, PEAK_S = 1.25, 2.0, 4 * 3600
 BUSIEST_SHARE = 0.8  # of the time that allowing for the peak may keep the pumps running
 UNKNOWN_SHARE = 1 / 3  # of the pumps' capacity, taken as the mean of an inflow that only a log gives
 
@@ -25,7 +27,8 @@ def _assumed_inflow_m3s(usual_m3s: float, capacity_m3s: float, spare_m3: float) 
 
 def fallbacks(plant: Plant, drives: Rows) -> Rows:
     """A row of FALLBACK for each station, in the order of their first drives."""
-    capacities_m3s, switches_m = defaultdict[tuple[int, bool], float](float), defaultdict(list)
+    capacities_m3s = defaultdict[tuple[int, bool], float](float)
+    switches_m = defaultdict[tuple[int, bool], list[float]](list)
     for part, (number, fills, rated_m3s) in zip(
         plant.actuators.values(), drives[["tank", "fills", "rated_m3s"]].tolist(), strict=True
     ):

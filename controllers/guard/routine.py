@@ -30,14 +30,15 @@ from controllers.guard.sensor import (
     STUCK,
     UNDER_TEST,
     check_sensor,
-    fall_back,
     switch_test_drive,
 )
 from controllers.guard.starts import allowances, keep_to_starts, renew_allowances
 from controllers.stations import stations
 from controllers.switches import LevelSwitches
 from twin.clock import DAY_MS, HOUR_MS
+from twin.fallback import fallbacks
 from twin.kernel.compiled import Entry, Record, inlined, pointer, record, row
+from twin.kernel.fallback import FALLBACK, fall_back
 from twin.kernel.panel import attainable, consult, drive_of, gauge_of, settings_of, thousandths
 from twin.kernel.records import NEVER, PANEL, ROUTINE
 from twin.model.plant import Plant
@@ -50,10 +51,11 @@ GUARD = routine_layout(
     inner_at=int,
     switches_at=int,
     station_count=int,
-    limits_at=int,  # this and the next three are by station
+    limits_at=int,  # this and the next four are by station
     causes_at=int,
     ranges_at=int,
     sensors_at=int,
+    fallbacks_at=int,
     drives_at=int,
     allowances_at=int,
     day=int,  # of the allowances
@@ -89,7 +91,7 @@ def _guard_station(own: Record, panel: Record, number: int, previous_cause: int,
     check_sensor(panel, limits, sensor)
     cause = _take_request(own, panel, limits, drives, settings)
     if sensor.verdict == STUCK or not gauge_of(panel, limits.tank).good:
-        fall_back(panel, limits, drives, settings)
+        fall_back(panel, row(own.fallbacks_at, number, FALLBACK), settings)
         return DEAD_SENSOR
     needed_m3s = needed_flow_m3s(panel, limits.tank, limits.sign, drives, limits.count)
     # Each rule may change what those before it chose, so the last one is the strongest.
@@ -106,8 +108,10 @@ def _guard_station(own: Record, panel: Record, number: int, previous_cause: int,
         edge = keep_to_range(panel, limits, returning, drives, own.allowances_at, settings, needed_m3s)
         if edge != 0:
             cause = ABOVE_RANGE if edge * limits.sign > 0 else BELOW_RANGE
+    # A stuck level makes any pumping look like a storm, whose rule would undo the test for ever.
+    storms = cause != STILL_LEVEL
     hard = keep_within_limits(
-        panel, limits, previous_cause, drives, own.allowances_at, settings, needed_m3s, True, 0.0
+        panel, limits, previous_cause, drives, own.allowances_at, settings, needed_m3s, storms, 0.0
     )
     return cause if hard == FOLLOWED else hard
 
@@ -170,6 +174,7 @@ class GuardRoutine(Routine):
             switches=LevelSwitches().routine(plant),
             ranges=np.zeros(len(self._stations), RANGE_STATE),
             sensors=self._sensors,
+            fallbacks=fallbacks(plant, Observation(plant).drives),
             day=-NEVER,
             **shared,
             **({"rules": self._rules} if self._rules else {}),

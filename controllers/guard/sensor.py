@@ -49,12 +49,3 @@ def switch_test_drive(panel: Record, limits: Record, state: Record, drives: Reco
     for place in range(limits.count):
         settings[drives[place]] = drive_of(panel, drives[place]).applied
     settings[limits.test_drive] = state.test_setting
-
-
-@inlined
-def fall_back(panel: Record, limits: Record, drives: Record, settings: Record) -> None:
-    """As the panel does without a level: floats switch the pumps, or else they take their fallback settings."""
-    has_floats = gauge_of(panel, limits.tank).has_floats
-    for place in range(limits.count):
-        drive = drive_of(panel, drives[place])
-        settings[drives[place]] = (1.0 if drive.applied > 0 else 0.0) if has_floats else drive.fallback

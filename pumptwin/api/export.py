@@ -1,8 +1,9 @@
 """`export`: a plant's PLC program and tag map. Also a user's own program as a controller."""
 
 import os
+from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from controllers.policy import Policy, load_policy
 from controllers.stations import program_limits_m
@@ -19,7 +20,6 @@ from twin.model.plant import Plant, PlantLike, load_plant
 if TYPE_CHECKING:
     from gateway.in_process import ProgramController
     from plc_programs.compiler import Program
-    from plc_programs.rendering import Requests
 
 DEFAULT_SERVE = "127.0.0.1:5021"
 
@@ -29,7 +29,7 @@ def station_tables(plant: Plant) -> StationTables:
 
 
 def default_tags(plant: PlantLike, build: Build = "simulation") -> TagMap:
-    """The map that `export` gives the plant, for a "simulation", "field" or "remote" build.
+    """The map that `export` gives the plant, for a "simulation", "field", "remote" or "remote-io" build.
 
     InputError if the plant cannot be read.
     """
@@ -74,7 +74,9 @@ def program_controller(
     return ProgramController(program, given or _declared_tags(plant, program))
 
 
-def _requests(plant: Plant, controller: PathLike | Policy) -> "Requests | None":
+def _policy_tables(
+    plant: Plant, controller: PathLike | Policy, tables: StationTables
+) -> dict[str, Any] | None:
     if controller == "plc":
         return None
     if not isinstance(controller, Policy):
@@ -84,7 +86,7 @@ def _requests(plant: Plant, controller: PathLike | Policy) -> "Requests | None":
     controller.check_fits(plant)
     from pumptwin.api.policy_tables import policy_tables
 
-    return policy_tables(controller, plant, station_tables(plant).tanks)
+    return policy_tables(controller, plant, tables)
 
 
 def program_text(
@@ -94,10 +96,11 @@ def program_text(
     supervisor: bool = False,
 ) -> str:
     """The Structured Text that `export` writes."""
-    from plc_programs.rendering import render_program
+    from plc_programs.rendering import Sources
 
     plant = load_plant(plant)
-    return render_program(station_tables(plant), build, supervisor, _requests(plant, controller))
+    tables = station_tables(plant)
+    return Sources(tables, _policy_tables(plant, controller, tables), build, supervisor).program()
 
 
 def _is_policy(source: PlantLike) -> bool:
@@ -123,13 +126,15 @@ def export(
     field: bool = False,
     supervisor: bool = False,
     serve_at: str = DEFAULT_SERVE,
+    remote_io: str | None = None,
     out: PathLike | None = None,
     overwrite: bool = False,
 ) -> dict[str, str]:
     """Write a plant's level switches, or a policy, as a PLC program.
 
-    program.st and program.tags.toml are for `hil`. serve.st, serve.tags.toml and mbconfig.cfg let OpenPLC
-    poll `serve`; they are left out if it has no room for the plant.
+    program.st is the function block with a wrapper for OpenPLC, program.xml the same as PLCopen XML, and
+    program.tags.toml their map. serve.st, serve.tags.toml and mbconfig.cfg let OpenPLC poll `serve`; they are
+    left out if it has no room for the plant. A field build has commissioning.md in their place.
 
     Args:
         source: A plant, or a Policy or its file.
@@ -137,6 +142,7 @@ def export(
         field: Build for a real station, not for a twin.
         supervisor: Let the program follow an agent's setpoints.
         serve_at: The HOST:PORT at which OpenPLC finds `serve`.
+        remote_io: The HOST:PORT of the Modbus I/O on which a field build's wiring ends, if not on the PLC.
         out: A folder for the files. A name that ends in .st gets the program alone, with its map beside it.
         overwrite: Replace an earlier result.
 
@@ -146,23 +152,34 @@ def export(
     Raises:
         InputError: The plant or policy cannot be exported, or `out` already holds a result.
     """
-    from plc_programs.rendering import fits_remote, render_program, render_slave_devices
+    from plc_programs.plcopen import project_xml
+    from plc_programs.rendering import Sources, fits_remote, render_slave_devices
 
     if isinstance(source, Policy) or _is_policy(source):
         if controller is not None:
             raise InputError("Give a policy alone, or a plant and --controller POLICY.")
         controller = source if isinstance(source, Policy) else load_policy(os.fspath(source))  # type: ignore[arg-type]
         source = controller.plant
-    plant, address = load_plant(source), parse_url(server_url(MODBUS, serve_at))
-    station, requests = station_tables(plant), _requests(plant, controller or "plc")
-    builds: dict[str, Build] = {"program": "field" if field else "simulation"}
-    files = {}
-    if not field and fits_remote(remote := wire(station, "remote")):
-        builds["serve"] = "remote"
-        files["mbconfig.cfg"] = render_slave_devices(remote, address.host, address.port)
-    for stem, build in builds.items():
-        files[f"{stem}.st"] = render_program(station, build, supervisor, requests)
-        files[f"{stem}.tags.toml"] = dump_tags(wire(station, build).tag_map)
+    if remote_io and not field:
+        raise InputError("Remote I/O is for a field build. Add --field, or use --serve-at for a simulation.")
+    plant, address = load_plant(source), parse_url(server_url(MODBUS, remote_io or serve_at))
+    tables = station_tables(plant)
+    build: Build = "remote-io" if remote_io else "field" if field else "simulation"
+    sources = Sources(tables, _policy_tables(plant, controller or "plc", tables), build, supervisor)
+    files = {"program.st": sources.program(), "program.tags.toml": dump_tags(wire(tables, build).tag_map)}
+    files["program.xml"] = project_xml(plant.name, files["program.st"], sources.task_ms)
+    if field:
+        files["commissioning.md"] = sources.checklist()
+    if remote_io:
+        if not fits_remote(polled := wire(tables, build)):
+            raise InputError(
+                f"{plant.name} needs more remote I/O than OpenPLC can poll. Export each station alone."
+            )
+        files["mbconfig.cfg"] = render_slave_devices(polled, address.host, address.port, sources.task_ms)
+    elif not field and fits_remote(polled := wire(tables, "remote")):
+        files["serve.st"] = replace(sources, build="remote").program()
+        files["serve.tags.toml"] = dump_tags(polled.tag_map)
+        files["mbconfig.cfg"] = render_slave_devices(polled, address.host, address.port, sources.task_ms)
     if out is not None and is_program_name(out):
         with atomic_file(Path(out), overwrite) as program, atomic_file(tags_beside(out), overwrite) as tags:
             program.write_text(files["program.st"], encoding="utf-8", newline="\n")

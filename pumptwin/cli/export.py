@@ -12,11 +12,13 @@ from pumptwin.cli import options as o
 from pumptwin.cli.output import check_out
 
 _PURPOSES = {
-    "program.st": "the program",
+    "program.st": "the function block, with a wrapper for OpenPLC",
+    "program.xml": "the same as PLCopen XML",
     "program.tags.toml": "its tag map",
     "serve.st": "the same logic for a PLC that polls pumptwin serve",
     "serve.tags.toml": "the registers that serve offers",
-    "mbconfig.cfg": "OpenPLC's slave-device configuration for serve",
+    "mbconfig.cfg": "OpenPLC's slave-device configuration",
+    "commissioning.md": "its settings and wiring, and what to check before it runs a pump",
 }
 
 
@@ -37,6 +39,10 @@ def export(
     serve_at: Annotated[
         str, Option("--serve-at", metavar="HOST:PORT", help="Where OpenPLC will find pumptwin serve.")
     ] = "127.0.0.1:5021",
+    remote_io: Annotated[
+        str | None,
+        Option("--remote-io", metavar="HOST:PORT", help="With --field: the Modbus I/O that OpenPLC polls."),
+    ] = None,
     out: Annotated[
         Path | None,
         Option(
@@ -45,13 +51,20 @@ def export(
     ] = None,
     force: o.Force = False,
 ) -> None:
-    """Write a Structured Text program for OpenPLC, with its tag map."""
+    """Write a PLC program, as Structured Text and PLCopen XML, with its tag map."""
     from pumptwin.api.export import is_program_name, tags_beside
 
     one_file = out is not None and is_program_name(out)
     check_out(None if one_file else out, force)
     files = pumptwin.export(
-        source, controller, field=field, supervisor=supervisor, serve_at=serve_at, out=out, overwrite=force
+        source,
+        controller,
+        field=field,
+        supervisor=supervisor,
+        serve_at=serve_at,
+        remote_io=remote_io,
+        out=out,
+        overwrite=force,
     )
     if out is None:
         print(files["program.st"], end="")

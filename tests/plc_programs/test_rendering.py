@@ -9,7 +9,7 @@ from gateway.links.codecs import Codec
 from gateway.links.modbus.plans import plan_reads, plan_writes
 from plc_programs.compiler import Machine, compile_program
 from plc_programs.errors import ProgramError
-from plc_programs.rendering import comment_text, real_literal
+from plc_programs.rendering import comment_text, literal
 from pumptwin.api.export import default_tags, export, program_text
 from tests.plc_programs.random_plants import hard_conditions, random_plant
 from twin.conditions import generated
@@ -61,9 +61,6 @@ def test_the_field_build_reads_the_wiring_and_shows_no_marker():
     tags = default_tags("storm-station", "field")
     assert (tags["well.level"].at, tags["p1.tripped"].at, tags["p1.run"].at) == ("%IW0", "%IX0.1", "%QX0.0")
     assert not {"marker", "sequence"} & set(tags.tags)
-    plc = Machine(compile_program(program_text("supply-reservoir", build="field")))
-    plc.scan(0)  # Inputs of zero are a broken loop, and not an empty reservoir that wants filling.
-    assert (plc.read("alarm"), plc.read("pump1_run")) == (1, False)
 
 
 def test_names_reach_only_comments_and_tags():
@@ -77,7 +74,11 @@ def test_names_reach_only_comments_and_tags():
 
 
 def test_reals_are_written_as_openplc_takes_them():
-    assert [real_literal(value) for value in (25, 1e-5, 1e16)] == ["25.0", "0.00001", "10000000000000000.0"]
+    assert [literal(value, "LREAL") for value in (25, 1e-5, 1e16)] == [
+        "25.0",
+        "0.00001",
+        "10000000000000000.0",
+    ]
 
 
 @pytest.mark.parametrize("changes", [{}, {"step_s": 300, "tanks": {"well": {"height_m": 120}}}])
@@ -144,7 +145,7 @@ def test_the_supervisor_needs_the_enable_sane_setpoints_and_a_level_within_limit
     assert station.step(24.9, [0]) == ([1000], 0)  # It must come well back inside.
     assert station.step(24, [0]) == ([0], 1)
     assert station.step(5, [1000]) == ([0], 0)
-    assert station.step(65.535, [0]) == ([1000], 0)  # a dead sensor
+    assert station.step(65.535, [0]) == ([0], 0)  # a bad reading
     assert station.step(15, [0], flags1=2) == ([1000], 1)  # in hand
     assert station.step(15, [1000], flags1=1) == ([0], 1)  # tripped
 

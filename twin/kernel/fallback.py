@@ -5,7 +5,7 @@ Those run only while the well should hold water, by a level that is reckoned fro
 """
 
 from twin.kernel.compiled import Record, inlined, layout
-from twin.kernel.panel import drive_of, gauge_of, start_wait_ms
+from twin.kernel.panel import attainable, drive_of, gauge_of, start_wait_ms
 
 DELAY_MS = 10_000
 FIRST_DELAY_MS = 60_000  # before any reading, since remote I/O is slow to start
@@ -63,7 +63,7 @@ def fall_back(panel: Record, state: Record, settings: Record) -> None:
         elif gauge.has_floats:
             setting = 1.0 if drive.applied > 0 else 0.0
         else:
-            setting = drive.fallback if state.pumping or not drive.may_run_dry else 0.0
+            setting = attainable(drive, drive.fallback) if state.pumping or not drive.may_run_dry else 0.0
         if setting > 0 and drive.applied == 0:
             if state.spacing_ms > 0 or start_wait_ms(panel, drive) > 0 or not drive.available:
                 setting = 0.0

@@ -21,8 +21,8 @@ def test_export_writes_both_arrangements_and_overwrites_nothing_unasked(cli, tmp
 
 
 def test_the_build_for_serve_is_left_out_where_it_has_no_use_or_no_room():
-    alone = {"program.st", "program.tags.toml"}
-    assert set(export("poster", field=True)) == alone
+    alone = {"program.st", "program.xml", "program.tags.toml"}
+    assert set(export("poster", field=True)) == alone | {"commissioning.md"}
     assert set(export(random_plant(0, tanks=150))) == alone
 
 

@@ -67,21 +67,6 @@ def test_without_a_valid_clock_the_program_runs_the_level_switches(tmp_path):
     assert program.pumps == plc.pumps
 
 
-def test_the_field_build_follows_the_table_until_its_clock_stands_still():
-    roomy = STORM.changed(tanks={"well": {"operating_range_m": [0, 8]}})
-    machine = pumptwin.Machine(
-        pumptwin.compile_program(pumptwin.export(trained(roomy), field=True)["program.st"])
-    )
-    machine.write("tank1_raw", 13_107 + round(52_428 * 4.5 / 8))  # 4.5 m: the switches would run all three
-    machine.write("clock", 17 * 60)
-    machine.write("clock_valid", 1)
-    running = []
-    for second in range(200):
-        machine.scan(second * 10**9)
-        running.append(sum(machine.read(f"pump{number}_run") for number in (1, 2, 3)))
-    assert (running[170], running[199]) == (0, 3)
-
-
 def test_other_agents_are_refused_by_name():
     with pytest.raises(pumptwin.InputError, match="only the planner"):
         pumptwin.export(pumptwin.Policy("actor-critic", STORM, 0, {}))

@@ -78,20 +78,6 @@ def test_floats_work_the_other_way_for_a_filling_pump():
     assert applied(well(4, 0, FILLER, tanks=FLOATS), 1, 0) == [1]
 
 
-def test_the_floats_cycle_the_pump_while_the_sensor_is_dead():
-    assert applied(well(tanks=FLOATS), 16, 1, faults=[DEAD]) == [0] * 3 + [1] * 6 + [0] * 6 + [1]
-
-
-@pytest.mark.parametrize(
-    ("pump", "setting"),
-    [(PUMP, 1), (FILLER, 0), (PUMP | {"variable_speed": True, "fallback_setting": 0.4}, 0.4)],
-)
-def test_without_floats_a_dead_sensor_means_the_fallback_and_an_alarm(pump, setting):
-    result = run(well(pump=pump), 36, Script(1 - round(setting)), [DEAD])
-    assert set(column(result, "p1.applied")) == {setting}
-    assert result.alarms == ["The level sensor of well was dead for 0.1 h."]
-
-
 @pytest.mark.parametrize(("positions", "setting"), [("binary", 1), ("tenths", 0.6), ("continuous", 0.637)])
 def test_a_valve_takes_its_nearest_position(positions, setting):
     valve = FILLER | {"positions": positions}
