@@ -65,9 +65,12 @@ def test_a_plant_with_every_kind_of_part_gives_its_numbers():
 
 
 def test_a_scenario_with_every_kind_of_fault_gives_its_numbers():
-    now, stored = pumptwin.run("station.toml", duration="2d", scenario="scenario.toml"), summary("run")
-    assert_holds(now.to_dict()["scenario"], stored["scenario"])
-    assert_same_totals(now["plc"], stored["results"][0])
+    now = pumptwin.run("station.toml", duration="2d", scenario="scenario.toml", trace=True)
+    assert_holds(now.to_dict()["scenario"], summary("run")["scenario"])
+    # Up to the dead sensor, whose fallback no longer runs the pump dry
+    stored = pl.read_parquet("run/trace.parquet").filter(controller="plc")
+    before = now["plc"].trace.frame().filter(pl.col("time") < stored["time"][3])
+    assert before["cost"].sum() == pytest.approx(stored["cost"][:3].sum())
 
 
 @pytest.mark.parametrize("agent", AGENTS)

@@ -163,6 +163,8 @@ def export(
     if remote_io and not field:
         raise InputError("Remote I/O is for a field build. Add --field, or use --serve-at for a simulation.")
     plant, address = load_plant(source), parse_url(server_url(MODBUS, remote_io or serve_at))
+    if address.framing:
+        raise InputError("mbconfig.cfg is written for Modbus TCP. Give HOST:PORT.")
     tables = station_tables(plant)
     build: Build = "remote-io" if remote_io else "field" if field else "simulation"
     sources = Sources(tables, _policy_tables(plant, controller or "plc", tables), build, supervisor)

@@ -23,7 +23,7 @@ from twin.observation import Observation
 Settings = dict[str, tuple[str, Any, str]]  # by name: the type, the values and a remark
 
 # The block has its own way to these, or another name for them.
-_NOT_COPIED = ("tank", "first", "count", "sign", "storm_m3", "test_drive")
+_NOT_COPIED = ("tank", "first", "count", "sign", "storm_m3", "test_drive", "calm_low_m", "calm_high_m")
 _REMARKS = {
     "most_m3": "the hard limits",
     "surge_m3s": "the most by which the flow may exceed its estimate",
