@@ -85,7 +85,9 @@ def _by_station(
     rows: StationTables,
 ) -> dict[str, Any]:
     limits, gauges = station_limits(plant, found), nameplates.gauges[[own.tank_index for own in found]]
-    columns: dict[str, Any] = {name: limits[name] for name in limits.dtype.names or () if name not in _NOT_COPIED}
+    columns: dict[str, Any] = {
+        name: limits[name] for name in limits.dtype.names or () if name not in _NOT_COPIED
+    }
     columns |= {name: gauges[name] for name in ("filter_s", "smoothing_s_per_m3")}
     columns |= {
         "storm_start_m3": limits["storm_m3"],
