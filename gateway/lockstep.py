@@ -72,6 +72,9 @@ class LockStep:
         self._previous = 0  # the acknowledgement that the step under way replaces
         self._count: int | None = None
         self._interruptions = link.interruptions
+        self._fresh_starts = (
+            3  # of the first step's clock, since finding out what a PLC lacks takes time-outs
+        )
         self._master_repeats = self._master_writes_once = False
         self._quiet_s = min(_QUIET_S, timeout_s / 3)
         self._started_at = self._refused_since = 0.0
@@ -126,6 +129,8 @@ class LockStep:
                 else:
                     readings = link.read(names)
                 if not (fault := self._status_fault(readings)):
+                    if not self.steps and link.interruptions > self._interruptions and self._fresh_starts:
+                        self._started_at, self._fresh_starts = time.monotonic(), self._fresh_starts - 1
                     self._interruptions = link.interruptions
                     if self._acknowledged(readings):
                         if not (at_once and link.reads_at_once(names)):

@@ -15,6 +15,7 @@ from gateway.links.addresses import parse_url
 from gateway.links.link import LinkError
 from gateway.links.modbus.server import MAX_CLIENTS
 from gateway.links.registry import connect, connect_read_only, listen
+from gateway.lockstep import LockStep
 from plc_programs.tags import Tag, TagMap
 from tests.gateway.fault_proxy import FaultProxy
 from tests.gateway.recorders import OpcUaRecorder
@@ -78,6 +79,20 @@ def test_what_a_device_lacks_is_found_out_once(habit):
         before = link.requests
         link.write({"r0": 1, "r1": 2})
         assert link.read(["r0", "r1", "r5"])["r5"].good and link.requests - before == 4
+
+
+def test_finding_out_does_not_use_up_the_first_steps_time():
+    tags = TagMap(tags={"sequence": Tag(at="40001"), "acknowledge": Tag(at="40002"), "r5": Tag(at="40006")})
+    with device("is silent") as (url, registers, written), connect(f"{url}?timeout=0.25", tags) as link:
+
+        def scan():
+            while not written:
+                time.sleep(0.01)
+            time.sleep(0.1)
+            registers[1] = registers[0]
+
+        threading.Thread(target=scan, daemon=True).start()
+        assert LockStep(link, ["r5"], timeout_s=0.8).step({})["r5"].value == 15
 
 
 def test_a_slow_device_needs_only_a_timeout_in_its_url():
