@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -10,27 +11,31 @@ import numpy as np
 from controllers.guard import GuardRoutine
 from controllers.guard.limits import station_limits
 from controllers.planner.chain import certain
-from controllers.planner.experience import experience, period_ms, turnover_s
+from controllers.planner.experience import Experience, experience, period_ms, turnover_s
 from controllers.planner.model import StationModel
-from controllers.planner.stages import stages_of
+from controllers.planner.stages import peak_shares, stages_of
 from controllers.planner.table import StationTable, TableRoutine, fixed_table
-from controllers.retuned import Hindsight, Levels, RetunedSwitches, best_levels
+from controllers.retuned import Hindsight, Levels, RetunedSwitches, best_levels, within_rules
 from controllers.stations import Station, in_order_of_influence, stations
 from controllers.switches import LevelSwitches
-from controllers.trials import Trials
+from controllers.trials import Trials, in_threads
+from twin.clock import utc_offset_ms
 from twin.conditions import Conditions
 from twin.errors import InputError
 from twin.model.plant import Plant
+from twin.prices import month_starts_ms
 from twin.results import Result
 from twin.routine import Routine
 from twin.saving import costs_at_equal_storage
 from twin.seams import AnyController
-from twin.simulation import Progress, part_of
+from twin.series import Floats, Times
+from twin.simulation import Progress, Twin, part_of
 
 MAX_DECISIONS = 3_000_000  # periods x stations
 WORK = 200_000_000  # periods x stages x cells: a long run gets a coarser grid of levels
 ALLOWANCE = 0.0005  # of all the water, or ten times that of the time: harm beyond the level switches'
 FLOOD_HARM = 1.05  # times the level switches': the level at which a flood finds a tank is luck
+COARSE_CELLS, FINE_CELLS = 60, 800
 RESTOCKING = 4  # times as long as the pumps take to empty the range
 FEWEST_PERIODS = 6  # to empty a range; in fewer, a schedule is too coarse to follow its level
 
@@ -43,9 +48,40 @@ class _Schedule(TableRoutine):
         return {"remark": f"It knows the whole inflow in advance, so it is a baseline only.{apart}"}
 
 
+def _guarded(routine: Routine) -> Routine:
+    """With foresight, the guard need fear no storm."""
+    return GuardRoutine(routine.plant.changed(guard={"doubling_s": 1e9}), routine)
+
+
+def _schedule(plant: Plant, tables: list[StationTable], begins_ms: Times) -> Routine:
+    schedule = _Schedule(plant, tables, begins_ms=begins_ms)
+    return _guarded(schedule) if plant.rules else schedule
+
+
+def _turnovers(plant: Plant, station: Station, seen: Experience) -> Times:
+    """The periods that end with a turnover: each in time, and where prices would leave the level low anyway."""
+    rules, due = plant.rules.get(station.tank), [0]
+    if not (rules and rules.turnover):
+        return np.zeros(0, np.int64)
+    every = max(int(rules.turnover.every_s // np.median(seen.duration_s)), 1)
+    sums, reach = np.cumsum(np.pad(seen.prices, every, "edge")), max(every // 4, 1)
+    now = np.arange(len(seen.prices)) + every
+    rise = (sums[now + reach] - 2 * sums[now] + sums[now - reach]) * (-1 if station.fills else 1)
+    while (last := due[-1] + every) < len(rise):
+        due.append(last - int(np.argmax(rise[last : last - (every + 1) // 2 : -1])))
+    wet = seen.flows_m3s[stations(plant).index(station)] > (rules.turnover.unless_inflow_above_m3s or np.inf)
+    return np.array([end for start, end in pairwise(due) if not wet[start:end].any()], np.int64)
+
+
 def _plan(
-    plant: Plant, conditions: Conditions, found: list[Station], period: int, progress: Progress | None
+    plant: Plant,
+    conditions: Conditions,
+    period: int,
+    peak_share: Callable[[Experience], float | Floats],
+    most_cells: int = FINE_CELLS,
+    progress: Progress | None = None,
 ) -> Callable[[], Routine]:
+    found = stations(plant)
     # With foresight there is no reading error to allow for, only the rounding to 1 mm.
     limits = station_limits(plant.changed(guard={"margin_m": 0.002}), found)
     tables: dict[int, StationTable] = {}
@@ -57,16 +93,38 @@ def _plan(
         seen = experience(plant, conditions, controller, found, period)
         for number in layer:
             station, stages = found[number], stages_of(plant, found[number])
-            chain = certain(seen.flows_m3s[number])
-            model = StationModel(plant, station, limits[number], stages, chain, seen.prices, seen.duration_s)
-            cell_count = int(np.clip(WORK / (len(seen.prices) * len(stages.settings)), 60, 800))
-            tables[number] = model.schedule(
-                cell_count, np.zeros(0, int), part_of(progress, done, sum(map(len, layers)))
+            known = certain(seen.flows_m3s[number]), seen.prices, seen.duration_s
+            model = StationModel(plant, station, limits[number], stages, *known, peak_share(seen))
+            cell_count = int(
+                np.clip(WORK / (len(seen.prices) * len(stages.settings)), COARSE_CELLS, most_cells)
             )
+            part = part_of(progress, done, sum(map(len, layers)))
+            tables[number] = model.schedule(cell_count, _turnovers(plant, station, seen), part)
             done += 1
-        schedule = partial(_Schedule, plant, list(tables.values()), begins_ms=seen.start_ms)
+        schedule = partial(_schedule, plant, list(tables.values()), seen.start_ms)
         controller = schedule()
     return schedule
+
+
+def _monthly_peaks(plant: Plant, conditions: Conditions, period: int) -> Callable[[Experience], Floats]:
+    """Each month's cheapest peak, as a share of the top power, from a coarse schedule for each share."""
+    months_ms, shares = (
+        month_starts_ms(plant.timezone),
+        peak_shares([stages_of(plant, s) for s in stations(plant)]),
+    )
+    ends_ms = months_ms[(months_ms > conditions.start_ms) & (months_ms < conditions.end_ms)]
+
+    def costs(share: float) -> Floats:
+        twin = Twin(plant, conditions, _plan(plant, conditions, period, lambda _: share, COARSE_CELLS)())
+        so_far = [0.0]
+        for end_ms in (*ends_ms.tolist(), conditions.end_ms):
+            twin.run(until_ms=end_ms)
+            so_far += costs_at_equal_storage(plant, [twin.result()])
+        return np.diff(so_far)
+
+    best = np.array(shares)[np.argmin(in_threads(costs, shares), axis=0)]
+    local_ends_ms = [end_ms + utc_offset_ms(end_ms, plant.timezone) for end_ms in ends_ms.tolist()]
+    return lambda seen: best[np.searchsorted(local_ends_ms, seen.local_ms, side="right")]
 
 
 def _fixed_then_restocked(trials: Trials, levels: list[Levels]) -> Routine:
@@ -115,23 +173,22 @@ class Optimum(Hindsight):
         period = period_ms(plant, found, timed=False)
         if conditions.duration_s * 1000 / period * len(found) > MAX_DECISIONS:
             raise InputError(f"optimum plans at most {MAX_DECISIONS:,} decisions. Give a shorter run.")
-        schedule, trials = _plan(plant, conditions, found, period, self.progress), self.trials(plant)
+        peaks = _monthly_peaks(plant, conditions, period) if plant.tariff.demand_charge else lambda _: 1.0
+        schedule, trials = _plan(plant, conditions, period, peaks, progress=self.progress), self.trials(plant)
         planned = trials.run(schedule())
         coarse = min(turnover_s(plant, station) for station in found) < FEWEST_PERIODS * period / 1000
         if not (coarse or _faults(trials, planned)[0]):
             return schedule()
         # A schedule foresees neither faults nor what comes back round a loop, and a spill must not pass for a
-        # saving. So it has to beat itself behind the guard, which need fear no storm, and the best fixed levels.
-        stormless, levels = (
-            plant.changed(guard={"doubling_s": 1e9}),
-            best_levels(replace(trials, most_harm=FLOOD_HARM)),
-        )
+        # saving. So it has to beat itself behind the guard, and the best fixed levels.
+        levels = best_levels(replace(trials, most_harm=FLOOD_HARM))
         rivals: list[Callable[[], Routine]] = [
             schedule,
-            lambda: GuardRoutine(stormless, schedule()),
-            partial(RetunedSwitches, plant, levels),
-            partial(_fixed_then_restocked, trials, levels),
+            lambda: within_rules(RetunedSwitches(plant, levels)),
+            lambda: within_rules(_fixed_then_restocked(trials, levels)),
         ]
+        if not plant.rules:
+            rivals.append(lambda: _guarded(schedule()))
         results = [planned, *(trials.run(rival()) for rival in rivals[1:])]
         costs = costs_at_equal_storage(plant, results)
         ranks = [(_faults(trials, result), cost) for result, cost in zip(results, costs, strict=True)]

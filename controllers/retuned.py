@@ -7,11 +7,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from controllers.guard import GuardRoutine
 from controllers.stations import Station, stations
 from controllers.switches import LevelSwitches, SwitchRoutine
 from controllers.trials import Score, Trials, in_threads, to_blame
 from twin.conditions import Conditions
 from twin.model.plant import Plant
+from twin.routine import Routine
 from twin.simulation import Progress, simulate
 
 Levels = dict[str, tuple[float, float]]
@@ -80,8 +82,13 @@ def _hopeless(score: Score, rival: Score) -> bool:
     return not score.harmful and score.start_share <= 1 and score.cost > (1 + MOST_REFINED) * rival.cost
 
 
+def within_rules(routine: Routine) -> Routine:
+    """Behind the guard, if the plant has operating rules for it to hold."""
+    return GuardRoutine(routine.plant, routine) if routine.plant.rules else routine
+
+
 def _scores(trials: Trials, levels: list[Levels]) -> list[Score]:
-    return trials.scores(trials.run(RetunedSwitches(trials.plant, levels)))
+    return trials.scores(trials.run(within_rules(RetunedSwitches(trials.plant, levels))))
 
 
 def _search(
@@ -171,5 +178,5 @@ class Hindsight:
 
 
 class Retuned(Hindsight):
-    def routine(self, plant: Plant, seed: int = 0) -> SwitchRoutine:
-        return RetunedSwitches(plant, best_levels(self.trials(plant), self.progress))
+    def routine(self, plant: Plant, seed: int = 0) -> Routine:
+        return within_rules(RetunedSwitches(plant, best_levels(self.trials(plant), self.progress)))

@@ -9,6 +9,7 @@ from controllers.papers.vote import VoteRoutine
 from controllers.stations import stations
 from twin.clock import DAY_MS, local_time, since_midnight_ms
 from twin.current_prices import CurrentPrices
+from twin.errors import InputError
 from twin.model.plant import Plant
 from twin.observation import Observation
 from twin.outside import attach
@@ -37,6 +38,14 @@ class State:
         return f"On {when:%A at %H:%M}, with everything {machines} so far, {'; '.join(tanks)}."
 
 
+def readable_prices(plant: Plant) -> CurrentPrices | None:
+    """None if the tariff's log cannot be read: a policy may be explained far from where it was trained."""
+    try:
+        return CurrentPrices(plant)
+    except InputError:
+        return None
+
+
 class Query:
     """The controller forgets each state before it is asked the next."""
 
@@ -46,7 +55,7 @@ class Query:
         self._panel = Panel(plant)
         self._observation, self._tables = Observation(plant, self._panel), self._panel.changing()
         self._blank, self._fresh = save_rows(self._tables), None
-        self._prices = None if plant.tariff.log else CurrentPrices(plant)
+        self.prices = readable_prices(plant)
         self._far_m = {
             s.tank_index: 0.0 if s.fills else plant.tanks[s.tank].height_m for s in stations(plant)
         }
@@ -69,7 +78,7 @@ class Query:
             ],
             high_floats=[tank.high_float_m is not None and at_m >= tank.high_float_m for tank, at_m in tanks],
             low_floats=[tank.low_float_m is not None and at_m <= tank.low_float_m for tank, at_m in tanks],
-            prices=self._prices.covering(state.time_ms, state.time_ms) if self._prices else None,
+            prices=self.prices.covering(state.time_ms, state.time_ms) if self.prices else None,
         )
         self._panel.gauges["inflow_m3s"] = state.inflows_m3s
         return seen

@@ -1,17 +1,18 @@
 """The agent that a policy holds: a table for each station and, where a table cannot serve, a plan."""
 
 import math
-from dataclasses import asdict, dataclass, fields
+from dataclasses import asdict, dataclass, fields, replace
 from typing import Any
 
 import numpy as np
 
+from controllers.explain.values import ActionValues, Alternative
 from controllers.guard.limits import station_limits
 from controllers.planner.chain import certain
 from controllers.planner.forecast import CELLS, DAY_SLOTS, MOST_PERIODS, Forecast, planning_period_ms
 from controllers.planner.model import StationModel
 from controllers.planner.problem import Workspace
-from controllers.planner.replanning import PLAN, PLANNER, plan_and_follow
+from controllers.planner.replanning import BARRED, PLAN, PLANNER, plan_and_follow
 from controllers.planner.stages import Stages, measured
 from controllers.planner.table import StationTable, TableRoutine, follow_table, station_tables
 from controllers.planner.value_iteration import go_back
@@ -89,6 +90,7 @@ def _describe(plan: Record, plant: Plant, station: Station, limits: Rows, own: P
         "holding": problem.holding + lull_cost * forecast.risks[0],
         "levels": 1000 * model.levels_m(grid_m3),
         "flows": np.zeros(count),
+        "offers": np.zeros(len(problem.pumped)),
     }
     space.arrays["holding"][:] = arrays["holding"]
     for name, array in arrays.items():
@@ -135,7 +137,22 @@ class PlanRoutine(TableRoutine):
         return super().levels_mm(number)
 
     def reason(self, observation: Observation) -> str:
-        return f"{super().reason(observation)} These levels follow from its plan for the hours ahead."
+        return f"{super().reason(observation)} It chooses by its plan for the day ahead."
+
+    def _station_values(self, observation: Observation, number: int) -> ActionValues:
+        """By the plan, what each stage would cost more than the best."""
+        valued = super()._station_values(observation, number)
+        if number not in self.plans:
+            return valued
+        offers = self.arrays[number]["offers"]
+        extras = ((offers.min() - offers) / self.plans[number]["price_scale"]).tolist()
+        alternatives = [
+            Alternative(each.action, extra)
+            if offer < BARRED
+            else Alternative(each.action, None, remark="the level would pass its ceiling")
+            for each, offer, extra in zip(valued.alternatives, offers.tolist(), extras, strict=True)
+        ]
+        return replace(valued, measure="cost saved against the best", alternatives=alternatives)
 
 
 def agent_routine(

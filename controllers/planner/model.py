@@ -59,15 +59,12 @@ def _set_ceilings(p: Problem, limits: Record, roof: Record, surpluses_m3s: Float
 
 
 @inlined
-def set_surcharges(powers_kw: Floats, free_kw: float, price_per_kw: float, surcharges: Floats) -> int:
-    """Returns the stage whose power is nearest to `free_kw`. Each above it pays the whole of its excess."""
+def paid_stage(powers_kw: Floats, peak_kw: float) -> int:
+    """The stage whose power, halfway up the range, is nearest to a peak that has to be paid for anyway."""
     middle, paid = powers_kw.shape[1] // 2, 0
-    for stage in range(1, len(surcharges)):
-        if powers_kw[stage - 1, middle] + powers_kw[stage, middle] <= 2 * free_kw:
+    for stage in range(1, len(powers_kw)):
+        if powers_kw[stage - 1, middle] + powers_kw[stage, middle] <= 2 * peak_kw:
             paid = stage
-    for stage in range(len(surcharges)):
-        excess_kw = max(powers_kw[stage, middle] - powers_kw[paid, middle], 0.0)
-        surcharges[stage] = price_per_kw * excess_kw * (stage > paid)
     return paid
 
 
@@ -82,7 +79,8 @@ class StationModel:
     chain: Chain
     prices: Floats  # by period; each of the chain's slots holds the same number of periods
     durations_s: Floats
-    peak_share: float = 1.0  # of the top stage's power: more is a last resort, for the demand charge
+    # Of the top stage's power, for all periods or each. Under a demand charge, more is a last resort.
+    peak_share: float | Floats = 1.0
 
     @cached_property
     def _shape(self) -> tuple[Floats, Floats]:
@@ -157,9 +155,12 @@ class StationModel:
         beyond_m3 = cell_m3 * np.arange(len(grid_m3) + 1)
         breach_m3 = np.maximum(grid_m3[-1] + beyond_m3 - self.limits["most_m3"], 0)
         states, starts, jumps = self._changes(flows_m3s.mean(axis=1), start_cost > 0)
-        charge, surcharges = self.plant.tariff.demand_charge, np.zeros(len(states))
-        free_kw = self.peak_share * powers_kw[-1, len(grid_m3) // 2]
-        set_surcharges.py_func(powers_kw, free_kw, charge.price_per_kw if charge else 0, surcharges)
+        charge, middle_kw = self.plant.tariff.demand_charge, powers_kw[:, len(grid_m3) // 2]
+        surcharges = np.triu(np.maximum(middle_kw - middle_kw[:, None], 0)) * (
+            charge.price_per_kw if charge else 0
+        )
+        shares, places = np.unique(np.broadcast_to(self.peak_share, len(prices)), return_inverse=True)
+        paid = np.array([paid_stage.py_func(powers_kw, share * middle_kw[-1]) for share in shares])[places]
         within_period = self.durations_s.max() > 2 * self.plant.step_s
         return Problem(
             pumped=flows_m3s / cell_m3,
@@ -169,6 +170,7 @@ class StationModel:
             starts=starts,
             jumps=JUMP_WEIGHT * dearest * station.capacity_m3s * self.durations_s.max() * jumps,
             undone=2 * dearest * cell_m3 * self._undone(grid_m3),
+            paid=paid,
             turnovers=np.zeros(len(prices), np.int64),
             holding=100 * dearest * station.capacity_m3s * off_target**2,
             prices=prices,

@@ -16,7 +16,7 @@ class Problem(NamedTuple):
 
     pumped: Floats  # stage x cell
     powers_kw: Floats
-    surcharges: Floats  # by stage, for each period: the demand charge that it would add
+    surcharges: Floats  # stage x stage: the demand charge of the second, once that of the first is paid
     states: Times  # by stage, numbered as they first occur. Stages that run the same pumps share one
     starts: Floats  # stage x stage: the pumps that start on going from one to the other
     jumps: Floats  # stage x stage: the cost of changing the flow faster than the rules allow
@@ -25,6 +25,7 @@ class Problem(NamedTuple):
     beyond: Floats  # the cost of ending a period 0, 1, 2... cells beyond the grid
     prices: Floats  # by period
     durations_s: Floats
+    paid: Times
     turnovers: Times
     expected: Floats  # period x bin: the flow to keep up with
     ceilings: Floats  # period x bin: the most backlog that the pumps may leave
@@ -42,7 +43,7 @@ _NUMBERS = [name for name, kind in Problem.__annotations__.items() if kind is fl
 _ARRAYS = [name for name in Problem._fields if name not in _NUMBERS]
 PROBLEM = layout(
     **dict.fromkeys(_NUMBERS, float),
-    **{f"{name}_at": int for name in (*_ARRAYS, "values", "costs", "padded", "work", "spare", "switches")},
+    **{f"{name}_at": int for name in (*_ARRAYS, "values", "costs", "padded", "work", "switches")},
     **{f"{name}_count": int for name in ("stage", "state", "cell", "period", "bin", "outcome", "kept")},
     step=int,
     finds_switches=bool,
@@ -60,7 +61,6 @@ class Workspace:
             "costs": (kept, stages, cells),
             "padded": (bins, states, 3 * cells),
             "work": (states + 2, cells),
-            "spare": (stages, cells),
             "switches": (periods, bins, 2, stages - 1),
         }
         self.arrays: dict[str, Rows] = {name: np.array(getattr(problem, name), order="C") for name in _ARRAYS}
@@ -84,7 +84,7 @@ def problem_at(at: int) -> Problem:
     return Problem(
         floats(own.pumped_at, (stages, cells)),
         floats(own.powers_kw_at, (stages, cells)),
-        floats(own.surcharges_at, stages),
+        floats(own.surcharges_at, (stages, stages)),
         integers(own.states_at, stages),
         floats(own.starts_at, (stages, stages)),
         floats(own.jumps_at, (stages, stages)),
@@ -93,6 +93,7 @@ def problem_at(at: int) -> Problem:
         floats(own.beyond_at, cells + 1),
         floats(own.prices_at, periods),
         floats(own.durations_s_at, periods),
+        integers(own.paid_at, periods),
         integers(own.turnovers_at, periods),
         floats(own.expected_at, (periods, bins)),
         floats(own.ceilings_at, (periods, bins)),

@@ -7,7 +7,7 @@ import numpy as np
 
 from controllers.guard.limits import STATION_LIMITS, needed_flow_m3s
 from controllers.planner.forecast import DAY_S, DAY_SLOTS, HOUR_S, SLOT_MS, flow_slot
-from controllers.planner.model import NEVER_MM, ROOF, set_ceiling, set_surcharges
+from controllers.planner.model import ROOF, paid_stage, set_ceiling
 from controllers.planner.problem import (
     MAY_TURN,
     MUST_TURN,
@@ -15,8 +15,8 @@ from controllers.planner.problem import (
     Problem,
     problem_at,
 )
-from controllers.planner.table import STATION, TABLE_FIELDS
-from controllers.planner.value_iteration import between, find_switches
+from controllers.planner.table import STATION, TABLE_FIELDS, change_stage
+from controllers.planner.value_iteration import between, change_cost
 from controllers.planner.views import floats
 from twin.clock import DAY_MS, HOUR_MS
 from twin.kernel.bill import published_price, published_until_ms
@@ -24,12 +24,13 @@ from twin.kernel.compiled import Entry, Record, call, inlined, layout, pointer, 
 from twin.kernel.panel import drive_of, gauge_of, start_wait_ms
 from twin.kernel.records import PANEL
 from twin.routine import routine_layout
-from twin.series import Floats
+from twin.series import Floats, Rows
 
 SURPRISE = 0.05  # of the pumps' capacity: a forecast that has moved so far calls for a new plan at once
 PRICE_MEMORY_S = 4 * DAY_S
 START_MEMORY_DAYS = 4.0  # so many days' starts beyond the aim make a start e times as dear
 MOST_START_FACTOR = 30.0
+BARRED = 1e30  # the cost of a stage that cannot be had
 
 PLAN = layout(
     station=int,
@@ -42,6 +43,7 @@ PLAN = layout(
     risks_at=int,
     holding_at=int,  # without the risk of a new peak
     levels_at=int,  # by cell, in mm
+    offers_at=int,  # by stage: what it would cost from now on
     flows_at=int,  # by period: the forecast
     period_ms=int,
     price_size=float,  # in training, at which the problem's other costs were set
@@ -66,8 +68,6 @@ PLAN = layout(
     begins_ms=int,
     until_ms=int,  # the end of the prices that it knew
     period=int,
-    stage=int,  # for which the levels were found
-    paid=int,
     price_scale=float,
     count=int,  # of plans so far
 )
@@ -107,11 +107,6 @@ def _watch(plan: Record, station: Record, panel: Record) -> None:
 def _surplus_m3s(plan: Record, ahead: int) -> float:
     weights = pointer(plan.weights_at + 24 * ahead, np.float64)
     return weights[0] * plan.now_m3s + weights[1] * plan.hour_m3s + weights[2] * plan.day_m3s
-
-
-@inlined
-def _free_kw(plan: Record, panel: Record) -> float:
-    return max(plan.free_kw, plan.share * panel.month_peak_kw)
 
 
 @inlined
@@ -159,12 +154,14 @@ def _set_turnover(plan: Record, p: Problem, panel: Record) -> None:
 @inlined
 def _set_peak(plan: Record, p: Problem, panel: Record) -> None:
     """Stages beyond the peak are a last resort, and a backlog that risks one of them has its price."""
-    price_per_kw, (stage_count, count) = panel.price_per_kw * plan.price_scale, p.pumped.shape
-    plan.paid = set_surcharges(p.powers_kw, _free_kw(plan, panel), price_per_kw, p.surcharges)
+    (stage_count, count), usual = p.pumped.shape, paid_stage(p.powers_kw, plan.free_kw)
+    paid = max(usual, paid_stage(p.powers_kw, plan.share * panel.month_peak_kw))
+    for period in range(len(p.paid)):
+        p.paid[period] = paid if plan.begins_ms + period * plan.period_ms < panel.month_end_ms else usual
     holding, risks = pointer(plan.holding_at, np.float64), floats(plan.risks_at, (stage_count, count))
-    charge = p.surcharges[plan.paid + 1] if 0 < plan.paid < stage_count - 1 else 0.0
+    charge = p.surcharges[paid, min(paid + 1, stage_count - 1)] * plan.price_scale * (paid > 0)
     for cell in range(count):
-        p.holding[cell] = holding[cell] + charge * risks[plan.paid, count - 1 - cell]
+        p.holding[cell] = holding[cell] + charge * risks[paid, count - 1 - cell]
 
 
 @inlined
@@ -200,16 +197,35 @@ def _is_stale(plan: Record, p: Problem, panel: Record, period: int) -> bool:
 
 
 @inlined
-def find_levels(plan: Record, period: int, stage: int, costs: Floats, work: Floats, into: Floats) -> None:
-    """The levels in mm, as 2 x stage, at which each stage above 0 starts and stops when `stage` is running."""
-    p, sign = problem_at(plan.problem_at), record(plan.limits_at, STATION_LIMITS).sign
-    find_switches(p, period, 0, stage, costs, work, into)
-    start, stop, levels_mm = np.inf, np.inf, floats(plan.levels_at, len(p.holding))
-    for higher in range(into.shape[1] - 1, -1, -1):
-        start = min(start, into[0, higher])
-        stop = min(stop, into[1, higher], start)
-        into[0, higher] = np.floor(between(levels_mm, start) + 0.5) if start < np.inf else sign * NEVER_MM
-        into[1, higher] = np.floor(between(levels_mm, stop) + 0.5) if stop < np.inf else sign * NEVER_MM
+def cell_of(plan: Record, backlog_m3: float) -> float:
+    own = record(plan.problem_at, PROBLEM)
+    return min(
+        max((backlog_m3 - record(plan.roof_at, ROOF).least_m3) / own.cell_m3, 0.0), own.cell_count - 1.0
+    )
+
+
+@inlined
+def price_stages(plan: Record, p: Problem, period: int, stage: int, cell: float, offers: Floats) -> None:
+    """What each stage would cost, in that period and after it, when `stage` is running."""
+    costs = floats(record(plan.problem_at, PROBLEM).costs_at, (len(p.prices), len(offers), len(p.holding)))
+    for then in range(len(offers)):
+        cost = between(costs[period, then], cell)
+        offers[then] = cost + change_cost(p, stage, then) if np.isfinite(cost) else BARRED
+
+
+@inlined
+def choose(
+    plan: Record, p: Problem, period: int, cell: float, offers: Floats, starts: Rows, stops: Rows
+) -> int:
+    """The cheapest stage. It holds for the period, unless the level reaches an edge: `starts` and `stops`, in mm."""
+    chosen, needed, levels_mm = 0, p.needed[period, 0], floats(plan.levels_at, len(p.holding))
+    for stage in range(len(offers)):
+        chosen = stage if offers[stage] < offers[chosen] else chosen
+    ceiling = p.ceilings[period, 0] if chosen < needed else max(p.ceilings[period, 0], cell)
+    for stage in range(1, len(offers)):
+        starts[stage - 1] = np.floor(between(levels_mm, ceiling + p.gap * max(stage - needed, 0)) + 0.5)
+        stops[stage - 1] = np.floor(between(levels_mm, -0.25 * p.gap * (stage < needed)) + 0.5)
+    return chosen
 
 
 @inlined
@@ -225,20 +241,32 @@ def _is_locked(station: Record, panel: Record, stage: int) -> bool:
 
 
 @inlined
-def _set_levels(plan: Record, p: Problem, station: Record, panel: Record) -> None:
-    own, (stage_count, count) = record(plan.problem_at, PROBLEM), p.pumped.shape
-    costs = floats(own.spare_at, (stage_count, count))
-    planned = floats(own.costs_at, (own.kept_count, stage_count, count))[plan.period]
-    for stage in range(stage_count):
-        locked = not station.rotate and stage != station.stage and _is_locked(station, panel, stage)
-        for cell in range(count):
-            costs[stage, cell] = planned[stage, cell] + locked * p.beyond[-1]
-    into = floats(own.switches_at, (2, stage_count - 1))
-    find_levels(plan, plan.period, station.stage, costs, floats(own.work_at, (2, count)), into)
-    for stage in range(stage_count - 1):
-        pointer(station.starts_at, np.int32)[stage] = into[0, stage]
-        pointer(station.stops_at, np.int32)[stage] = into[1, stage]
-    plan.stage = station.stage
+def _adopt_running(station: Record, panel: Record) -> None:
+    """Where the guard or the PLC has other pumps running, their starts are paid for. So begin from those."""
+    drives, settings = pointer(station.drives_at, np.int64), pointer(station.settings_at, np.float64)
+    count = station.pump_count
+    for turn in range(count if station.rotate else 1):
+        for other in range(station.stage_count + 1):
+            stage, lead, same = (station.stage + other) % (station.stage_count + 1), station.lead + turn, True
+            for place in range(count):
+                running = drive_of(panel, drives[(lead + place) % count]).applied > 0
+                same &= running == (settings[stage * count + place] > 0)
+            if same:
+                station.stage, station.lead = stage, lead % count
+                return
+
+
+@inlined
+def _decide(plan: Record, p: Problem, station: Record, panel: Record) -> None:
+    gauge, count = gauge_of(panel, station.tank), station.stage_count
+    cell, offers = cell_of(plan, station.sign * gauge.smooth_m3), floats(plan.offers_at, count + 1)
+    _adopt_running(station, panel)
+    price_stages(plan, p, plan.period, station.stage, cell, offers)
+    for stage in range(count + 1):
+        if not station.rotate and _is_locked(station, panel, stage):
+            offers[stage] += p.beyond[-1]
+    starts, stops = pointer(station.starts_at, np.int32), pointer(station.stops_at, np.int32)
+    change_stage(station, choose(plan, p, plan.period, cell, offers, starts, stops))
 
 
 @Entry
@@ -249,11 +277,12 @@ def plan_and_follow(routine_at: int, panel_at: int) -> int:
         station = row(own.stations_at, plan.station, STATION)
         _watch(plan, station, panel)
         period = (panel.time_ms - plan.begins_ms) // plan.period_ms if panel.due else plan.period
-        if plan.count == 0 or period != plan.period or station.stage != plan.stage:
+        first = plan.count == 0 or panel.elapsed_ms == 0
+        if (first or period != plan.period) and gauge_of(panel, station.tank).good:
             p = problem_at(plan.problem_at)
-            if plan.count == 0 or (period != plan.period and _is_stale(plan, p, panel, period)):
+            if _is_stale(plan, p, panel, period):
                 _plan_again(plan, p, panel, own.go_back_at)
                 period = 0
             plan.period = period
-            _set_levels(plan, p, station, panel)
+            _decide(plan, p, station, panel)
     return call(own.follow_at, routine_at, panel_at)

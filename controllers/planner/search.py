@@ -123,7 +123,7 @@ class Search:
             model.durations_s[0] * 1000 / planning_period_ms(model.plant)
         )  # of a plan, in one of the table's
         weights = float(table.start_weight * periods), float(least_start_weight(model) * periods)
-        terms = Terms(self.breach_weight, *weights, daily_starts, table.headroom, model.peak_share)
+        terms = Terms(self.breach_weight, *weights, daily_starts, table.headroom, float(model.peak_share))
         return replace(table, planning=Planning(self.forecasts[number], terms, model.stages))
 
     def _plans(self, tables: list[Candidate]) -> list[Candidate]:

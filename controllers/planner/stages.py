@@ -111,10 +111,15 @@ def stages_of(plant: Plant, station: Station) -> Stages:
     return measured(plant, station, settings[np.resize(kept, max(len(kept), 2))])
 
 
+def peak_shares(stages: list[Stages]) -> list[float]:
+    """The peaks to choose among, from the highest down: the largest station's stages, as shares of its top power."""
+    powers_kw = max((each.powers_kw.mean(axis=1) for each in stages), key=np.max)
+    return np.unique(np.minimum(powers_kw[1:] / (powers_kw[-1] or 1), 1))[::-1].tolist()
+
+
 def cheapest_peak(stages: list[Stages], cost: Callable[[float], float]) -> float:
     """The share of their top power to which stations best keep: first among a few, and then around the best."""
-    powers_kw = max((each.powers_kw.mean(axis=1) for each in stages), key=np.max)
-    shares = np.unique(np.minimum(powers_kw[1:] / (powers_kw[-1] or 1), 1))[::-1].tolist()
+    shares = peak_shares(stages)
     stride = math.ceil(len(shares) / PEAK_TRIALS)
     known = cache(cost)
     best = min(range(0, len(shares), stride), key=lambda place: known(shares[place]))

@@ -103,6 +103,15 @@ def _find_bin(station: Record, panel: Record, slot: int) -> None:
 
 
 @inlined
+def change_stage(station: Record, stage: int) -> None:
+    # The pump that started first stops first, which evens out wear and starts.
+    if station.rotate and stage != station.stage:
+        stopping = max(_running(station, station.stage) - _running(station, stage), 0)
+        station.lead = (station.lead + stopping) % station.pump_count
+    station.stage = stage
+
+
+@inlined
 def _switch(station: Record, panel: Record, slot: int, settings: Record) -> None:
     drives = pointer(station.drives_at, np.int64)
     first = (slot * station.bin_count + min(station.bin, station.bin_count - 1)) * station.stage_count
@@ -113,12 +122,7 @@ def _switch(station: Record, panel: Record, slot: int, settings: Record) -> None
         levels = pointer(station.stops_at if number < station.stage else station.starts_at, np.int32)
         if station.sign * level_mm > station.sign * levels[first + number]:
             stage = number + 1
-    if (
-        station.rotate and stage != station.stage
-    ):  # the pump that started first stops first, which evens out wear and starts
-        stopping = max(_running(station, station.stage) - _running(station, stage), 0)
-        station.lead = (station.lead + stopping) % station.pump_count
-    station.stage = stage
+    change_stage(station, stage)
     for place in range(station.pump_count):
         setting = pointer(station.settings_at, np.float64)[stage * station.pump_count + place]
         settings[drives[(station.lead + place) % station.pump_count]] = setting

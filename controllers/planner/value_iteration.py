@@ -73,10 +73,10 @@ def _stage_costs(p: Problem, period: int, bin: int, ahead: Floats, costs: Floats
     expected, ceiling, needed = p.expected[period, bin], p.ceilings[period, bin], p.needed[period, bin]
     # The twin takes each step's lift from the level at its start.
     midway = max(duration_s - p.step_s, 0.0) / (2 * duration_s)
-    kw_cost = p.prices[period] * duration_s / 3600
+    kw_cost, surcharges = p.prices[period] * duration_s / 3600, p.surcharges[p.paid[period]]
     for stage in range(last + 1):
         pumped, powers_kw, later = p.pumped[stage], p.powers_kw[stage], ahead[p.states[stage]]
-        surcharge = p.surcharges[stage]
+        surcharge = surcharges[stage]
         for cell in range(len(pumped)):
             change = (expected - pumped[cell]) * duration_s
             end, cost = cell + change, p.holding[cell] * duration_s + surcharge
@@ -88,10 +88,11 @@ def _stage_costs(p: Problem, period: int, bin: int, ahead: Floats, costs: Floats
                 # At an edge, another stage takes over after this share of the period.
                 then, share = stage, 1.0
                 if needed > 0 and (end < 0 or stage < last):
-                    then, share = (0, -cell / change) if end < 0 else (needed, (ceiling - cell) / change)
+                    then = min(needed - 1, stage) if end < 0 else needed
+                    share = (min(max(end, 0.0), ceiling) - cell) / change
                 middle = min(max(cell + change * share * midway, 0.0), top)
                 cost += kw_cost * (share * between(powers_kw, middle) + (1 - share) * p.powers_kw[then, cell])
-                cost += change_cost(p, stage, then) + max(p.surcharges[then] - surcharge, 0.0)
+                cost += change_cost(p, stage, then) + max(surcharges[then] - surcharge, 0.0)
                 end = cell + change * share + (1 - share) * (expected - p.pumped[then, cell]) * duration_s
                 if end > top:
                     cost += between(p.beyond, end - top)
@@ -129,19 +130,13 @@ def _switch_point(p: Problem, less: Floats, more: Floats) -> float:
 
 
 @inlined
-def find_switches(
-    p: Problem, period: int, bin: int, now: int, costs: Floats, work: Floats, into: Floats
-) -> None:
-    """The backlogs at which each stage above 0 starts and stops, as 2 x stage. Infinite is never.
-
-    They are exact for leaving the stage `now`. With -1, each is for coming from the stage beside it.
-    """
+def _find_switches(p: Problem, period: int, bin: int, costs: Floats, work: Floats, into: Floats) -> None:
+    """The backlogs at which each stage above 0 starts and stops, as 2 x stage."""
     less, more, ceiling, needed = work[0], work[1], p.ceilings[period, bin], p.needed[period, bin]
     for stage in range(1, len(costs)):
         for on in range(2):
-            origin = now if now >= 0 and (now >= stage) == on else stage - 1 + on
-            _cheapest(p, costs, origin, 0, stage, less)
-            _cheapest(p, costs, origin, stage, len(costs), more)
+            _cheapest(p, costs, stage - 1 + on, 0, stage, less)
+            _cheapest(p, costs, stage - 1 + on, stage, len(costs), more)
             into[on, stage - 1] = _switch_point(p, less, more)
         if needed > 0:
             into[0, stage - 1] = max(min(into[0, stage - 1], ceiling + p.gap * (stage - needed)), p.gap)
@@ -192,7 +187,7 @@ def go_back(at: int, steps: int) -> int:
                     _cheapest(p, costs, stage, 0, stage_count, values[bin, state])
                     state += 1
             if own.finds_switches and own.step == period:
-                find_switches(p, period, bin, -1, costs, work, switches[period, bin])
+                _find_switches(p, period, bin, costs, work, switches[period, bin])
     return 0
 
 

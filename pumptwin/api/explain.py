@@ -5,6 +5,7 @@ import re
 from collections.abc import Mapping, Sequence
 from contextlib import closing
 from dataclasses import asdict
+from datetime import date, timedelta
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -13,13 +14,16 @@ from controllers.explain.query import Query, State, action_values_of, deciders
 from controllers.explain.values import ActionValues
 from controllers.guard import GuardRoutine
 from controllers.papers.vote import VoteRoutine
+from controllers.planner.outlook import outlooks
 from controllers.policy import Policy, load_policy
 from pumptwin.api.choices import Choice, Chooser, PathLike, named
 from pumptwin.api.document import Document
+from pumptwin.report.outlook import outlook_chart
 from pumptwin.report.page import Block, Callout, Section, Table
 from pumptwin.report.policy_maps import map_sections
 from twin.clock import DAY_MS, instant_ms, local_time
 from twin.conditions import DEFAULT_START
+from twin.current_prices import CurrentPrices
 from twin.errors import InputError
 from twin.model.calendar import DAYS
 from twin.model.plant import Plant, PlantLike, bundled_plants, load_plant
@@ -59,17 +63,24 @@ def _per_tank(plant: Plant, flag: str, given: PerTank, defaults: dict[str, float
     return list(defaults.values())
 
 
-def _time_ms(plant: Plant, time: str) -> int:
+def _day(plant: Plant, prices: CurrentPrices | None, weekday: str | None) -> date:
+    """With a price log, the last such day for whose morrow it has prices."""
+    if not (prices and prices.market):
+        return date.fromisoformat(DEFAULT_START) + timedelta(DAYS.index(weekday or "mon"))
+    last = local_time(int(prices.market.edges_ms[-1]) - DAY_MS * 3 // 2, plant.timezone).date()
+    return last - timedelta((last.weekday() - DAYS.index(weekday)) % 7 if weekday else 0)
+
+
+def _time_ms(plant: Plant, prices: CurrentPrices | None, time: str) -> int:
     match = re.fullmatch(rf"(?:({'|'.join(DAYS)})[a-z]*\s+)?([01]?\d|2[0-3]):([0-5]\d)", time.strip().lower())
     if match:
-        monday_ms = instant_ms(f"{DEFAULT_START}T{int(match[2]):02}:{match[3]}", plant.timezone)
-        return monday_ms + DAY_MS * [str(day) for day in DAYS].index(match[1] or "mon")
+        return instant_ms(f"{_day(plant, prices, match[1])}T{int(match[2]):02}:{match[3]}", plant.timezone)
     if not re.match(r"\d{4}-", time):
         raise InputError(f'{time!r} is not a time. Write it as 08:00, "sat 08:00" or 2024-08-01T08:00.')
     return instant_ms(time, plant.timezone)
 
 
-def _state(plant: Plant, level: PerTank, time: str, inflow: PerTank, running: bool) -> State:
+def _state(plant: Plant, level: PerTank, time_ms: int, inflow: PerTank, running: bool) -> State:
     levels_m = _per_tank(
         plant, "--level", level, {name: t.initial_level_m for name, t in plant.tanks.items()}
     )
@@ -79,7 +90,7 @@ def _state(plant: Plant, level: PerTank, time: str, inflow: PerTank, running: bo
     usual_m3s = dict.fromkeys(plant.tanks, 0.0)
     for name, flow in plant.flows.items():
         usual_m3s[flow.tank] += flow.mean_m3s if name in plant.inflows else -flow.mean_m3s
-    return State(levels_m, _per_tank(plant, "--inflow", inflow, usual_m3s), _time_ms(plant, time), running)
+    return State(levels_m, _per_tank(plant, "--inflow", inflow, usual_m3s), time_ms, running)
 
 
 def _account(name: str, routine: Routine, observation: Observation) -> dict[str, Any]:
@@ -124,6 +135,10 @@ def _protections(observation: Observation) -> list[str]:
     ]
 
 
+def _stand_in(prices: CurrentPrices | None, time_ms: int) -> str:
+    return prices.alarm(time_ms) if prices else "The price log cannot be read, so the usual prices stand in."
+
+
 def _values_table(valued: ActionValues) -> Table:
     columns = {
         valued.heading: ("value", ".4g"),
@@ -143,7 +158,7 @@ def _values_table(valued: ActionValues) -> Table:
             [
                 row["action"] + " (chosen)" * (number == valued.chosen),
                 *(
-                    "never seen" if row[key] is None else format(row[key], spec)
+                    ("" if row["remark"] else "never seen") if row[key] is None else format(row[key], spec)
                     for key, spec in shown.values()
                 ),
             ]
@@ -170,13 +185,15 @@ def explain(
         controller: With a plant, the controller to ask.
         level, inflow: The level in m, and the estimate of inflow less demand in m3/s. Each is one number, or
             one for each tank by name.
-        time: The local time of day.
+        time: The local time of day, perhaps with a weekday or a date. With a price log, the day is the last
+            for whose morrow it has prices.
         running: Whether the pumps have been running so far.
         tags: The tag map of a Structured Text controller.
         guard: False runs learned and user-written controllers without the guard.
 
     Returns:
-        The answer. Saving it also maps the policy and its values over level and time.
+        The answer, with a planner's `plans` for the next day. Saving it also draws them, and maps the policy
+        and its values over level and time.
 
     Raises:
         InputError: The subject, the controller or the state cannot be used.
@@ -184,14 +201,13 @@ def explain(
     plant, choice = _plant_and_choice(subject, controller)
     if not plant.actuators:
         raise InputError(f"{plant.name} has no pump or valve to control.")
-    state, (name,) = _state(plant, level, time, inflow, running), named([choice])
-    chosen = Chooser(plant, tags=tags, guard=guard)(choice)
-    when = local_time(state.time_ms, plant.timezone)
+    (name,), chosen = named([choice]), Chooser(plant, tags=tags, guard=guard)(choice)
     with closing(Query(plant, chosen)) as query:
+        state = _state(plant, level, _time_ms(plant, query.prices, time), inflow, running)
         observation, routine = query.ask(state), query.routine
         account = _account(name, query.unguarded, observation)
         guarded = _guard_account(routine) if isinstance(routine, GuardRoutine) else None
-        protections = _protections(observation)
+        protections, plans = _protections(observation), outlooks(routine, observation)
 
         blocks: list[Block] = [
             Callout(f"{name} asks for {_listed(account['settings'])}. {account['reason']}")
@@ -199,14 +215,17 @@ def explain(
         if guarded:
             blocks.append(Callout(guarded["reason"], "warning" if guarded["overrides"] else "good"))
         blocks += [Callout(sentence, "warning") for sentence in protections]
+        if plans and (stand_in := _stand_in(query.prices, state.time_ms)):
+            blocks.append(Callout(stand_in, "warning"))
         sections = [Section("", [Callout(state.sentence(plant)), *blocks])]
         for voter, part in deciders(name, query.unguarded):
             ballot = [] if part is query.unguarded else [Callout(f"{voter}: {part.reason(observation)}")]
             sections.append(
                 Section(voter, [*ballot, *map(_values_table, action_values_of(part, observation))])
             )
+    sections.append(Section("The day ahead", [outlook_chart(plant, plan) for plan in plans]))
     described = {
-        "time": when.isoformat(),
+        "time": local_time(state.time_ms, plant.timezone).isoformat(),
         "levels_m": dict(zip(plant.tanks, state.levels_m, strict=True)),
         "inflows_m3s": dict(zip(plant.tanks, state.inflows_m3s, strict=True)),
         "running": running,
@@ -217,6 +236,7 @@ def explain(
         **account,
         "guard": guarded,
         "protections": protections,
+        "plans": [plan.to_dict() for plan in plans],
     }
     maps = partial(map_sections, plant, name, chosen, state)
     return Document(f"{plant.name}: a choice explained", name, fields, sections, maps)
