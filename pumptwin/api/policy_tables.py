@@ -15,6 +15,7 @@ from controllers.planner.table import StationTable
 from controllers.policy import Policy
 from controllers.stations import Station, stations
 from plc_programs.station import StationTables
+from pumptwin.api.rule_tables import rule_tables
 from twin.errors import InputError
 from twin.model.calendar import DAYS
 from twin.model.plant import Plant
@@ -127,6 +128,11 @@ def _flat_tables(
     }
 
 
+def _rules(plant: Plant, found: list[Station]) -> dict[str, Any]:
+    tables = rule_tables(plant, found)
+    return tables | {key: _settings(tables[key]) for key in ("by_rank", "by_station")}
+
+
 def policy_tables(policy: Policy, plant: Plant, rows: StationTables) -> dict[str, Any]:
     """What policy.st.jinja and guard.st.jinja read as `policy`. InputError unless it is a planner's."""
     if policy.agent != "planner":
@@ -149,6 +155,7 @@ def policy_tables(policy: Policy, plant: Plant, rows: StationTables) -> dict[str
         "tables": {name: [value for part in parts for value in part] for name, parts in flat.items()},
         "offsets": {name: [0, *accumulate(map(len, parts[:-1]))] for name, parts in flat.items()},
         "lines": {name: list(zip(labels, own, strict=True)) for name, own in lines.items()},
+        "rules": _rules(plant, found) if plant.rules else None,
         "jumps": JUMPS,
         "interval_ms": plant.control_interval_ms,
         "cycle_s": policy.settings["cycle_s"],
