@@ -23,6 +23,8 @@ def demo(
     force: o.Force = False,
 ) -> None:
     """Train the agents, run them against the soft-PLC, and write a report. Start here."""
+    from pumptwin.report.findings import saving_words, shown_results
+
     check_out(out, force)
     with progress("Training and comparing") as report:
         done = pumptwin.demo(seed, report)
@@ -35,12 +37,12 @@ def demo(
                 "" if place else summary["title"].split(",")[0] + " (soft-PLC)" * ("plc_url" in summary),
                 result["controller"],
                 f"{result['cost'] / summary['duration_s']:.2f}",
-                f"{result['saving']:.1%}" if place else "",
+                saving_words(result) if place else "",
                 f"{result['tanks']['tank']['mean_level_m']:.1f}",
                 f"{result['overflow_rate']:.3%}",
             ]
-            for summary in described["runs"]
-            for place, result in enumerate(summary["results"])
+            for summary, run in zip(described["runs"], done.runs.values(), strict=True)
+            for place, result in enumerate(shown_results(summary, run.plant))
         ]
         headers = ["Run", "Controller", "Cost a step", "Saving", "Mean level m", "Overflow rate"]
         print_table("The poster's tank, with every agent trained in normal rain", headers, rows, left=2)

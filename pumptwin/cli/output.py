@@ -79,17 +79,19 @@ def print_table(title: str, headers: Sequence[str], rows: Iterable[Sequence[str]
 
 
 def print_summary(summary: dict[str, Any]) -> None:
-    from pumptwin.report.findings import findings, margin_heading, shown_results, with_margins
+    from pumptwin.report.findings import findings, margin_heading, saving_words, shown_results, with_margins
     from twin.model.plant import Plant
 
-    results = [with_margins(result) for result in shown_results(summary)]
     plant = Plant.model_validate(summary["plant_file"])
+    results = [with_margins(result) for result in shown_results(summary, plant)]
+    if any(result.get("saving") for result in results):
+        results = [{**r, "saving": saving_words(r)} if "saving" in r else r for r in results]
     margin = margin_heading(plant).removeprefix("Time ").capitalize()
     columns: dict[str, tuple[str, Callable[[Any], str], bool]] = {
         # heading: field, format, shown even if every value is zero
         headed("Cost", results[0].get("currency")): ("cost", amount, True),
         "Demand charge": ("demand_cost", amount, False),
-        "Saving": ("saving", "{:.1%}".format, False),
+        "Saving": ("saving", str, False),
         "Of possible": ("share_of_possible", "{:.0%}".format, False),
         "kWh": ("energy_kwh", amount, True),
         "Overflow m3": ("overflow_m3", amount, True),

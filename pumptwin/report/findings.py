@@ -267,8 +267,13 @@ def unclaimed(summary: Fields) -> list[str]:
     return [each["controller"] for each in candidates if each["saving"] is None]
 
 
-def shown_results(summary: Fields) -> list[Fields]:
-    """The results, with no cost or energy for an `unclaimed` candidate."""
+def saving_words(result: Fields) -> str:
+    """Of one of `shown_results`."""
+    return f"{result['saving']:.1%}" + " (the guard's)" * result.get("guarded", False)
+
+
+def shown_results(summary: Fields, plant: Plant) -> list[Fields]:
+    """The results, with the guard's marked `guarded`, and no cost or energy for an `unclaimed` candidate."""
 
     def unpriced(fields: Fields) -> dict[str, Any]:
         return {key: value for key, value in fields.items() if key not in _PRICED}
@@ -277,7 +282,7 @@ def shown_results(summary: Fields) -> list[Fields]:
     return [
         unpriced(result) | {"pumps": {name: unpriced(pump) for name, pump in result["pumps"].items()}}
         if result["controller"] in names
-        else result
+        else {**result, "guarded": guard_share(result, plant, summary["duration_s"]) > MOST_GUARDED}
         for result in summary["results"]
     ]
 

@@ -105,6 +105,8 @@ def _readings(query: Query, name: str, state: State, shown: list[Station]) -> di
     for voter, part in deciders(name, query.unguarded):
         for number, valued in enumerate(action_values_of(part, observation)[: len(shown)]):
             least, most = valued.alternatives[0], valued.alternatives[-1]
+            if least.visits is None and least.probability is None:
+                continue  # A table of levels has nothing to show beyond its policy map.
             own = partial(Surface, f"Values of {voter}", number)
             label = f'"{most.action}" less "{least.action}"'
             gain = np.nan if most.value is None or least.value is None else most.value - least.value

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 
 from pumptwin.report import tables
 from pumptwin.report.events import event_lists, events_of
-from pumptwin.report.findings import Fields, baseline, headline, scenario_words
+from pumptwin.report.findings import Fields, baseline, headline, scenario_words, shown_results
 from pumptwin.report.history import PAGE_VALUES, history
 from pumptwin.report.page import COLOURS, Block, Callout, Chart, Folded, Section, Table, write_page
 from pumptwin.report.schematic import last_moment
@@ -83,7 +83,7 @@ def _bars(summaries: Sequence[Fields], colours: Mapping[str, str]) -> Chart:
             (place, result)
             for place, summary in enumerate(summaries)
             for result in summary["results"]
-            if result["controller"] == name and "saving" in result and name != "plc"
+            if result["controller"] == name and "saving" in result and name != "plc" and not result["guarded"]
         ]
         bar = {"type": "bar", "name": name, "marker": {"color": colour}, "texttemplate": "%{y:.0%}"}
         if own:
@@ -124,9 +124,15 @@ def write_report(
     about: Sequence[str] = (),
 ) -> None:
     """Each run is what summary.json and trace.parquet hold. A summary may add a "title". `about` opens several."""
-    summaries = [summary for summary, _ in runs]
+    summaries = [
+        {**summary, "results": shown_results(summary, Plant.model_validate(summary["plant_file"]))}
+        for summary, _ in runs
+    ]
     colours = colours_of([result["controller"] for summary in summaries for result in summary["results"]])
-    each = [_sections(summary, trace, colours, PAGE_VALUES // len(runs)) for summary, trace in runs]
+    each = [
+        _sections(summary, trace, colours, PAGE_VALUES // len(runs))
+        for summary, (_, trace) in zip(summaries, runs, strict=True)
+    ]
     if len(runs) == 1:
         write_page(path, title or _title(summaries[0]), each[0], flows_in_words(summaries[0]), overwrite)
         return

@@ -94,8 +94,8 @@ def _candidates(verdict: Fields, real: Fields) -> list[Block]:
     return [*blocks, *verdict["caveats"]]
 
 
-def _costs(summary: Fields, colours: dict[str, str]) -> list[Block]:
-    results, days, hidden = shown_results(summary), summary["verdict"]["days"], unclaimed(summary)
+def _costs(summary: Fields, plant: Plant, colours: dict[str, str]) -> list[Block]:
+    results, days, hidden = shown_results(summary, plant), summary["verdict"]["days"], unclaimed(summary)
     table = tables.side_by_side(results)
     bars = [
         {
@@ -227,7 +227,7 @@ def sections(summary: Fields, trace: "pl.DataFrame") -> list[Section]:
     return [
         Section("", _opening(summary, plant)),
         Section("The candidates", _candidates(verdict, results[0])),
-        Section("Side by side", _costs(summary, colours)),
+        Section("Side by side", _costs(summary, plant, colours)),
         Section("Over time", charts),
         Section("Spills and alarms", [*told, *event_lists(plant, events)]),
         Section(
@@ -237,6 +237,6 @@ def sections(summary: Fields, trace: "pl.DataFrame") -> list[Section]:
         Section("Test of the model", _model(verdict["model_fit"])),
         Section("The plant", [last_moment(plant, trace, REAL, events)]),
         Section("The data", _data(summary)),
-        Section("Pumps and tanks", tables.equipment(shown_results(summary))),
+        Section("Pumps and tanks", tables.equipment(shown_results(summary, plant))),
         Section("Guard overrides", tables.overrides(results, plant.step_s)),
     ]

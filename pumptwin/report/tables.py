@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
-from pumptwin.report.findings import HARMS, Fields, baseline, is_worse, with_margins
+from pumptwin.report.findings import HARMS, Fields, baseline, is_worse, saving_words, with_margins
 from pumptwin.report.page import Block, Bullets, Cell, Folded, Table
 from pumptwin.report.wording import amount, money, period
 
@@ -64,6 +64,8 @@ def cell(result: Fields, base: Fields, measure: Measure) -> str | Cell:
     _, field, show = measure
     if result.get(field) is None or (result is base and field in ("saving", "share_of_possible")):
         return ""
+    if field == "saving":
+        return saving_words(result)
     if field in _COSTS:
         return money(result[field], result.get("currency"))
     worse = field in (*HARMS, "spills") and is_worse(result, base, field)

@@ -82,7 +82,7 @@ def _chart(cases: Sequence[Fields], caption: str) -> Chart:
         "height": 280,
         "xaxis": {"domain": [0, 0.48], "title": {"text": "Step, greedy"}},
         "xaxis2": {"domain": [0.52, 1], "title": {"text": "Step, softmax"}},
-        "yaxis": {"title": {"text": "Level"}, "range": [3, 17]},
+        "yaxis": {"title": {"text": "Level"}, "range": [0, 20]},
     }
     return Chart({"data": data, "layout": layout}, caption)
 

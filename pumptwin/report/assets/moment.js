@@ -39,7 +39,8 @@ async function momentLines(history, tank, views, time) {
 function momentReader(plot, history) {
   const element = Object.assign(document.createElement("div"), { className: "moment" });
   const rule = document.createElement("div");
-  element.style.minHeight = `${1.5 * (history.controllers.length + 1) * (NARROW ? 2 : 1) + 0.7}em`;
+  // Or the chart would move under the mouse as the text arrives.
+  if (!TOUCH) element.style.minHeight = `${1.5 * (history.controllers.length + 1) + 0.7}em`;
   rule.style.cssText = "position: absolute; width: 1px; background: #1c2530; pointer-events: none";
   let shown, latest = 0;
   const area = () => plot.querySelector(".nsewdrag[data-subplot=xy]").getBoundingClientRect();

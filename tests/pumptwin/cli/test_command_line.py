@@ -91,4 +91,5 @@ def test_demo_compares_the_agents_and_writes_one_report(cli, tmp_path):
     savings = {result["controller"]: result["saving"] for result in runs["Normal rain"]["results"]}
     assert savings["planner"] > savings["ensemble"] >= 0.3
     assert len(runs) == 4 and "soft-PLC" in done.stdout
-    assert "High rain" in (tmp_path / "pumptwin-demo-2/report.html").read_text(encoding="utf-8")
+    page = (tmp_path / "pumptwin-demo-2/report.html").read_text(encoding="utf-8")
+    assert "High rain" in page and "The PLC in the loop agreed." in page

@@ -60,7 +60,7 @@ def test_pumps_that_run_dry_spoil_a_saving():
     )
 
 
-def test_the_guards_saving_is_not_credited_to_the_controller():
+def test_the_guards_saving_is_not_credited_to_the_controller(capsys):
     class Broken:
         def decide(self, observation):
             return math.nan
@@ -74,6 +74,8 @@ def test_the_guards_saving_is_not_credited_to_the_controller():
     slightly = pumptwin.LevelSwitches({"p1": (3.2, 1.2), "p2": (3.7, 1.7), "p3": (4.2, 2.2)})
     beside = pumptwin.run(roomy, {"plc": "plc", "broken": Broken(), "own": slightly}, duration="2d")
     assert verdict(beside)["text"].startswith("own cost")
+    print_summary(beside.to_dict())
+    assert capsys.readouterr().out.count("% (the guard's)") == 1
 
 
 @pytest.mark.parametrize("controller", [Idle(), pumptwin.LevelSwitches()])

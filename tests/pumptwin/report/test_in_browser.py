@@ -123,6 +123,13 @@ CUT_OFF = """() => [...document.querySelectorAll("main :is(p, li, h1, h2, summar
   }).map((each) => each.textContent)"""
 
 
+def whole_text(browser, report, width):
+    with opened(browser, report, width) as page:
+        assert page.evaluate("document.documentElement.scrollWidth") == width
+        assert page.evaluate(CUT_OFF) == []
+        return page.inner_text("main")
+
+
 @pytest.fixture(scope="module")
 def report(tmp_path_factory):
     @cache
@@ -136,10 +143,7 @@ def report(tmp_path_factory):
 @pytest.mark.parametrize("width", [1280, 390])
 @pytest.mark.parametrize("kind", KINDS)
 def test_each_kind_of_report_says_its_piece_and_nothing_is_cut_off(browser, report, kind, width):
-    with opened(browser, report(kind), width) as page:
-        assert KINDS[kind][1] in page.inner_text("main")
-        assert page.evaluate("document.documentElement.scrollWidth") == width
-        assert page.evaluate(CUT_OFF) == []
+    assert KINDS[kind][1] in whole_text(browser, report(kind), width)
 
 
 def test_a_spill_is_a_click_from_its_place_on_the_chart_where_one_hover_reads_it_all(browser, report):

@@ -84,7 +84,10 @@ def test_restarting_the_twin_invents_no_outage(tmp_path, first_run_h):
 
 
 def test_a_clear_saving_is_a_go_ahead_and_a_dearer_candidate_is_not(tmp_path):
-    assert tried(tmp_path, history()).verdict["decision"]["action"] == "go_ahead"
+    outcome = tried(tmp_path, history(), plant=STORM.changed(tariff={"currency": "DKK"}))
+    outcome.write_report(tmp_path / "page.html")
+    assert outcome.verdict["decision"]["action"] == "go_ahead"
+    assert "DKK saved in the time compared" in words(tmp_path / "page.html")
     assert tried(tmp_path, history(), "plc").verdict["decision"]["action"] == "keep_present"
 
 
