@@ -14,8 +14,9 @@ from gateway.control import Control, Writer
 from gateway.links.link import OUT_OF_RANGE, STALE_AFTER_S, Client, Reader, Reading
 from gateway.lockstep import COUNT, SEQUENCE
 from gateway.setpoint_writer import SetpointWriter
-from gateway.signals import FOLLOWING, LAYOUT, SIGNALS, Signals
+from gateway.signals import FOLLOWING, LAYOUT, MODE, SIGNALS, Signals
 from gateway.steering.writer import WRITES_PER_DAY, LevelWriter, steers_by_levels
+from plc_programs.modes import Mode
 from twin.clock import HOUR_MS, WEEK_MS, unwrapped_ms
 from twin.current_prices import CurrentPrices
 from twin.model.plant import Plant
@@ -88,12 +89,13 @@ class PlantReader:
         self._names = [
             *self._pulse,
             *signals.names("level", "applied", "setting", "running", "run", "flow", *_STATES),
-            *signals.names("clock", "clock_ms", LAYOUT, FOLLOWING),
+            *signals.names("clock", "clock_ms", LAYOUT, FOLLOWING, MODE),
         ]
         counts = {"gauges": len(plant.tanks), "drives": len(plant.actuators)}
         self._states = {word: [usual] * counts[SIGNALS[word].table] for word, usual in _STATES.items()}
         self._levels_m = [math.nan] * len(plant.tanks)
         self._used_at = [-math.inf] * len(plant.tanks)
+        self.mode: Mode | None = None  # what the program last said of who is in control
         self._seen: list[float] = []
         self._changed_at = clock()
         self._stale_after_s = max(STALE_AFTER_S, 3 * plant.step_s)
@@ -107,6 +109,7 @@ class PlantReader:
         link_up = any(each.good or each.fault == OUT_OF_RANGE for each in read.values())
         frozen = link_up and self._frozen(read, now)
         values = {name: each.value for name, each in read.items() if each.good and not frozen}
+        self.mode = next((mode for mode in Mode if mode == values.get(MODE)), None)
         for word, held in self._states.items():
             for row, name in found[word].items():
                 held[row] = bool(values.get(name, held[row]))
@@ -211,7 +214,9 @@ class RemotePlant:
         if not self.readings.link_up:
             return Control("plc", "The link to the PLC is down.")
         if control.who == "agent" and isinstance(self.writer, SetpointWriter) and self.following is False:
-            return Control("plc", "The PLC is not following the setpoints.")
+            mode = self.reader.mode
+            cause = f" It is on its {mode.who}: {mode.why}." if mode and mode != Mode.AGENT else ""
+            return Control("plc", f"The PLC is not following the setpoints.{cause}")
         return control
 
     def observe(self) -> Observation | None:

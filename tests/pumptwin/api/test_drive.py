@@ -199,3 +199,15 @@ def test_drive_does_not_start_beside_a_live_heartbeat():
             drive_recorder(plc, {3: lambda: plc.set(2, [42])}, [])
         finally:
             assert not plc.writes
+
+
+def test_a_plc_that_declines_the_setpoints_is_in_control_and_its_mode_says_why():
+    tags = TagMap(tags=SETPOINTS.tags | {"following": Tag(at="40004"), "mode": Tag(at="40005")})
+    with ModbusRecorder({0: [9000, 0, 0, 0, 5]}) as plc, connect(plc.url, tags) as link:
+        remote = RemotePlant(load_plant("poster"), link, poll_s=0.01)
+        remote.observe()
+        remote.apply(1.0)
+        assert remote.control.who == "plc" and "enable is off" in remote.control.why
+        plc.set(3, [1, 2])
+        remote.observe()
+        assert remote.control.who == "agent"
