@@ -11,6 +11,7 @@ from controllers.guard.causes import (
     DEAD_SENSOR,
     FOLLOWED,
     NEAR_LIMIT,
+    OVERRUN,
     RULE,
     RULE_YIELDS,
     STILL_LEVEL,
@@ -54,6 +55,9 @@ def _rule_station(own: Record, panel: Record, number: int, rules: Record, settin
     if rules.within_s > 0:
         note_flow(panel, rules, own.ratings_at, pointer(own.applied_at, np.float64), level_m)
     if rules.every_s > 0:
+        # One that a hard limit still bars at its deadline is given up, or the tank would never fill again.
+        if rules.since_s > rules.every_s and rules.yielded == (OVERRUN if limits.sign > 0 else NEAR_LIMIT):
+            rules.since_s, rules.turning = 0.0, False
         rules.turning = turnover_due(
             rules, limits.sign, gauge.smooth_m3, needed_m3s, panel.elapsed_ms / 1000.0
         )

@@ -112,6 +112,13 @@ def test_a_turnover_is_met_and_not_begun_much_too_soon(plant, setting, level_m, 
     assert 6 <= result.notes["guard"]["causes"]["turnover"]["overrides"] <= 12
 
 
+def test_a_turnover_that_the_reserve_bars_does_not_keep_the_reservoir_low():
+    rules = {"turnover": {"level_m": next(iter(SUPPLY.tanks.values())).reserve_m + 0.01, "every": "7d"}}
+    result = run(rules, Guard(Fixed(1)), [0.08] * 24 * 10, SUPPLY)
+    assert (result.below_reserve_s, result.rule_breaches) == (0, {"turnover": 1})
+    assert next(iter(result.tanks.values())).final_level_m > 5
+
+
 @pytest.mark.parametrize(("flow", "missed"), [(0.3, 4), (0.6, 0)])
 def test_wet_weather_excuses_a_turnover(flow, missed):
     rules = {"turnover": {"level_m": 0.5, "every": "12h", "unless_inflow_above_m3s": 0.5}}
