@@ -25,7 +25,7 @@ FIRST_DAY = datetime(2024, 1, 1)  # EPANET has no dates
 STEP_S = 60
 READINGS, STEP_FACTORS = [Reading()], (1 / 6,)
 PROBES_PER_TERM = 4
-MOST_NODE_SOLVES = 6e7  # about a minute
+MOST_NODE_SOLVES = 3e7  # under a minute
 FAR_WEIGHT = 0.2  # of a probe at random levels, beside one near the model's own run
 DEAD_SHARE = 1e-5  # of a tank's volume, for the water under its least level, which EPANET never draws
 

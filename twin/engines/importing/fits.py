@@ -4,6 +4,7 @@ import numpy as np
 from scipy.optimize import lsq_linear
 
 from twin.model.curves import Points
+from twin.model.parts import GRAVITY
 from twin.series import Floats
 
 RATING_BINS = 24
@@ -50,6 +51,19 @@ def rating(
         np.concatenate((grid_m[below], xs, grid_m[above])),
         np.concatenate((probed_m3s[below] * low, ys, np.maximum(probed_m3s[above] * high, ys[-1]))),
     )
+
+
+def orifice(
+    opening_m: float, upper_m: Floats, lower_m: Floats, flows_m3s: Floats, spans_s: Floats
+) -> tuple[float, Floats]:
+    """The effective area of the twin's orifice that best gives these flows, and its flows. Depths are over its sill."""
+    high_m, low_m = np.maximum(np.maximum(upper_m, lower_m), 0), np.minimum(upper_m, lower_m)
+    head_m = np.maximum(high_m - np.maximum(low_m, np.minimum(high_m, opening_m) / 2), 0)
+    speeds_m_s = (
+        np.sign(upper_m - lower_m) * np.minimum(high_m / opening_m, 1) * np.sqrt(2 * GRAVITY * head_m)
+    )
+    area_m2 = float((flows_m3s * speeds_m_s) @ spans_s / (speeds_m_s**2 @ spans_s + 1e-12))
+    return area_m2, area_m2 * speeds_m_s
 
 
 def storage(grid_m: Floats, probed_m3: Floats, levels_m: Floats, gains_m3: Floats) -> Floats:

@@ -12,12 +12,13 @@ from twin.engines.importing.switching import switch_keys
 from twin.engines.importing.swmm_measures import Measures
 from twin.engines.importing.swmm_pumps import Pumps
 from twin.engines.models import Model
-from twin.model.parts import GRAVITY, Pump
+from twin.model.parts import Pump
 from twin.series import Floats
 
 NETWORK = ("JUNC", "OUTFALL", "DIVIDER", "CONDUIT", "ORIFICE", "WEIR", "OUTLET", "XSECT", "CURVE")
 LONGEST_STEP_S = 60
 FLOODING_WIDTH_M = 10.0  # manholes that a tank backs up to flood like a weir this wide
+SLOT_M = 0.05  # the height of an orifice that stands for a pipe between two tanks
 NAMED_FLOODS = 20  # with more flooding nodes than this, the log has one column for each tank
 SLIGHT = 0.01  # of a tank's throughput
 UNSOUND_PERCENT = 2.0
@@ -125,33 +126,40 @@ class _Builder:
 
     def _add_opening(self, at: int, keys: Keys) -> bool:
         """False if the tank's level does not work it, so that it belongs in the log."""
-        measures, sewers, link = self.measures, self.sewers, self.sewers.links[at]
+        measures, link = self.measures, self.sewers.links[at]
         rating, sill_m, flows_m3s = self._rating(at), measures.sill_level_m(at), measures.flows_m3s(at)
         fitted_m3s = np.interp(measures.levels_m(at), *np.transpose(rating["level_flow_curve"]))
         misfit = _misfit(flows_m3s, fitted_m3s, self.run.step_s)
         if link.source not in measures.tank_column and misfit > 0.3:
             return False
-        if "to" in keys and misfit > 0.1:  # the tank below may hold it back
-            tanks = sewers.pool[link.source], sewers.end(link.target) or 0
-            upper_m, lower_m = (
-                np.maximum(
-                    sewers.nodes[tank].floor_m + self.run.step_levels_m[:, measures.tank_column[tank]],
-                    sewers.sill_m(at),
-                )
-                for tank in tanks
-            )
-            speeds_m_s = np.sign(upper_m - lower_m) * np.sqrt(2 * GRAVITY * abs(upper_m - lower_m))
-            area_m2 = float(flows_m3s @ speeds_m_s / max(speeds_m_s @ speeds_m_s, 1e-12))
-            if area_m2 > 1e-6 and _misfit(flows_m3s, area_m2 * speeds_m_s, self.run.step_s) < misfit:
-                slot = {"sides_m": (area_m2 / 0.05, 0.05), "discharge_coefficient": 1.0}
-                keys["travel_time_s"] = 0
-                self.tables["orifices"][link.name] = keys | slot | {"invert_m": sill_m}
-                return True
+        if "to" in keys and misfit > 0.003 and (drowned := self._drowned_orifice(at, misfit)):
+            keys["travel_time_s"] = 0
+            self.tables["orifices"][link.name] = keys | drowned | {"invert_m": sill_m}
+            return True
         if misfit > 0.3:
             self.doubts.append(f"the flow through {link.name} does not follow the level in {keys['from']}")
         table, sill = ("weirs", "crest_m") if link.kind == "weir" else ("orifices", "invert_m")
         self.tables[table][link.name] = keys | rating | {sill: sill_m}
         return True
+
+    def _drowned_orifice(self, at: int, misfit: float) -> Keys:
+        """The orifice that explains its flow with a smaller misfit, since the tank below holds it back. Or nothing."""
+        measures, sewers, spans_s = self.measures, self.sewers, self.run.step_s
+        upper_m, lower_m = (
+            sewers.nodes[tank].floor_m
+            + self.run.step_levels_m[:, measures.tank_column[tank]]
+            - sewers.sill_m(at)
+            for tank in (sewers.pool[sewers.links[at].source], sewers.end(sewers.links[at].target) or 0)
+        )
+        found: Keys = {}
+        for opening_m in (max(float(sewers.survey.depth_m[at]), SLOT_M), SLOT_M):
+            area_m2, fitted_m3s = fits.orifice(opening_m, upper_m, lower_m, measures.flows_m3s(at), spans_s)
+            if area_m2 > 1e-6 and (own := _misfit(measures.flows_m3s(at), fitted_m3s, spans_s)) < misfit:
+                misfit, found = (
+                    own,
+                    {"sides_m": (area_m2 / opening_m, opening_m), "discharge_coefficient": 1.0},
+                )
+        return found
 
     def _near(self, node: int) -> str:
         """The tank at which water that is lost there is counted."""

@@ -53,11 +53,11 @@ class Pumps:
             self._curves[name.upper()] += words
         self._columns = {at: 2 * column for column, at in enumerate(measures.pumps)}
         self.mains: Keys = {}
-        self._sharing: dict[object, list[int]] = defaultdict(list)
+        self._sharing: dict[tuple[int, int], list[int]] = defaultdict(list)
         for at in measures.pumps:
             self._sharing[self._main(at)].append(at)
 
-    def _main(self, pump: int) -> object:
+    def _main(self, pump: int) -> tuple[int, int]:
         """Pumps of one tank share a main if their water arrives through the same pipe."""
         return self._sewers.pool[self._sewers.links[pump].source], (self._sewers.pipes(pump) or [-1 - pump])[
             -1
@@ -102,7 +102,8 @@ class Pumps:
         if len(sharing) == 1 or not resistance:
             return {"outlet_m": outlet_m, "friction_m": resistance * flow_m3s**2}
         name = sewers.links[sewers.pipes(pump)[-1]].name
-        name += f"_{sewers.nodes[sewers.pool[sewers.links[pump].source]].name}"
+        if sum(main[1] == sewers.pipes(pump)[-1] for main in self._sharing) > 1:
+            name += f"_{sewers.nodes[sewers.pool[sewers.links[pump].source]].name}"
         self.mains.setdefault(name, {"friction_m": resistance * flow_m3s**2, "flow_m3s": flow_m3s})
         return {"outlet_m": outlet_m, "main": name}
 
