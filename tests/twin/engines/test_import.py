@@ -145,7 +145,7 @@ def test_a_twin_that_is_out_is_refused_and_the_engine_still_runs(cli, tmp_path):
     assert not check["usable"] and "the rules of p1" in check["mismatch"]
     plant = tmp_path / "out" / "plant.toml"
     for use in (pumptwin.run, pumptwin.stress, lambda plant: replayed(plant.parent)):
-        with pytest.raises(InputError, match="does not match its model.*--model"):
+        with pytest.raises(InputError, match=r"does not match its model.*--model"):
             use(plant)
     assert pumptwin.run(plant, model=model).results[0].overflow_m3 == approx(
         check["engine"]["spilled_m3"], rel=0.01
@@ -153,14 +153,14 @@ def test_a_twin_that_is_out_is_refused_and_the_engine_still_runs(cli, tmp_path):
 
 
 def test_a_gate_becomes_ours_and_one_twin_serves_other_settings_and_rain(tmp_path):
-    first = imported(tmp_path, GATED.format(rain=1, setting=0.3))
+    first = imported(tmp_path, GATED.format(rain=1, setting=0.1))
     assert list(first.plant.valves) == ["gate"] and list(first.plant.spills) == ["flooding_street"]
     assert first.plant.tanks["upper"].volume_m3(4) > 550  # 400 m3, and its trunk sewer
     wider = imported(tmp_path, GATED.format(rain=1, setting=0.9), "wider")
     assert wider.engine.spilled_m3 != approx(first.engine.spilled_m3, rel=0.1)
     result = replayed(tmp_path / "model", first.plant.changed(valves={"gate": {"on_setting": 0.9}}))
     assert result.overflow_m3 == approx(wider.engine.spilled_m3, rel=0.05)
-    dry = imported(tmp_path, GATED.format(rain=0.1, setting=0.3), "dry")
+    dry = imported(tmp_path, GATED.format(rain=0.1, setting=0.1), "dry")
     assert dry.plant.fingerprint() == first.plant.fingerprint() and not dry.plant.spills
 
 
