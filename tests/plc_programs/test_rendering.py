@@ -10,6 +10,7 @@ from gateway.links.modbus.plans import plan_reads, plan_writes
 from plc_programs.compiler import Machine, compile_program
 from plc_programs.errors import ProgramError
 from plc_programs.rendering import comment_text, literal
+from plc_programs.tags import load_tags
 from pumptwin.api.export import default_tags, export, program_text
 from tests.plc_programs.random_plants import hard_conditions, random_plant
 from twin.conditions import generated
@@ -165,3 +166,20 @@ def test_a_duty_group_keeps_the_pump_that_the_agent_left_running():
     for _ in range(10):
         assert station.step(2.5, heartbeat=0, elapsed=60_000) == ([0, 0, 1000], 0)
     assert station.step(0.9) == ([0, 0, 0], 0)
+
+
+def test_schedules_and_the_switches_own_settings_are_exported():
+    plant = load_plant("storm-station").changed(
+        pumps={
+            "p1": {"variable_speed": True, "on_setting": 0.8, "initially_on": True},
+            "p2": {"schedule": {"22:00": 1, "01:30": 0}},
+        }
+    )
+    conditions = generated(plant, "2d")
+    assert simulate(plant, conditions, in_process(plant)) == simulate(plant, conditions, LevelSwitches())
+
+
+def test_the_map_of_the_first_release_still_fits():
+    stored = Path(__file__).parents[1] / "format_1"
+    today = default_tags(stored / "station.toml").tags
+    assert load_tags(stored / "export" / "program.tags.toml").tags.items() <= today.items()

@@ -1,3 +1,5 @@
+import re
+
 import pytest
 
 from plc_programs.tags import load_tags
@@ -40,3 +42,20 @@ def test_a_name_that_ends_in_st_gets_the_program_with_its_map_beside_it(cli, tmp
     with pytest.raises(InputError, match=r"mine\.tags\.toml already exists"):
         export("storm-station", out=tmp_path / "mine.st")
     assert not (tmp_path / "mine.st").exists()
+
+
+def test_every_build_has_the_same_block():
+    builds = export("sewer-network"), export("sewer-network", field=True)
+    texts = [files[name] for files in builds for name in files if name.endswith(".st")]
+    assert len(texts) == 3 and len({text.partition("END_FUNCTION_BLOCK")[0] for text in texts}) == 1
+
+
+def test_remote_io_moves_the_wiring_to_openplc_s_slave_devices():
+    files = export("storm-station", field=True, remote_io="127.0.0.1:5555")
+    tags = default_tags("storm-station", "remote-io")
+    places = [tags[name].at for name in ("well.level", "io_pulse", "enable", "p1.run", "p1.setting", "mode")]
+    assert places == ["%IW100", "%IW101", "%IX100.0", "%QX100.0", "%QW100", "%QW4"]
+    assert re.findall(r'_Size = "(\d+)"', files["mbconfig.cfg"]) == ["10", "3", "2", "0", "3"]
+    assert "| io_pulse | `%IW101` |" in files["commissioning.md"]
+    with pytest.raises(InputError, match="Add --field"):
+        export("storm-station", remote_io="5555")
