@@ -25,7 +25,7 @@ def _unmoved_m3(panel: Record, drive: Record, count: int, setting: float) -> flo
 
 
 @inlined
-def _committed_m3(panel: Record, drive: Record, setting: float) -> float:
+def committed_by_m3(panel: Record, drive: Record, setting: float) -> float:
     """What a pump will move before it can stop, if it takes this setting."""
     run_ms = drive.min_run_ms if drive.applied == 0 else drive.may_stop_ms - panel.running_ms
     if setting == 0 and drive.applied > 0 and run_ms > 0:
@@ -80,7 +80,7 @@ def _pump_less(
                 and setting > 0
                 and (drive.applied > 0) == running
             ):
-                excess_m3 -= _committed_m3(panel, drive, setting) - _committed_m3(panel, drive, 0.0)
+                excess_m3 -= committed_by_m3(panel, drive, setting) - committed_by_m3(panel, drive, 0.0)
                 settings[drives[place]], changed = 0.0, True
     return changed
 
@@ -116,7 +116,7 @@ def keep_within_limits(
     for place in range(count):
         drive, setting = drive_of(panel, drives[place]), settings[drives[place]]
         unmoved_m3 += _unmoved_m3(panel, drive, count, setting)
-        own_m3 = _committed_m3(panel, drive, setting)
+        own_m3 = committed_by_m3(panel, drive, setting)
         committed_m3 += own_m3
         if trusted_m3s > 0 and own_m3 > drive.rated_m3s * step_s:
             held_m3s += drive.rated_m3s

@@ -8,6 +8,7 @@ import numpy as np
 
 from controllers.explain.values import ActionValues, Alternative
 from controllers.guard.limits import station_limits
+from controllers.guard.rule_limits import rule_tables
 from controllers.planner.chain import certain
 from controllers.planner.forecast import CELLS, DAY_SLOTS, MOST_PERIODS, Forecast, planning_period_ms
 from controllers.planner.model import StationModel
@@ -22,8 +23,6 @@ from twin.kernel.compiled import Record, Rows, address
 from twin.model.plant import Plant
 from twin.observation import Observation
 from twin.routine import Routine
-
-TURNOVER_LEAD = 0.04  # of its time: the plan is that early, so that the guard need not take over
 
 
 @dataclass(frozen=True)
@@ -67,7 +66,8 @@ def _describe(plan: Record, plant: Plant, station: Station, limits: Rows, own: P
             name: getattr(problem, name).repeat(2, axis=1) for name in ("expected", "ceilings", "needed")
         }
         problem = problem._replace(**doubled, first=np.zeros(3, np.int64))
-        plan["turnover_ms"] = 1000 * turnover.every_s * (1 - TURNOVER_LEAD)
+        lead_s = rule_tables(plant, [station])[0]["lead_s"][0]  # so early, the guard would take over
+        plan["turnover_ms"] = max(1000 * (turnover.every_s - lead_s), period_ms)
     plan["turnover_m"] = turnover.level_m if turnover else -math.inf
     plan["wet_m3s"] = (turnover and turnover.unless_inflow_above_m3s) or math.inf
     plan["period_ms"], plan["price_size"] = period_ms, np.abs(problem.prices).mean()

@@ -11,6 +11,7 @@ from twin.clock import DAY_MS
 from twin.conditions import Conditions
 from twin.errors import InputError
 from twin.kernel import records
+from twin.kernel.bill import published_price
 from twin.kernel.compiled import Record, Rows, address, call, compiled, layout, pointer, record, row
 from twin.kernel.hydraulics import link_of, tank_of
 from twin.kernel.plan import flow_of
@@ -60,11 +61,15 @@ def turnover_s(plant: Plant, station: Station) -> float:
 
 
 @compiled
-def _sample(net_at: int, limits_at: int, drives_at: int, moment: Record, samples: Rows) -> None:
+def _sample(net_at: int, limits_at: int, drives_at: int, period: int, moment: Record, samples: Rows) -> None:
     net = record(net_at, records.NETWORK)
     panel = record(net.panel_at, records.PANEL)
     moment.running_ms = panel.running_ms + (0 if net.sensed else net.last_step_ms)
-    moment.local_ms, moment.price_per_kwh = panel.local_ms, panel.price_per_kwh
+    price = published_price(panel, panel.time_ms, panel.time_ms + period - panel.local_ms % period)
+    moment.local_ms, moment.price_per_kwh = (
+        panel.local_ms,
+        price if np.isfinite(price) else panel.price_per_kwh,
+    )
     for number in range(len(samples)):
         limits = row(limits_at, number, STATION_LIMITS)
         drives, tank = pointer(drives_at + 8 * limits.first, np.int64), tank_of(net, limits.tank)
@@ -91,9 +96,9 @@ def _sample_stretch(
             break
         if count == 0 or panel.local_ms // period != moments[count - 1].local_ms // period:
             count = min(count, len(moments) - 2)
-            _sample(net_at, limits_at, drives_at, moments[count], samples[count])
+            _sample(net_at, limits_at, drives_at, period, moments[count], samples[count])
             count += 1
-    _sample(net_at, limits_at, drives_at, moments[count], samples[count])  # closes the last period
+    _sample(net_at, limits_at, drives_at, period, moments[count], samples[count])  # closes the last period
     return status, count
 
 

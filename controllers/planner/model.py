@@ -29,6 +29,10 @@ MOST_HEADROOM = 0.9
 LEAST_AHEAD, MOST_AHEAD = 60, 1500  # periods
 
 
+HANDOVERS, MOST_RUNNING_SHARE = (
+    1.5,
+    0.2,
+)  # minimum runs that are kept in the tank, up to this share of the range
 JUMP_WEIGHT = 10  # a change of flow that the rules bar costs as much as this many periods flat out
 
 # What a station's ceiling follows from, beside the guard's limits.
@@ -99,12 +103,22 @@ class StationModel:
     def _gap_m(self) -> float:
         return min(GAP_M, GAP_SHARE * float(np.ptp(self.station.range_m)))
 
+    @property
+    def _running_m3(self) -> float:
+        """Where pumps must keep running, what it takes to hand over to the least stage. A turnover needs it too."""
+        rules, pumps = self.plant.rules.get(self.station.tank), self.plant.pumps
+        if not rules or rules.turnover:
+            return 0.0
+        run_s = max(pumps[name].min_run_s if name in pumps else 0.0 for name in self.station.pumps)
+        return HANDOVERS * run_s * float(self.stages.flows_m3s[0].max())
+
     def grid_m3(self, count: int, margin_m: float | None = None) -> Floats:
         """Backlogs across the operating range, less a margin, and within the guard's limits."""
         margin_m = self._gap_m / 4 if margin_m is None else margin_m
         low_m, high_m = self.station.range_m
         edges_m3 = sorted(map(self._backlog_m3, (low_m + margin_m, high_m - margin_m)))
         least_m3, most_m3 = np.clip(edges_m3, self.limits["least_m3"], self.limits["most_m3"])
+        least_m3 += min(self._running_m3, MOST_RUNNING_SHARE * (most_m3 - least_m3))
         return np.linspace(least_m3, max(most_m3, least_m3 + 1e-9), count)
 
     def _undone(self, grid_m3: Floats) -> Floats:

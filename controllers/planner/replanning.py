@@ -5,6 +5,7 @@ All of it is compiled and of fixed size, so a plan takes a bounded time and is n
 
 import numpy as np
 
+from controllers.guard.hard_limits import committed_by_m3
 from controllers.guard.limits import STATION_LIMITS, needed_flow_m3s
 from controllers.planner.forecast import DAY_S, DAY_SLOTS, HOUR_S, SLOT_MS, flow_slot
 from controllers.planner.model import ROOF, paid_stage, set_ceiling
@@ -26,7 +27,7 @@ from twin.kernel.records import PANEL
 from twin.routine import routine_layout
 from twin.series import Floats, Rows
 
-SURPRISE = 0.05  # of the pumps' capacity: a forecast that has moved so far calls for a new plan at once
+SURPRISE = 0.03  # of the pumps' capacity: a forecast that has moved so far calls for a new plan at once
 PRICE_MEMORY_S = 4 * DAY_S
 START_MEMORY_DAYS = 4.0  # so many days' starts beyond the aim make a start e times as dear
 MOST_START_FACTOR = 30.0
@@ -187,7 +188,8 @@ def _plan_again(plan: Record, p: Problem, panel: Record, go_back_at: int) -> Non
 @inlined
 def _is_stale(plan: Record, p: Problem, panel: Record, period: int) -> bool:
     limits, age_ms = record(plan.limits_at, STATION_LIMITS), panel.time_ms - plan.begins_ms
-    if plan.count == 0 or not 0 <= age_ms < max(HOUR_MS, plan.period_ms):
+    hours = max(len(p.prices) * plan.period_ms // DAY_MS, 1)  # for each day that it looks ahead
+    if plan.count == 0 or not 0 <= age_ms < max(hours * HOUR_MS, plan.period_ms):
         return True
     usual_m3s = pointer(plan.usual_flows_at, np.float64)[flow_slot(panel.local_ms)]
     moved_m3s = usual_m3s + _surplus_m3s(plan, 0) - pointer(plan.flows_at, np.float64)[period]
@@ -229,15 +231,21 @@ def choose(
 
 
 @inlined
-def _is_locked(station: Record, panel: Record, stage: int) -> bool:
-    """Whether that stage would have to start a pump that rests, or stop one within its minimum run."""
+def _is_locked(station: Record, panel: Record, stage: int, spare_m3: float) -> bool:
+    """Whether that stage must start a pump that rests, or stop one within its minimum run.
+
+    Or whether the guard would refuse its starts, since their minimum runs would move more than `spare_m3`.
+    """
     drives, settings = pointer(station.drives_at, np.int64), pointer(station.settings_at, np.float64)
+    starts = False
     for place in range(station.pump_count):
-        drive, wanted = drive_of(panel, drives[place]), settings[stage * station.pump_count + place] > 0
+        drive, setting = drive_of(panel, drives[place]), settings[stage * station.pump_count + place]
         waits_ms = drive.may_stop_ms - panel.running_ms if drive.applied > 0 else start_wait_ms(panel, drive)
-        if wanted != (drive.applied > 0) and waits_ms > 2 * panel.step_ms + drive.stagger_ms:
+        if (setting > 0) != (drive.applied > 0) and waits_ms > 2 * panel.step_ms + drive.stagger_ms:
             return True
-    return False
+        starts |= setting > 0 and drive.applied == 0
+        spare_m3 -= committed_by_m3(panel, drive, setting)
+    return starts and spare_m3 < 0
 
 
 @inlined
@@ -260,10 +268,11 @@ def _adopt_running(station: Record, panel: Record) -> None:
 def _decide(plan: Record, p: Problem, station: Record, panel: Record) -> None:
     gauge, count = gauge_of(panel, station.tank), station.stage_count
     cell, offers = cell_of(plan, station.sign * gauge.smooth_m3), floats(plan.offers_at, count + 1)
+    spare_m3 = station.sign * gauge.smooth_m3 - record(plan.roof_at, ROOF).least_m3
     _adopt_running(station, panel)
     price_stages(plan, p, plan.period, station.stage, cell, offers)
     for stage in range(count + 1):
-        if not station.rotate and _is_locked(station, panel, stage):
+        if not station.rotate and _is_locked(station, panel, stage, spare_m3):
             offers[stage] += p.beyond[-1]
     starts, stops = pointer(station.starts_at, np.int32), pointer(station.stops_at, np.int32)
     change_stage(station, choose(plan, p, plan.period, cell, offers, starts, stops))

@@ -108,8 +108,12 @@ def train(
     *,
     breach_weight: Weight = BREACH_WEIGHT,
     start_weight: Weight | None = None,
+    plan: bool = False,
 ) -> Policy:
-    """A table for each station, and what it needs to plan. A `start_weight` takes the place of the start limit."""
+    """A table for each station and, where a table cannot serve or `plan` asks for it, what it needs to plan.
+
+    A `start_weight` fixes the cost of a start, in place of the start limit.
+    """
     conditions, found, cycle = _instructive(plant, conditions), stations(plant), cycle_ms(plant)
     period, limits = period_ms(plant, found, timed=bool(cycle)), station_limits(plant, found)
     report = progress or (lambda share: None)
@@ -132,7 +136,7 @@ def train(
             plans[number] = plan
     models = [model for model, _ in plans]
     forecasts = []
-    if needs_plans(plant):
+    if plan or needs_plans(plant):
         watched = experience(plant, conditions, feeding(), found, planning_period_ms(plant))
         forecasts = [
             learn_forecast(plant, model.station, model.stages, watched, number)
