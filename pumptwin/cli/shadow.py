@@ -50,7 +50,7 @@ def _print_verdict(verdict: dict[str, Any]) -> None:
     print(
         f"Data: {data['samples']:,} samples, {data['availability']:.1%} available. Model fit: {fit['status']}."
     )
-    for line in (*fit["remarks"], *verdict["alarms"], *verdict["caveats"], *verdict["reasons"]):
+    for line in (*fit["remarks"], *verdict["caveats"], *verdict["reasons"]):
         print(line)
     for each in verdict["candidates"]:
         facts = [] if each["agreement"] is None else [f"It agreed {each['agreement']:.0%} of the time."]

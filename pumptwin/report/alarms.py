@@ -138,6 +138,8 @@ class AlarmRules:
             heights_m - np.minimum(BRIM_SHARE * heights_m, MOST_BRIM_M),
             np.nextafter(list(plant.spill_levels_m.values()), np.inf),
         )
+        closed = {tank for zone in plant.zones.values() for tank in zone.tanks}  # their inlets shut when full
+        self._spill_m[[name in closed for name in plant.tanks]] = np.inf
         self._reserves_m = np.array([tank.reserve_m or -np.inf for tank in tanks])
         places = {name: place for place, name in enumerate(plant.tanks)}
         sources = [part.source if name in plant.pumps else None for name, part in plant.actuators.items()]

@@ -226,6 +226,13 @@ def _opening(summary: Fields, plant: Plant) -> tuple[list[Finding], list[Stat]]:
     return [Finding("scenario", text, "warning"), verdict], stats
 
 
+def _trial_alarms(verdict: Fields) -> list[Finding]:
+    real = [Alarm(**each) for each in verdict["reality"]["alarms"]]
+    found = [Finding(each.kind, each.past_text, each.priority, "In reality") for each in real]
+    told = {finding.text for finding in found}
+    return found + [Finding("notice", text, "warning") for text in verdict["alarms"] if text not in told]
+
+
 def alarms_of(summary: Fields, plant: Plant) -> list[Finding]:
     """Each controller's alarms, the urgent ones first, and whatever it had to say for itself."""
 
@@ -240,8 +247,7 @@ def alarms_of(summary: Fields, plant: Plant) -> list[Finding]:
         if result.get("remark"):
             yield Finding("remark", result["remark"], "plain", name)
 
-    real = [Alarm(**each) for each in summary["verdict"]["reality"]["alarms"]] if "verdict" in summary else []
-    found = [Finding(each.kind, each.past_text, each.priority, "In reality") for each in real]
+    found = _trial_alarms(summary["verdict"]) if "verdict" in summary else []
     found += [finding for result in summary["results"] for finding in own(result)]
     return sorted(found, key=lambda finding: ("bad", "warning", "plain").index(finding.tone))
 

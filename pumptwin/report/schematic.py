@@ -56,7 +56,7 @@ def _far_end(plant: Plant, link: Link, inward: bool) -> str:
     if plant.overflows(link):
         return "overflow"
     elevation_m = getattr(link, "source_m" if inward else "outlet_m", None)
-    return ("source" if inward else "outlet") + ("" if elevation_m is None else f" at {elevation_m:g} m")
+    return ("source" if inward else "outlet") + ("" if elevation_m is None else f" at {elevation_m:.4g} m")
 
 
 def _rating(plant: Plant, link: Link) -> str:
@@ -76,14 +76,23 @@ def _branches(plant: Plant) -> dict[str, list[Branch]]:
     neighbours: dict[tuple[str, bool], dict[str, None]] = defaultdict(dict)
     drives = {name: place for place, name in enumerate(plant.actuators)}
     for name, flow in plant.flows.items():
-        kind = "inflow" if name in plant.inflows else "demand" if name in plant.demands else "spills upstream"
+        kind = (
+            "inflow"
+            if name in plant.inflows
+            else "demand"
+            if name in plant.demands
+            else "overflows before the tank"
+        )
         rating = f"{kind}, {_flow(flow.mean_m3s)}" if flow.mean_m3s else kind
-        branches[flow.tank].append(Branch(name, "pipe", name not in plant.demands, "", rating))
+        branches[flow.tank].append(Branch(name, "pipe", name in plant.inflows, "", rating))
+    zoned = {link: name for name, zone in plant.zones.items() for link in zone.links}
     for name, link in plant.links.items():
         inward = isinstance(link, Actuator) and link.fills
         own, other = (link.to, link.source) if inward else (link.source, link.to)
         symbol = "pump" if isinstance(link, Pump) else "valve" if name in drives else "pipe"
         end, rating = _far_end(plant, link, inward), _rating(plant, link)
+        if name in zoned:  # Its water goes wherever the pressure takes it.
+            end, other = f"zone {zoned[name]}", None
         branches[own or ""].append(Branch(name, symbol, inward, end, rating, drives.get(name)))
         if other:
             neighbours[other, not inward][own or ""] = None
@@ -145,7 +154,6 @@ def schematic_html(plant: Plant) -> str:
     """Safe markup, for a page with schematic.css and schematic.js. It shows no state until `showState` is called."""
     cards = {card.name: card for card in _cards(plant)}
     ends = [(link.source, link.to) for link in plant.links.values()]
-    ends += [pair for zone in plant.zones.values() for pair in zip(zone.tanks, zone.tanks[1:], strict=False)]
     pipes = [
         (source, target) for source, target in dict.fromkeys(ends) if source in cards and target in cards
     ]

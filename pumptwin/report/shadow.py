@@ -223,13 +223,12 @@ def sections(summary: Fields, trace: "pl.DataFrame") -> list[Section]:
         trace.drop(["cost"] if unclaimed(summary) else [], strict=False),
     )
     charts = [history(plant, priced, colours, next(iter(plant.tanks)), events=events)] if len(trace) else []
-    told: list[Block] = [Bullets(verdict["alarms"])] if verdict["alarms"] else []
     return [
         Section("", _opening(summary, plant)),
         Section("The candidates", _candidates(verdict, results[0])),
         Section("Side by side", _costs(summary, plant, colours)),
         Section("Over time", charts),
-        Section("Spills and alarms", [*told, *event_lists(plant, events)]),
+        Section("Spills and alarms", event_lists(plant, events)),
         Section(
             "Largest disagreements",
             [block for each in verdict["candidates"] for block in _disagreements(each)],

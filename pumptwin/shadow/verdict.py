@@ -262,6 +262,7 @@ def summarise(journal: Journal) -> Fields:
         if judged and judged["saving"] is not None:
             result["saving"] = judged["saving"]
     left_out = joined([Period(*each) for day in days for each in day["left_out"]])
+    real = reality(journal)
     status = "poor_model" if fit["status"] == "poor" else "poor_data" if data["problems"] else "sound"
     summary = {
         "format": 1,
@@ -277,12 +278,15 @@ def summarise(journal: Journal) -> Fields:
             "status": "untested_model" if status == "sound" and reasons else status,
             "decision": decide(plant, data, fit, candidates)._asdict(),
             "reasons": reasons,
-            "reality": _reality(plant, reality(journal)),
+            "reality": _reality(plant, real),
             "baseline": REAL,
             "candidates": candidates,
             "model_fit": fit,
             "data": data,
-            "alarms": _alarms(journal, days, left_out, candidates),
+            "alarms": [
+                *_alarms(journal, days, left_out, candidates),
+                *(each.past_text for each in _real_alarms(real)),
+            ],
             "caveats": [
                 *journal.trial.get("remarks", []),
                 *_unproven_pumps(fit, results),
