@@ -28,7 +28,7 @@ FORMAT = "1"
 DEFAULT_AGENT = "planner"
 # Each module has `train(plant, conditions, progress, **options) -> Policy` and `routine(policy, plant, seed)`.
 AGENTS = {
-    "planner": "controllers.planner",
+    "planner": "controllers.network",  # which is the planner itself where no station feeds another
     "q-learning": "controllers.papers.q_learning",
     "actor-critic": "controllers.papers.actor_critic",
 }

@@ -22,6 +22,7 @@ class Station:
     range_m: Levels  # the operating range, which lies within them
     last_stop_m: float  # where the level switches stop the first of the pumps when all are running
     neighbours: frozenset[str]  # the other tanks that its pumps fill or draw on
+    throttles: bool  # it has only gates that its own controls hold at one opening
 
 
 def stations(plant: Plant) -> list[Station]:
@@ -48,6 +49,7 @@ def stations(plant: Plant) -> list[Station]:
                 ranges_m[tank],
                 min(stops_m) if fills else max(stops_m),
                 frozenset(end for end in ends if end and end != tank),
+                all(actuators[name].throttles for name in names),
             )
         )
     return found

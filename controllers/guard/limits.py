@@ -92,6 +92,8 @@ def _set_hard_limits(limits: Record, plant: Plant, station: Station, drives: Row
     least_m3, most_m3 = sorted(limits["sign"] * tank.volume_m3(m) for m in (station.low_m, station.high_m))
     less_m3, more_m3 = np.minimum(_lags_m3(drives, plant.step_ms), (most_m3 - least_m3) / 3)
     limits["least_m3"], limits["most_m3"] = least_m3 + more_m3, most_m3 - less_m3
+    if station.throttles and station.low_m == 0:  # a gate cannot run dry
+        limits["least_m3"] = -most_m3
     limits["margin_m"] = min(assumed.margin_m, (station.high_m - station.low_m) / 4)
     limits["surge_m3s"] = assumed.surge * station.capacity_m3s
     # Pumps that can vary their speed settle at the limit, and need no band.
@@ -123,7 +125,9 @@ def switch_levels_m(plant: Plant, station: Station) -> dict[int, tuple[float, fl
 def _set_storm(limits: Record, plant: Plant, station: Station, drives: Rows) -> None:
     tank, levels_m = plant.tanks[station.tank], switch_levels_m(plant, station)
     limits["growth_s"] = plant.guard.doubling_s / math.log(2)
-    if station.fills:  # storms do not reach it, and a demand is taken to stay within the pumps' capacity
+    # Storms do not reach a tank that is filled, and a demand is taken to stay within the pumps' capacity.
+    # A throttle's own controls do nothing about a storm, so there is nothing to keep up with.
+    if station.fills or station.throttles:
         limits["storm_m3"] = 1e30
         return
     lead = min(levels_m, key=levels_m.__getitem__)

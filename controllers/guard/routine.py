@@ -21,6 +21,7 @@ from controllers.guard.causes import (
     UNKNOWN_STATE,
     count_override,
 )
+from controllers.guard.downstream import outlets, spare_downstream
 from controllers.guard.hard_limits import keep_within_limits
 from controllers.guard.limits import STATION_LIMITS, needed_flow_m3s, station_limits
 from controllers.guard.operating_range import RANGE_STATE, keep_to_range
@@ -58,6 +59,8 @@ GUARD = routine_layout(
     fallbacks_at=int,
     drives_at=int,
     allowances_at=int,
+    outlets_at=int,
+    asked_at=int,  # the controller's settings, as the machines can take them
     day=int,  # of the allowances
     tallies_at=int,
     rules_at=int,  # 0 without operating rules
@@ -77,7 +80,7 @@ def _take_request(own: Record, panel: Record, limits: Record, drives: Record, se
             cause = FAILED
         elif setting != drive.applied:
             setting = attainable(drive, thousandths(min(max(setting, 0.0), 1.0)))
-        settings[drives[place]] = setting
+        settings[drives[place]] = pointer(own.asked_at, np.float64)[drives[place]] = setting
     return cause if available else UNAVAILABLE
 
 
@@ -113,7 +116,12 @@ def _guard_station(own: Record, panel: Record, number: int, previous_cause: int,
     hard = keep_within_limits(
         panel, limits, previous_cause, drives, own.allowances_at, settings, needed_m3s, storms, 0.0
     )
-    return cause if hard == FOLLOWED else hard
+    cause = cause if hard == FOLLOWED else hard
+    if own.outlets_at != 0 and sensor.verdict != UNDER_TEST:
+        asked, switches = pointer(own.asked_at, np.float64), settings_of(own.switches_at)
+        if spare_downstream(panel, limits, drives, own.outlets_at, asked, switches, settings):
+            return FOLLOWED
+    return cause
 
 
 @Entry
@@ -176,6 +184,8 @@ class GuardRoutine(Routine):
             sensors=self._sensors,
             fallbacks=fallbacks(plant, Observation(plant).drives),
             day=-NEVER,
+            asked=np.zeros(len(plant.actuators)),
+            **({} if (leading := outlets(plant, self._stations)) is None else {"outlets": leading}),
             **shared,
             **({"rules": self._rules} if self._rules else {}),
         )

@@ -107,6 +107,10 @@ class Chooser:
         name = os.fspath(choice)
         if name == "plc":
             return self.plc or PresentControls(), True
+        if name == "equal-filling":
+            from controllers.network.equal_filling import EqualFilling
+
+            return EqualFilling(), True
         if name in ("optimum", "retuned"):
             return self._hindsight(name), True
         if name.startswith("vote:"):
@@ -122,7 +126,7 @@ class Chooser:
             return self._unguarded(_user_class(name, self.plant))
         raise InputError(
             f"There is no controller or policy file {name}. Give plc, a policy file, a PLC program, vote:C,C,C, "
-            "optimum, retuned or module:Class."
+            "optimum, retuned, equal-filling or module:Class."
         )
 
     def _hindsight(self, name: str) -> AnyController:

@@ -15,6 +15,7 @@ from controllers.planner.table import StationTable
 from controllers.policy import Policy
 from controllers.stations import Station, stations
 from plc_programs.station import StationTables
+from pumptwin.api.network_tables import network_tables
 from pumptwin.api.rule_tables import rule_tables
 from twin.errors import InputError
 from twin.model.calendar import DAYS
@@ -33,6 +34,7 @@ _REMARKS = {
     "range_most_m3": "the operating range",
     "still_m3": "the change that any working sensor shows",
     "filter_s": "of the inflow estimate",
+    "below": "which of the shared levels it delivers to, or 0",
     "shutoff_m": "a head curve as a parabola",
 }
 _CURVE = ("shutoff_m", "resistance", "main_resistance", "lift_m", "lift_per_m")
@@ -56,7 +58,9 @@ def _settings(columns: dict[str, Any]) -> Settings:
     }
 
 
-def _by_pump(plant: Plant, found: list[Station], nameplates: Observation, rows: StationTables) -> Settings:
+def _by_pump(
+    plant: Plant, found: list[Station], nameplates: Observation, rows: StationTables, more: dict[str, Any]
+) -> Settings:
     drives, others = nameplates.drives, np.zeros(len(plant.actuators))
     for station in found:
         others[list(station.drives)] = len(station.drives) - 1
@@ -67,6 +71,7 @@ def _by_pump(plant: Plant, found: list[Station], nameplates: Observation, rows: 
         "queue_ms": drives["stagger_ms"] * others,
         **{name: drives[name] for name in _CURVE if drives["shutoff_m"].any()},
         **({"fills": drives["fills"]} if _share_a_tank(found) else {}),
+        **more,
     }
     return {
         name: (type_name, dict(zip(plant.actuators, values, strict=True)), remark)
@@ -148,8 +153,10 @@ def policy_tables(policy: Policy, plant: Plant, rows: StationTables) -> dict[str
         name: [bins for table in tables for bins in getattr(table, field).tolist()]
         for name, field in (("start_mm", "starts_mm"), ("stop_mm", "stops_mm"))
     }
+    network, outlets = network_tables(policy, plant, rows)
     return {
-        "by_pump": _by_pump(plant, found, nameplates, rows),
+        "network": network,
+        "by_pump": _by_pump(plant, found, nameplates, rows, outlets),
         "by_station": _settings(by_station),
         "test_pumps": [names[drive] for drive in station_limits(plant, found)["test_drive"]],
         "tables": {name: [value for part in parts for value in part] for name, parts in flat.items()},

@@ -1,9 +1,10 @@
 """`train`: an agent learns against the twin."""
 
 import inspect
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from typing import Any, Unpack
+from functools import partial
+from typing import TYPE_CHECKING, Any, Unpack
 
 from controllers.planner.training import cycle_ms
 from controllers.policy import DEFAULT_AGENT, Policy, agent_module
@@ -16,6 +17,9 @@ from twin.model.plant import Plant, PlantLike, load_plant
 from twin.model.scenario import ScenarioLike
 from twin.model.schema import suggest
 from twin.simulation import Progress
+
+if TYPE_CHECKING:
+    from twin.engines.models import ModelLike
 
 
 def generated_s(plant: Plant, agent: str | None = None) -> float:
@@ -43,12 +47,13 @@ def train(
     regime: str | None = None,
     storms: bool = False,
     scenario: ScenarioLike = None,
+    model: "ModelLike | Sequence[ModelLike] | None" = None,
     seed: int = 0,
     options: Mapping[str, Any] | None = None,
     progress: Progress | None = None,
     **log_options: Unpack[LogKeywords],
 ) -> Policy:
-    """Train an agent on a log, or on generated flows.
+    """Train an agent on a log, on models, or on generated flows.
 
     Args:
         plant: A Plant, a plant file or the name of a bundled plant.
@@ -57,6 +62,8 @@ def train(
         column: Which column feeds which flow, as HEADER, FLOW=HEADER or a mapping.
         regime, storms: For generated flows: "low", "normal", "high" or "shifting", and whether storms come.
         scenario: Faults, storms and a scale on the flows, as a Scenario or its file.
+        model: One or more SWMM or EPANET files of this plant. It learns from their flows on the twin, and is
+            then run in the engine against their own controls.
         seed: For generated flows, sensor noise and controllers that draw at random.
         options: The agent's own, by name.
         progress: Called with the share that is done.
@@ -73,7 +80,8 @@ def train(
     if not plant.actuators:
         raise InputError(f"{plant.name} has no pump or valve to control.")
     check_options(agent, options or {})
-    conditions = conditions_for(
+    given = partial(
+        conditions_for,
         plant,
         log=log,
         column=column,
@@ -84,6 +92,13 @@ def train(
         scenario=scenario,
         seed=seed,
     )
+    models: list[Any] = list(model) if isinstance(model, list | tuple) else [model] * (model is not None)
+    if models:
+        from controllers.modelled import train_on_models
+
+        learn = partial(module.train, progress=progress, **(options or {}))
+        return train_on_models(plant, [given(model=each) for each in models], learn)
+    conditions = given()
     policy: Policy = module.train(plant, conditions, progress, **(options or {}))
     read = {name: notes.sentence() for name, notes in conditions.log_notes.items()}
     return replace(policy, training={**policy.training, "log": read}) if read else policy

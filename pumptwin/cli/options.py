@@ -13,7 +13,8 @@ Controllers = Annotated[
     Option(
         "--controller",
         metavar="C",
-        help="plc, a policy file, a PLC program, vote:C,C,C, optimum, retuned or module:Class. Repeat to compare.",
+        help="plc, a policy file, a PLC program, vote:C,C,C, optimum, retuned, equal-filling or module:Class. "
+        "Repeat to compare.",
     ),
 ]
 Tags = Annotated[

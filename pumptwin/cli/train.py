@@ -71,6 +71,12 @@ def train(
     scenario: o.Faults = None,
     log: o.Log = None,
     column: o.Columns = None,
+    model: Annotated[
+        list[Path] | None,
+        Option(
+            "--model", metavar="MODEL.inp", help="Learn from a SWMM or EPANET model's flows. Repeat for more."
+        ),
+    ] = None,
     seed: o.Seed = 0,
     force: o.Force = False,
     **log_options: Any,
@@ -88,6 +94,7 @@ def train(
             regime=regime,
             storms=storms,
             scenario=scenario,
+            model=model,
             seed=seed,
             options=options,
             progress=report,

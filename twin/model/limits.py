@@ -23,7 +23,7 @@ def operating_ranges_m(plant: Plant) -> dict[str, Levels]:
     """Where agents may keep each level: as granted, else as its switch levels do. Never past a hard limit."""
     switches_m: dict[str, list[float]] = {name: [] for name in plant.tanks}
     for part in plant.actuators.values():
-        if part.start_level_m is not None and part.stop_level_m is not None:
+        if part.start_level_m is not None and part.stop_level_m is not None and not part.throttles:
             switches_m[part.tank] += [part.start_level_m, part.stop_level_m]
     ranges = {}
     for name, (low_m, high_m) in hard_limits_m(plant).items():

@@ -54,6 +54,7 @@ class Tank(Table):
     low_float_m: NotNegative | None = None
     operating_range_m: tuple[NotNegative, NotNegative] | None = None
     sensor_range_m: tuple[Number, Number] | None = None  # the levels at 0% and 100%
+    spill_weight: Annotated[Number, Field(ge=0.001, le=1000)] = 1.0  # what a m3 of its overflow counts for
 
     @field_validator("volume_curve")
     @classmethod
@@ -179,7 +180,12 @@ class Actuator(Link):
     @property
     def fallback(self) -> float:
         """The setting when its tank has no level reading and no floats."""
-        return float(not self.fills) if self.fallback_setting is None else self.fallback_setting
+        return self.on_setting * (not self.fills) if self.fallback_setting is None else self.fallback_setting
+
+    @property
+    def throttles(self) -> bool:
+        """Whether it is a gate that the station's own controls hold at one opening, however full its tank gets."""
+        return isinstance(self, Valve) and not self.fills and self.start_level_m == 0
 
     @model_validator(mode="after")
     def _check_levels(self) -> Self:

@@ -1,0 +1,107 @@
+"""Training on SWMM or EPANET models: learn from their flows on the twin, and then check in the engine."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from controllers.guard import Guard
+from controllers.network.search import spilled_m3
+from controllers.policy import Policy
+from controllers.present import PresentControls
+from controllers.switches import LevelSwitches
+from twin.clock import WEEK_MS
+from twin.conditions import Conditions, logged
+from twin.engines.importing.check import Conversion, convert
+from twin.errors import InputError
+from twin.model.plant import Plant
+from twin.saving import savings
+from twin.series import Series
+from twin.simulation import simulate
+
+FLOW_TABLES = ("inflows", "demands", "spills")
+
+
+def _with_their_flows(plant: Plant, imports: Sequence[Conversion]) -> Plant:
+    """The user's tanks, pumps, tariff and limits, with every flow that any of the models has."""
+    keys = plant.model_dump(by_alias=True, exclude_defaults=True, exclude={*FLOW_TABLES, "meters"})
+    for each in imports:
+        if missing := each.plant.tanks.keys() - plant.tanks.keys():
+            raise InputError(
+                f"{each.plant.name} has a tank {min(missing)}, which {plant.name} lacks, so its flows cannot be "
+                "learned. Begin from the plant file that `pumptwin import` writes."
+            )
+        theirs = each.plant.model_dump(by_alias=True, exclude_defaults=True)
+        for table in (*FLOW_TABLES, "outfalls"):
+            keys[table] = theirs.get(table, {}) | keys.get(table, {})
+    keys.get("model", {}).pop("mismatch", None)  # the engine has the last word
+    return Plant.model_validate(keys)
+
+
+def _joined(plant: Plant, imports: Sequence[Conversion], runs: Sequence[Conditions]) -> dict[str, Series]:
+    """One log, with a gap after each model. A model that overlaps an earlier one is moved on by whole weeks."""
+    edges_ms, values, end_ms = [], [], None
+    for each, run in sorted(zip(imports, runs, strict=True), key=lambda pair: pair[1].start_ms):
+        if each.log is None:
+            raise InputError(f"{each.plant.name} has no inflow or demand to learn from.")
+        times_ms = each.log["time"].to_numpy().astype(np.int64)
+        times_ms = np.append(times_ms - times_ms[0] + run.start_ms, run.end_ms)
+        if end_ms is not None and run.start_ms < end_ms:
+            times_ms -= (run.start_ms - end_ms) // WEEK_MS * WEEK_MS
+        flows_m3s = np.zeros((len(plant.flows), len(times_ms)))
+        for own, name in zip(flows_m3s, plant.flows, strict=True):
+            if (flow := each.plant.flows.get(name)) and flow.column in each.log.columns:
+                own[:-1] = each.log[flow.column or ""].to_numpy()
+        flows_m3s[:, -1], end_ms = np.nan, times_ms[-1]
+        edges_ms.append(times_ms)
+        values.append(flows_m3s)
+    edges, rows = np.concatenate(edges_ms), np.hstack(values)
+    kept = np.diff(edges) > 0
+    edges = np.append(edges[:-1][kept], edges[-1])
+    return {name: Series(edges, own[:-1][kept]) for name, own in zip(plant.flows, rows, strict=True)}
+
+
+def _check(plant: Plant, run: Conditions, policy: Policy) -> dict[str, Any]:
+    assert run.model
+    own, agent = (simulate(plant, run, controller) for controller in (PresentControls(), Guard(policy)))
+    return {
+        "model": run.model.path.name,
+        "engine": run.model.engine.upper(),
+        "own_overflow_m3": own.overflow_m3,
+        "overflow_m3": agent.overflow_m3,
+        "saving": savings(plant, [own, agent])[1],
+        "worse": spilled_m3(plant, agent) > 1.001 * spilled_m3(plant, own) + 1e-3,
+    }
+
+
+def _sentence(check: dict[str, Any]) -> str:
+    clauses = []
+    if check["overflow_m3"] or check["own_overflow_m3"] or check["saving"] is None:
+        more = " which is MORE," * check["worse"]
+        clauses.append(
+            f"spills {check['overflow_m3']:,.0f} m3,{more} against {check['own_overflow_m3']:,.0f} m3"
+        )
+    if (saving := check["saving"]) is not None:
+        clauses.append(f"costs {abs(saving):.1%} {'less' if saving >= 0 else 'MORE'}")
+    return f"In {check['engine']}, beside the own controls of {check['model']}, it {', and '.join(clauses)}."
+
+
+def train_on_models(
+    plant: Plant, runs: Sequence[Conditions], learn: Callable[[Plant, Conditions], Policy]
+) -> Policy:
+    """Each of `runs` holds a model. `learn` gets a plant that the twin can run, and their flows as one log."""
+    imports = [convert(run.model, partial(simulate, controller=LevelSwitches())) for run in runs if run.model]
+    twin = _with_their_flows(plant, imports)
+    policy = replace(
+        learn(twin, logged(twin, _joined(twin, imports, runs), runs[0].seed, runs[0].scenario)), plant=plant
+    )
+    checks = [_check(plant, run, policy) for run in runs]
+    doubts = [
+        f"The twin does not match {each.plant.name}: {each.mismatch}" for each in imports if each.mismatch
+    ]
+    remark = " ".join(filter(None, [policy.training.get("remark"), *doubts, *map(_sentence, checks)]))
+    return replace(
+        policy, training={**policy.training, "source": "model", "models": checks, "remark": remark}
+    )

@@ -1,0 +1,51 @@
+"""Which stations can be coordinated, and whose levels each of them may read."""
+
+from collections import defaultdict
+from dataclasses import dataclass
+
+from controllers.stations import Station, stations
+from twin.model.plant import Plant
+
+MOST_LEVELS = 6  # that one rule reads, its own included
+
+
+@dataclass(frozen=True)
+class Feeder:
+    """The drives of one station that empty it into one other tank."""
+
+    station: Station
+    to: str
+    names: tuple[str, ...]
+    drives: tuple[int, ...]
+    gates: bool  # they are valves that can stand part open
+    tanks: tuple[str, ...]  # its own, the one below, and then the nearest others
+
+
+def _nearest(neighbours: dict[str, list[str]], first: list[str]) -> tuple[str, ...]:
+    found = list(first)
+    for tank in found:
+        if len(found) < MOST_LEVELS:
+            found += [other for other in dict.fromkeys(neighbours[tank]) if other not in found]
+    return tuple(found[:MOST_LEVELS])
+
+
+def feeders(plant: Plant) -> list[Feeder]:
+    """Whatever leaves the plant is left to its own station, since nothing says how much more its outfall can take."""
+    actuators, found = plant.actuators, []
+    neighbours: dict[str, list[str]] = defaultdict(list)
+    for link in plant.links.values():
+        if link.source and link.to:
+            neighbours[link.source].insert(0, link.to)
+            neighbours[link.to].append(link.source)
+    for station in stations(plant) if not plant.zones else ():
+        routes: dict[tuple[str, bool], dict[str, int]] = defaultdict(dict)
+        for name, drive in zip(station.pumps, station.drives, strict=True):
+            if (to := actuators[name].to) and not station.fills:
+                routes[to, name in plant.valves and plant.valves[name].positions != "binary"][name] = drive
+        found += [
+            Feeder(
+                station, to, tuple(own), tuple(own.values()), gates, _nearest(neighbours, [station.tank, to])
+            )
+            for (to, gates), own in routes.items()
+        ]
+    return found

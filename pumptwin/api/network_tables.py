@@ -1,0 +1,53 @@
+"""What an exported program does with other tanks' levels, as plain tables."""
+
+from typing import Any
+
+from controllers.guard.downstream import BAND, CROWDED, outlets
+from controllers.network.rule import STICKING, rules_of
+from controllers.policy import Policy
+from controllers.stations import stations
+from plc_programs.station import StationTables
+from twin.model.plant import Plant
+
+
+def network_tables(
+    policy: Policy, plant: Plant, rows: StationTables
+) -> tuple[dict[str, Any], dict[str, Any]]:
+    """What network.st.jinja reads as `net`, and the guard's columns by pump. Empty for stations on their own."""
+    rules, leading, names = rules_of(policy, plant), outlets(plant, stations(plant)), list(plant.tanks)
+    if leading is None and not rules:
+        return {}, {}
+    below = [] if leading is None else [names[tank] if tank >= 0 else "" for tank in leading["below"]]
+    needs: dict[str, dict[str, None]] = {station.tank.name: {} for station in rows.stations}
+    for part, tank in zip(plant.actuators.values(), below, strict=False):
+        needs[part.tank] |= dict.fromkeys([tank] * bool(tank))
+    for rule in rules:
+        needs[rule.feeder.station.tank] |= dict.fromkeys(rule.gains)
+    read = {name for own in needs.values() for name in own} or {rows.stations[0].tank.name}
+    tanks = [tank for tank in rows.tanks if tank.name in read]
+    number = {tank.name: place for place, tank in enumerate(tanks, 1)}
+    network = {
+        "tanks": tanks,
+        "others": [tank for tank in tanks if tank.name not in needs],
+        "needs": {tank: others for tank, own in needs.items() if (others := [n for n in own if n != tank])},
+        "rules": [
+            {
+                "tank": rule.feeder.station.tank,
+                "to": rule.feeder.to,
+                "pumps": rule.feeder.names,
+                "gates": rule.feeder.gates,
+                "base": rule.terms[0],
+                "gains": [(number[tank], gain) for tank, gain in rule.gains.items()],
+            }
+            for rule in rules
+        ],
+        "sticking": STICKING,
+        "crowded": CROWDED,
+        "band": BAND,
+    }
+    if leading is None:
+        return network, {}
+    columns = {
+        name: leading[name] for name in ("top_m", "below_top_m", "usual_share", "most_share", "overflows")
+    }
+    return network, {"below": [number.get(tank, 0) for tank in below], **columns}

@@ -1,0 +1,103 @@
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+import pumptwin
+from controllers import network
+from controllers.guard import Guard
+from controllers.network import search
+from controllers.network.equal_filling import EqualFilling
+from controllers.switches import LevelSwitches
+from tests.controllers.network.plants import GATES, PUMPS, rain
+from twin.model.scenario import Fault, Scenario
+from twin.simulation import simulate
+
+
+def trained(plant, **options):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(search, "MOST_RUNS", 120)
+        return network.train(plant, rain(plant, 0, days=2), **options)
+
+
+@pytest.fixture(scope="module")
+def gates():
+    return trained(GATES)
+
+
+@pytest.fixture(scope="module")
+def pumps():
+    return trained(PUMPS, start_weight=0.3)
+
+
+def spilled_m3(plant, controller, tank=None):
+    result = simulate(plant, rain(plant, 7, days=10), controller)
+    return (result.tanks[tank] if tank else result).overflow_m3
+
+
+def test_gates_spill_less_than_equal_filling_which_spills_less_than_fixed_settings(gates):
+    agent, equal, fixed = (
+        spilled_m3(GATES, each) for each in (Guard(gates), EqualFilling(), LevelSwitches())
+    )
+    assert agent < equal < fixed
+
+
+def test_pumps_spill_less_than_when_each_station_is_planned_alone(pumps):
+    alone = trained(PUMPS, start_weight=0.3, coordinate=False)
+    assert spilled_m3(PUMPS, Guard(pumps)) < 0.9 * spilled_m3(PUMPS, Guard(alone))
+
+
+def test_a_weight_moves_the_spills_away_from_a_sensitive_water(gates):
+    sensitive = GATES.changed(tanks={"west": {"spill_weight": 20}})
+    assert sensitive.fingerprint() == GATES.fingerprint()
+    assert spilled_m3(sensitive, Guard(trained(sensitive)), "west") < 0.7 * spilled_m3(
+        GATES, Guard(gates), "west"
+    )
+
+
+def test_without_the_level_below_a_gate_keeps_its_present_setting(gates):
+    dead = Scenario(faults=[Fault(kind="dead", tank="last", at="0s", duration="9d")])
+    agent, fixed = (
+        simulate(GATES, replace(rain(GATES, 7), scenario=dead), each) for each in (gates, LevelSwitches())
+    )
+    assert agent.links_m3 == fixed.links_m3
+
+
+@pytest.mark.parametrize("kind", ["gates", "pumps"])
+def test_the_exported_program_decides_the_same_and_names_the_levels_that_it_needs(kind, request, tmp_path):
+    policy = request.getfixturevalue(kind)
+    pumptwin.export(policy, out=tmp_path / "twin")
+    faults = [
+        Fault(kind="dead", tank="last", at="31h", duration="2h"),
+        Fault(kind="dead", tank="east", at="55h", duration="1h"),
+        Fault(kind="noise", tank="last", at="3d", duration="1d", sigma_m=0.02),
+    ]
+    conditions = replace(rain(policy.plant, 3, days=5), scenario=Scenario(faults=faults))
+    program = pumptwin.program_controller(policy.plant, tmp_path / "twin" / "program.st")
+    ours, theirs = (
+        simulate(policy.plant, conditions, each, trace=True).trace.frame().drop("^.*requested$")
+        for each in (Guard(policy), program)
+    )
+    assert ours.equals(theirs)
+    pumptwin.export(policy, field=True, out=tmp_path / "field")
+    assert "| east | last, west |" in (tmp_path / "field" / "commissioning.md").read_text()
+
+
+def test_a_saved_rule_is_explained(gates, tmp_path):
+    gates.save(tmp_path / "gates.policy")
+    answer = pumptwin.explain(tmp_path / "gates.policy", level={"east": 1, "west": 3.9, "last": 3}).to_dict()
+    assert answer["settings"]["east_gate"] < answer["settings"]["west_gate"]
+    assert "The network rule opens east_gate" in answer["reason"]
+
+
+def test_a_damaged_rule_or_other_pipework_is_refused(gates):
+    terms = np.full_like(gates.arrays["network.terms"], np.nan)
+    with pytest.raises(pumptwin.InputError, match="impossible number"):
+        replace(gates, arrays={**gates.arrays, "network.terms": terms}).routine(GATES)
+    with pytest.raises(pumptwin.InputError, match="not linked"):
+        replace(gates, settings={**gates.settings, "network_tanks": []}).routine(GATES)
+
+
+def test_equal_filling_needs_a_network():
+    with pytest.raises(pumptwin.InputError, match="into another"):
+        pumptwin.run("storm-station", "equal-filling", duration="1d")
