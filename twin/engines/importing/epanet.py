@@ -27,6 +27,7 @@ READINGS, STEP_FACTORS = [Reading()], (1 / 6,)
 PROBES_PER_TERM = 4
 MOST_NODE_SOLVES = 3e7  # under a minute
 FAR_WEIGHT = 0.2  # of a probe at random levels, beside one near the model's own run
+SEEN_WEIGHT = 4.0  # of a probe with the pumps running that then ran
 DEAD_SHARE = 1e-5  # of a tank's volume, for the water under its least level, which EPANET never draws
 
 
@@ -154,7 +155,7 @@ class _Builder:
         return ""
 
     def _design(self, area: Area) -> tuple[Floats, Floats, Floats, Floats]:
-        """The times, factors on demand, levels and weights of a zone's probes. Half lie near the model's own run."""
+        """The times, factors on demand, levels and weights by state of a zone's probes. Half lie near the run."""
         count, random = self._probe_count(area), np.random.default_rng(0)
         times_s = (np.arange(count) + 0.5) / count * self.model.duration_s
         steps, near = np.searchsorted(self.run.edges_s, times_s) - 1, np.arange(count) % 2 == 0
@@ -164,7 +165,10 @@ class _Builder:
         far_m = random.uniform(least_m, most_m, seen_m.shape)
         levels_m = np.where(near[:, None], 0.9 * seen_m + 0.1 * far_m, far_m)
         factors = 1 + random.uniform(-1, 1, count) * np.where(near, 0.05, 0.4)
-        return times_s, factors, levels_m, np.where(near, 1, FAR_WEIGHT)
+        running = self.run.settings[steps][:, [self.drives.index(at) for at in area.drives]] > 0
+        states = np.arange(2 ** (len(area.drives) + len(area.tanks)))
+        seen = states[:, None] == running @ 2 ** np.arange(len(area.drives))
+        return times_s, factors, levels_m, np.where(near, np.where(seen, SEEN_WEIGHT, 1), FAR_WEIGHT)
 
     def _usual_m3s(self, zone: int) -> float:
         return float(np.average(self.run.demands_m3s[:, zone], weights=self.spans_s + 1e-9))
@@ -181,8 +185,8 @@ class _Builder:
         states = []
         for state, rows in enumerate(found):
             full = [state >> len(area.drives) + place & 1 for place in range(len(area.tanks))]
-            terms = quadratic_terms(np.where([*full, 0], 0, inputs))
-            states.append(np.linalg.lstsq(terms * weights[:, None], rows * weights[:, None], rcond=1e-6)[0].T)
+            terms, own = quadratic_terms(np.where([*full, 0], 0, inputs)), weights[state, :, None]
+            states.append(np.linalg.lstsq(terms * own, rows * own, rcond=1e-6)[0].T)
         return np.array(states).round(7) + 0.0
 
     def _add_zone(self, number: int, area: Area, states: Floats | None) -> None:

@@ -282,6 +282,13 @@ class _Builder:
         notes.assume(
             "SWMM has no time zone, so its clock is taken as UTC. Set timezone before you use real logs."
         )
+        ours = set(sewers.drives)
+        if others := [
+            link.name for at, link in enumerate(sewers.links) if link.kind == "pump" and at not in ours
+        ]:
+            notes.leave_out(
+                "a pump that draws from an outfall. Its water is in the log, and its energy nowhere.", *others
+            )
         if abs(error := self.run.totals["continuity_error_percent"]) > UNSOUND_PERCENT:
             self.doubts.insert(0, f"SWMM's own continuity error is {error:.1f}%")
         keys = {
