@@ -35,7 +35,7 @@ def city(manholes: int, hours: int) -> str:
 
 
 def large_model(folder: Path) -> Figure:
-    (model := folder / "city.inp").write_text(city(10_000, 6))
+    (model := folder / "city.inp").write_text(city(10_000, 3))
     swmm = "import sys; from swmm.toolkit import solver; solver.swmm_run(*sys.argv[1:])"
     peer_s = command_seconds("-c", swmm, model, folder / "city.rpt", folder / "city.out")
     ours_s = command_seconds("-m", "pumptwin", "import", model, "--out", folder / "city", "--force")
