@@ -155,6 +155,7 @@ def test_a_twin_that_is_out_is_refused_and_the_engine_still_runs(cli, tmp_path):
 def test_a_gate_becomes_ours_and_one_twin_serves_other_settings_and_rain(tmp_path):
     first = imported(tmp_path, GATED.format(rain=1, setting=0.1))
     assert list(first.plant.valves) == ["gate"] and list(first.plant.spills) == ["flooding_street"]
+    assert first.plant.tanks["upper"].operating_range_m == (0, 4)  # the fixed gate lets it fill
     assert first.plant.tanks["upper"].volume_m3(4) > 550  # 400 m3, and its trunk sewer
     wider = imported(tmp_path, GATED.format(rain=1, setting=0.9), "wider")
     assert wider.engine.spilled_m3 != approx(first.engine.spilled_m3, rel=0.1)

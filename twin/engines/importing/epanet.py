@@ -13,7 +13,7 @@ from scipy.sparse.csgraph import connected_components
 from twin.engines.importing import epanet_runs
 from twin.engines.importing.draft import Draft, Figures, Keys, Log, Notes, Reading, network_digest, timing
 from twin.engines.importing.epanet_runs import Area, Run, Survey
-from twin.engines.importing.switching import DAY_S, Change, switch_keys
+from twin.engines.importing.switching import DAY_S, Change, grant_seen_ranges, switch_keys
 from twin.engines.models import Model
 from twin.errors import InputError
 from twin.model.parts import GRAVITY
@@ -120,6 +120,7 @@ class _Builder:
                     found = process.call(epanet_runs.probe, area, speeds, times_s, factors, levels_m)
                     states = self._fit(number, area, levels_m, weights, *found)
                 self._add_zone(number, area, states)
+        grant_seen_ranges(self.tables, self.run.levels_m)
 
     def _note_changes(self) -> None:
         names = [self.nodes[at].name for at in self.tanks]

@@ -8,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from twin.engines.importing.draft import Keys
+from twin.series import Floats
 
 DAY_S = 86_400
 NEAR = 0.1  # of a tank's height: a switch seen this close to a control's level is that control's
@@ -113,3 +114,18 @@ def switch_keys(
         "on_setting": min(max(round(setting, 4), 0.001), 1.0),
         "initially_on": first > 0,
     }
+
+
+def grant_seen_ranges(tables: Mapping[str, Keys], levels_m: Floats) -> None:
+    """Where no switch levels show how much room the model's controls use, its run does. A column is a tank's."""
+    worked: dict[str, list[Keys]] = {name: [] for name in tables["tanks"]}
+    for keys in (*tables["pumps"].values(), *tables["valves"].values()):
+        fills = not keys["from"] or (keys.get("to") and keys["start_level_m"] < keys["stop_level_m"])
+        worked[keys["to" if fills else "from"]].append(keys)
+    for (name, tank), seen_m in zip(tables["tanks"].items(), levels_m.T, strict=True):
+        switches_m = [(keys["start_level_m"], keys["stop_level_m"]) for keys in worked[name]]
+        fixed = all(start_m == stop_m for start_m, stop_m in switches_m)
+        if switches_m and (fixed or any("schedule" in keys for keys in worked[name])):
+            used_m = np.clip(np.append(seen_m, switches_m), 0, tank["height_m"])
+            if used_m.max() > max(used_m.min(), tank.get("reserve_m", 0)) + 0.001:
+                tank["operating_range_m"] = float(used_m.min()), float(used_m.max())

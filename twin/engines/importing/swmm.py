@@ -8,7 +8,7 @@ import numpy as np
 
 from twin.engines.importing import fits
 from twin.engines.importing.draft import Draft, Figures, Keys, Log, Notes, Reading, network_digest, timing
-from twin.engines.importing.switching import switch_keys
+from twin.engines.importing.switching import grant_seen_ranges, switch_keys
 from twin.engines.importing.swmm_measures import Measures
 from twin.engines.importing.swmm_pumps import Pumps
 from twin.engines.models import Model
@@ -61,6 +61,7 @@ class _Builder:
         for tank in self.sewers.tanks:
             self._add_tank(tank, reading)
         self._add_flows()
+        grant_seen_ranges(self.tables, self.run.levels_m)
 
     def _step_s(self) -> float:
         """SWMM's own, unless some small chamber would then fill in a few steps."""
