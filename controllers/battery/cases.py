@@ -85,7 +85,7 @@ def _storm_flows_m3s(plant: Plant, window: Conditions, found: list[Station]) -> 
     means_m3s = {
         name: series.integral() / window.duration_s
         for name, series in window.logged.items()
-        if not getattr(flows[name], "drains_freely", False)
+        if name not in plant.spills and not getattr(flows[name], "drains_freely", False)
     }
     sides = {name: (flows[name].tank, not isinstance(flows[name], Inflow)) for name in means_m3s}
     totals_m3s = dict.fromkeys(sides.values(), 0.0)
