@@ -236,7 +236,7 @@ class StationModel:
         ahead = min(max(20 * turnover_s(self.plant, self.station) / period_s, LEAST_AHEAD), MOST_AHEAD)
         starts, stops = switch_points(problem, np.zeros(TABLE_CELLS), int(ahead))
         by_slot = (
-            each.reshape(len(self.chain.usual_m3s), -1, *each.shape[1:]).mean(axis=1)
+            np.median(each.reshape(len(self.chain.usual_m3s), -1, *each.shape[1:]), axis=1)
             for each in (starts, stops)
         )
         return self._table(grid_m3, *by_slot)

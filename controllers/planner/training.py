@@ -13,7 +13,7 @@ from controllers.papers.learned import Weight, checking_options
 from controllers.planner.agent import Planning, agent_routine, needs_plans, stored
 from controllers.planner.chain import FLOOD, learn
 from controllers.planner.experience import Experience, experience, period_ms, turnover_s
-from controllers.planner.forecast import SLOT_MS, learn_forecast, planning_period_ms
+from controllers.planner.forecast import learn_forecast, planning_period_ms
 from controllers.planner.model import StationModel
 from controllers.planner.room import room_table
 from controllers.planner.search import Candidate, Search, least_start_weight
@@ -23,7 +23,7 @@ from controllers.policy import Policy, training_range
 from controllers.stations import Station, in_order_of_influence, stations
 from controllers.switches import LevelSwitches
 from controllers.trials import Trials, in_threads
-from twin.clock import DAY_MS, WEEK_MS
+from twin.clock import DAY_MS, HOUR_MS, WEEK_MS
 from twin.conditions import Conditions
 from twin.errors import InputError
 from twin.kernel.compiled import Record
@@ -36,8 +36,9 @@ MIN_PERIODS = 96
 BREACH_WEIGHT = 200.0
 FIRST_START_WEIGHT = 8  # times the least: about what the default start limit calls for
 GRAIN = 0.025  # of the range: flows that differ by less in a period count as one
-TABLE_VALUES = 4800  # for each station, if that leaves it the fewest bins
-FEWEST_BINS, MOST_BINS = 8, 16
+TABLE_VALUES = 1930  # for each station, so that a small PLC holds them beside the pumps' constants
+MOST_BINS = 16
+FEWEST_BINS = 6  # whatever the size, unless the table is only the fallback for plans
 
 
 def cycle_ms(plant: Plant) -> int | None:
@@ -70,11 +71,12 @@ def _guarded(plant: Plant, candidates: list[Candidate]) -> AnyController:
     return Guard(agent_routine(plant, tables, cycle_ms(plant) or DAY_MS, _plannings(candidates)))
 
 
-def _slot_counts(cycle: int | None, period: int) -> tuple[int, int]:
+def _slot_counts(plant: Plant, cycle: int | None, period: int) -> tuple[int, int]:
     """The table's slots in a cycle, and the planning periods in each slot."""
     if not cycle:
         return 1, 1
-    slot_count = max(round(cycle / max(period, SLOT_MS)), 1)
+    hourly = not np.ptp(plant.tariff.by_minute().reshape(-1, 60), axis=1).any()
+    slot_count = max(round(cycle / max(period, HOUR_MS if hourly else HOUR_MS // 2)), 1)
     return slot_count, max(round(cycle / slot_count / period), 1)
 
 
@@ -82,7 +84,7 @@ def _model(
     plant: Plant, station: Station, limits: Record, seen: Experience, number: int, period: int
 ) -> StationModel:
     cycle, period_s, stages = cycle_ms(plant), period / 1000, stages_of(plant, station)
-    slot_count, in_slot = _slot_counts(cycle, period)
+    slot_count, in_slot = _slot_counts(plant, cycle, period)
     periods = slot_at.py_func(seen.local_ms, cycle or DAY_MS, slot_count * in_slot)
     seconds = np.bincount(periods, seen.duration_s, slot_count * in_slot)
     if not seconds.all() or len(periods) < MIN_PERIODS:
@@ -91,11 +93,11 @@ def _model(
             f"Training needs at least {needed_h:.3g} h of data, covering every time of the tariff's cycle."
         )
     # Each bin adds a start and a stop level for each slot and stage.
-    bin_count = (TABLE_VALUES - 2 * slot_count) // (2 * slot_count * max(len(stages.settings) - 1, 1))
+    spare = TABLE_VALUES - slot_count - stages.settings.size - len(stages.settings)
+    bin_count = spare // (2 * slot_count * (len(stages.settings) - 1) + 1)
+    bin_count = min(max(bin_count, 1 if needs_plans(plant) else FEWEST_BINS), MOST_BINS)
     grain_m3s = GRAIN * turnover_s(plant, station) * station.capacity_m3s / period_s
-    chain = learn(
-        seen, number, station, periods // in_slot, min(max(bin_count, FEWEST_BINS), MOST_BINS), grain_m3s
-    )
+    chain = learn(seen, number, station, periods // in_slot, bin_count, grain_m3s)
     prices = np.bincount(periods, seen.prices * seen.duration_s) / seconds
     return StationModel(plant, station, limits, stages, chain, prices, np.full(len(prices), period_s))
 
@@ -126,15 +128,15 @@ def train(
         return model, Candidate(model.table(breach_weight, weight, 0), "table", weight)
 
     # A station's flow depends on how its neighbours pump, so it is learned again once their tables run.
-    plans = in_threads(planned, range(len(found)))
+    solved = in_threads(planned, range(len(found)))
     report(0.1)
     feeding: Callable[[], AnyController] = LevelSwitches
     if later := [number for layer in in_order_of_influence(found)[1:] for number in layer]:
-        feeding = partial(_guarded, plant, [first for _, first in plans])
+        feeding = partial(_guarded, plant, [first for _, first in solved])
         seen = experience(plant, conditions, feeding(), found, period)
-        for number, plan in zip(later, in_threads(planned, later), strict=True):
-            plans[number] = plan
-    models = [model for model, _ in plans]
+        for number, again in zip(later, in_threads(planned, later), strict=True):
+            solved[number] = again
+    models = [model for model, _ in solved]
     forecasts = []
     if plan or needs_plans(plant):
         watched = experience(plant, conditions, feeding(), found, planning_period_ms(plant))
@@ -143,7 +145,7 @@ def train(
             for number, model in enumerate(models)
         ]
     search = Search(trials, models, partial(_guarded, plant), breach_weight, start_weight is None, forecasts)
-    chosen = search.run([first for _, first in plans], lambda share: report(0.3 + 0.6 * share))
+    chosen = search.run([first for _, first in solved], lambda share: report(0.3 + 0.6 * share))
     verdict = search.judge(chosen)
 
     plan_arrays, plan_settings = stored(_plannings(chosen))

@@ -139,6 +139,11 @@ def _find_switches(p: Problem, period: int, bin: int, costs: Floats, work: Float
             _cheapest(p, costs, stage - 1 + on, stage, len(costs), more)
             into[on, stage - 1] = _switch_point(p, less, more)
         if needed > 0:
+            # A choice is for a whole period, but a level works all through it, so it lies half a period on.
+            for on in range(2):
+                if 0 < into[on, stage - 1] < np.inf:
+                    rate = p.expected[period, bin] - p.pumped[stage - 1 + on, len(less) // 2]
+                    into[on, stage - 1] = max(into[on, stage - 1] + rate * p.durations_s[period] / 2, 0.0)
             into[0, stage - 1] = max(min(into[0, stage - 1], ceiling + p.gap * (stage - needed)), p.gap)
             into[1, stage - 1] = min(into[1, stage - 1], into[0, stage - 1] - p.gap)
 

@@ -64,7 +64,7 @@ def test_it_follows_a_tariff_whose_weekends_are_cheap():
         tariff={"bands": [{"from": "07:00", "to": "23:00", "price_per_kwh": 0.3, "days": "weekdays"}]}
     )
     starts_mm = planner.station_tables(trained(plant, "60d"))[0].starts_mm
-    monday, saturday = starts_mm[6 * 2, 0, 0], starts_mm[(5 * 24 + 6) * 2, 0, 0]
+    monday, saturday = starts_mm[6, 0, 0], starts_mm[5 * 24 + 6, 0, 0]
     assert monday < 2500 < 3500 < saturday
 
 
