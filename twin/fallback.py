@@ -47,7 +47,8 @@ def fallbacks(plant: Plant, drives: Rows) -> Rows:
         pause_m = max(min(*switches_m[number, fills], resume_m - 0.1 * tank.height_m), 0.0)
         spare_m3 = max(tank.volume_m3(tops_m[name]) - tank.volume_m3(resume_m), 0.0)
         found = {
-            "inflow_m3s": _assumed_inflow_m3s(usual_m3s[name], capacity_m3s, spare_m3),
+            "inflow_m3s": tank.fallback_inflow_m3s
+            or _assumed_inflow_m3s(usual_m3s[name], capacity_m3s, spare_m3),
             "area_m2": (tank.volume_m3(resume_m) - tank.volume_m3(pause_m)) / (resume_m - pause_m),
             "pause_m": pause_m,
             "resume_m": resume_m,

@@ -119,7 +119,7 @@ def test_a_fault_stops_the_run_with_its_cause(declarations, body, error, message
 
 def test_a_program_and_a_map_that_do_not_belong_together_are_refused():
     with pytest.raises(InputError, match="--tags"):
-        program_controller("storm-station", REFERENCE)
+        program_controller("sewer-network", REFERENCE)
     with pytest.raises(ProgramError, match="made for another plant"):
         run(POSTER.changed(tanks={"tank": {"high_float_m": 29}}), str(REFERENCE))
     with pytest.raises(ProgramError, match="does not use %QW1"):

@@ -76,6 +76,12 @@ def test_the_policy_runs_on_the_plc_s_own_clock_until_enable_is_off(hour, runnin
     assert station.after(1, 3.6) == (Mode.DISABLED, 2)
 
 
+def test_the_switches_do_not_jump_in_before_the_policy_has_seen_a_level():
+    station = Station("policy", MONDAY_S + 15 * 3600)
+    assert station.after(2) == station.after(20, 3.6) == (Mode.HOLDING, 0)
+    assert station.after(10, 3.6) == (Mode.POLICY, 0)
+
+
 def test_a_clock_that_was_never_set_gives_the_switches_and_says_so():
     assert Station("policy", start_s=0).after(40, 3.6) == (Mode.NO_CLOCK, 2)
 

@@ -54,6 +54,7 @@ class Tank(Table):
     low_float_m: NotNegative | None = None
     operating_range_m: tuple[NotNegative, NotNegative] | None = None
     sensor_range_m: tuple[Number, Number] | None = None  # the levels at 0% and 100%
+    fallback_inflow_m3s: Positive | None = None  # assumed while its level is lost
     spill_weight: Annotated[Number, Field(ge=0.001, le=1000)] = 1.0  # what a m3 of its overflow counts for
 
     @field_validator("volume_curve")

@@ -59,6 +59,13 @@ def test_a_pump_with_a_cut_out_needs_no_pause():
     assert column(result, "well.level_m")[-1] == pytest.approx(1, abs=0.03)
 
 
+@pytest.mark.parametrize(("assumed_m3s", "pauses"), [(None, True), (0.2, False)])
+def test_an_assumed_inflow_at_the_capacity_leaves_no_pause(assumed_m3s, pauses):
+    plant = well(inflow_m3s=0.01, tanks={"well": {"fallback_inflow_m3s": assumed_m3s}})
+    assert (0 in running(run(plant, 400, LevelSwitches(), [DEAD]))[2:]) == pauses
+    assert plant.fingerprint() == well().fingerprint()
+
+
 def test_a_tank_usually_gets_all_the_inflow_above_it():
     plant = pumptwin.load_plant("sewer-network")
     total_m3s = sum(flow.mean_m3s for flow in plant.inflows.values())
