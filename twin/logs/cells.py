@@ -22,6 +22,13 @@ _BAD = (
     r"scan off|pt created|calc failed|intf shut|configure|out of serv.*|(over|under) ?range|schlecht|ungültig|lücke"
 )
 MISSING = rf"^(|-+|\?+|\*+|nan|n/?a|#n/a|#-1|\(?null\)?|none|nil|eqp|ice|{_BAD})$"
+RAISED_IF_BAD = r"questionable|(is_?)?(bad|invalid)|error"  # as a header
+_GOOD = r"^(good.*|g|ok|okay|valid|gut|gültig|y|yes|true)$"
+# In a column that says good, any other word says that a reading is not, but for these.
+_USABLE = (
+    r"^[\W\d]*$|estimat|^e$|check|provis|approv|substit|interpol|manual|fair|raw|^normal"
+    r"|alarm|warn|^hi|^lo(lo|w|$)"
+)
 _STATES = {
     **dict.fromkeys(
         ["on", "true", "run", "running", "start", "started", "open", "yes", "active", "ein", "wahr"], "1"
@@ -78,7 +85,7 @@ def _read_untidy(
     tidy = tidy.str.to_lowercase()
     parsed = _grouped_numbers(tidy.replace(words) if words else tidy, decimal)
     unreadable = spellings.filter(parsed.is_null() & ~tidy.str.contains(MISSING))
-    return texts.replace_strict(spellings, parsed).to_numpy(), texts.is_in(unreadable.implode()).to_numpy()
+    return texts.replace_strict(spellings, parsed).to_numpy(), _among(texts, unreadable)
 
 
 def _grouped_numbers(texts: pl.Series, decimal: str) -> pl.Series:
@@ -142,16 +149,25 @@ def bad_quality(cells: pl.Series, header: str) -> NDArray[np.bool_]:
     words = spellings.str.strip_chars().str.to_lowercase()
     codes = words.cast(pl.Float64, strict=False)
     bad = words.str.contains(f"^({_BAD})$") | (codes >= 2**30).fill_null(False)
-    if header.lower() == "questionable":
-        bad |= words.is_in(["1", "true"])
-    elif (codes == _OPC_GOOD).any() or ("opc" in header.lower() and codes.is_between(_OPC_GOOD, 255).any()):
+    if re.fullmatch(RAISED_IF_BAD, header := header.lower()):
+        return _among(cells, spellings.filter(bad | words.is_in(["1", "true", "y", "yes"])))
+    good = words.str.contains(_GOOD)
+    if re.search("valid|good|qual", header) and good.any():
+        bad |= ~good & ~words.str.contains(_USABLE)
+    elif words.is_in(["good", "valid", "gut", *(["ok"] if header == "status" else [])]).any():
+        bad |= ~good & ~words.str.contains(_USABLE) & ~words.is_in([*_STATES, *_MODES])
+    if (codes == _OPC_GOOD).any() or ("opc" in header and codes.is_between(_OPC_GOOD, 255).any()):
         bad |= ((codes < _OPC_GOOD) | (codes > 255)).fill_null(False)
-    elif re.search("valid|good", header.lower()):
+    elif re.search("valid|good", header) or (header.endswith("quality") and {0, 100} == set(codes)):
         bad |= (codes == 0).fill_null(False)
-    elif header.lower().endswith("quality") and {0} < set(codes) <= {0, 1, 16, 133}:
+    elif header.endswith("quality") and {0} < set(codes) <= {0, 1, 16, 133}:
         # Historians disagree on whether 0 or 1 is good, but most readings are.
-        zero_is_good = 2 * cells.is_in(spellings.filter(codes == 0).implode()).sum() >= cells.count()
+        zero_is_good = 2 * _among(cells, spellings.filter(codes == 0)).sum() >= cells.count()
         bad |= codes.is_in([1.0, 16.0] if zero_is_good else [0.0])
-    if re.search("valid|good|quality$", header.lower()):  # a flag that is false is not raised
+    if re.search("valid|good|quality$", header):  # a flag that is false is not raised
         bad |= words == "false"
-    return cells.is_in(spellings.filter(bad).implode()).fill_null(False).to_numpy()
+    return _among(cells, spellings.filter(bad))
+
+
+def _among(cells: pl.Series, spellings: pl.Series) -> NDArray[np.bool_]:
+    return cells.is_in(spellings.implode()).fill_null(False).to_numpy()

@@ -5,7 +5,6 @@ from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from difflib import get_close_matches
-from pathlib import Path
 
 import polars as pl
 
@@ -13,7 +12,7 @@ from twin.errors import InputError
 from twin.logs.cells import plainly_pointed
 from twin.logs.layout import Table, find_table
 from twin.logs.records import Column, LogOptions
-from twin.logs.sources import HEAD_ROWS, LogFile, log_files, open_grids
+from twin.logs.sources import HEAD_ROWS, LogFile, open_grids
 from twin.logs.units import Unit, parse_unit, plain, split_header, unhonoured
 
 MAX_ROWS = 100_000_000
@@ -35,24 +34,22 @@ class Channel:
     tags: tuple[str, ...] = ()  # as the file spells it
 
 
-def find_tables(path: Path) -> list[Table]:
+def find_tables(files: list[LogFile]) -> list[Table]:
     """A table for each sheet that has one. Files with the same columns make one table."""
-    files = log_files(path)
-    tables: list[tuple[Table, LogFile]] = []
-    found = [(table, file) for file in files for table in _tables_of(file, named=len(files) > 1)]
-    for table, file in sorted(found, key=lambda each: -len(each[0].headings)):
-        like = (each for each, source in tables if source is not file and _continues(each, table))
+    tables: list[Table] = []
+    found = [table for file in files for table in _tables_of(file, named=len(files) > 1)]
+    for table in sorted(found, key=lambda each: -len(each.headings)):
+        like = (each for each in tables if each.grid.file is not table.grid.file and _continues(each, table))
         if first := next(like, None):
             first.more.append(table)
         else:
-            tables.append((table, file))
+            tables.append(table)
     if not tables:
         raise InputError(
             f"it is empty, or has no rows with a date and a value in its first {HEAD_ROWS:,} lines. A log is a "
             "CSV, TSV, xlsx or Parquet table with a time such as 2024-08-01 06:00 in each row."
         )
-    leading = {table for table, _ in tables}
-    return [table for table, _ in found if table in leading]
+    return sorted(tables, key=found.index)
 
 
 def _tables_of(file: LogFile, named: bool) -> list[Table]:
@@ -62,7 +59,7 @@ def _tables_of(file: LogFile, named: bool) -> list[Table]:
         for grid in open_grids(file, rows):
             if grid.separator == " " and tables:
                 break
-            if table := find_table(replace(grid, sheet=grid.sheet or file.name * named)):
+            if table := find_table(replace(grid, sheet=grid.sheet or file.name * named, file=file)):
                 tables.append(table)
             if not grid.separator:
                 rows = HEAD_ROWS

@@ -75,7 +75,7 @@ def flows_of_total(times: Times, totals: Floats, longest_ms: float) -> tuple[Flo
     rises, wrong = rises_of_total(times[known], totals[known])
     waits_ms = np.diff(times[known])
     # Across a reset the flow was most likely that of the interval beside it.
-    rates = pl.Series(1000 * rises / waits_ms, nan_to_null=True).forward_fill(1).backward_fill(1)
+    rates = pl.Series(1000 * rises / waits_ms, nan_to_null=True).forward_fill(3).backward_fill(3)
     flows[known[:-1]] = np.where(waits_ms <= longest_ms, rates.to_numpy(), np.nan)
     if np.isnan(flows).all():
         raise InputError("a running total needs two readings in a row, the second not lower. Check --unit.")

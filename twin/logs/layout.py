@@ -7,13 +7,13 @@ from dataclasses import dataclass, field
 from itertools import count, filterfalse, pairwise, takewhile
 
 from twin.errors import InputError
-from twin.logs.cells import MISSING
+from twin.logs.cells import MISSING, RAISED_IF_BAD
 from twin.logs.headings import CLOCK_HEADER, TIME_HEADER, Heading, header_lines, read_headings
 from twin.logs.records import Quantity
 from twin.logs.sources import HEAD_ROWS, MAX_COLUMNS, Grid
 from twin.logs.stamps import CLOCK, HALF_DAY, HOURS, PACKED_TO_MINUTES, STAMP, is_numeric_stamp
-from twin.logs.units import plain, split_header
-from twin.logs.zones import ZONE, zone_named_in
+from twin.logs.units import parse_unit, plain, split_header
+from twin.logs.zones import ZONE, zone_named_in, zone_remarked_in
 
 _NUMBER = re.compile(r"[-+\u2212]?[.,]?\d[\d.,'\s]*(e[-+]?\d+)?( ?[a-z%][\w/]{0,5})?", re.IGNORECASE)
 _TAG = re.compile(
@@ -24,7 +24,7 @@ _VALUE = re.compile(
     r"(_|v|var|real|float|tag|num|numeric_?)?val(ue)?|(mess)?wert|valeur|valore?|waarde|reading"
 )
 _QUALITY = re.compile(
-    r"qualit|validity|(^|[_.])(qual|q?flags?|qc|cd)$|^(status|statuscode|(is)?(good|valid)|questionable)$"
+    rf"qualit|validity|(^|[_.])(qual|q?flags?|qc|cd)$|^(status|statuscode|(is)?(good|valid)|{RAISED_IF_BAD})$"
 )
 _ROW_QUALITY = re.compile(r"(opc|data)?_?(quality_?(detail|code|flag)?|validity)")
 _ENDING = re.compile(r"^he$|(^|interval|period|hour|time|[\W_])end(ing|time|_|\b)")
@@ -45,6 +45,7 @@ _REMARK = re.compile(
     r"^column|comm[ae]nt|note|remark|bemerkung|annot|alarm|event|host|coupler|stopped|endof|complete|code"
 )
 _ABOUT_ZONE = re.compile(r"(?i)\W*(time[ _]?zone|zeitzone|(all )?time(stamp)?s (are|in)\b)")
+_ABOUT_VALUES = re.compile(r"(?i)\W*(?:units?|einheit|multiplier|(?:scal\w+ )?factor|scale)\s*[:=]\s*(.+)")
 _ZONE_HEADER = re.compile(r"zone|tz|offset")
 _MEASURED = re.compile(r"-?\d{1,3}(?:[.,]\d+)?").fullmatch  # most cells, and never a time
 _DECIMALS = re.compile(r"-?\d+[.,]\d{3,}").fullmatch
@@ -228,11 +229,19 @@ def _with_roles(
         tag = _tag_column(names, sample, stamps[0], texts)
         if tag is not None:
             values = numeric = [value]
-    zone = _stated_zone(grid.head[:first_row], [headings[index] for index in stamps[0]], names, cells, time)
+    above = [" ".join(row).strip() for row in grid.head[:first_row]]
+    if len(numeric) == 1:  # what the preamble says of units can only be about this column
+        for line in filter(None, map(_ABOUT_VALUES.fullmatch, above)):
+            own = headings[numeric[0]]
+            headings[numeric[0]] = Heading(own.name, [*own.labels, line[0]], own.unit or parse_unit(line[1]))
+    zone = _stated_zone(above, [headings[index] for index in stamps[0]], names, cells, time)
+    zone = zone or zone_remarked_in([*(label for each in headings for label in each.labels), *above])
     qualities = [
         i
         for i, name in enumerate(names)
-        if _QUALITY.search(name) or (name.endswith("status") and i not in numeric)
+        if _QUALITY.search(name)
+        or (i not in numeric and name.endswith("status"))
+        or (i not in (*numeric, tag) and not {"good", "valid", "gut"}.isdisjoint(map(plain, cells[i])))
     ]
     return Table(grid, first_row, headings, sample, stamps, values, numeric, qualities, tag, unit, zone)
 
@@ -304,7 +313,7 @@ def _tag_column(names: list[str], sample: list[list[str]], stamp: list[int], tex
 
 
 def _stated_zone(
-    above: list[list[str]], stamp: list[Heading], names: list[str], cells: list[list[str]], time: int
+    above: list[str], stamp: list[Heading], names: list[str], cells: list[list[str]], time: int
 ) -> str | None:
     texts = [label for heading in stamp for label in heading.labels[::-1]]
     texts += [
@@ -312,6 +321,6 @@ def _stated_zone(
         for name, column in zip(names, cells, strict=True)
         if column and _ZONE_HEADER.search(name) and "/" in column[0]
     ]
-    texts += [" ".join(row) for row in above if row and _ABOUT_ZONE.match(row[0])]
+    texts += filter(_ABOUT_ZONE.match, above)
     texts += re.findall(r"\([A-Z/]+\)", " ".join(cells[time][:1]))
     return next(filter(None, map(zone_named_in, texts)), None)

@@ -19,6 +19,8 @@ _FULL_SCALE = [
 _CODES = [code / scale for code in _FULL_SCALE for scale in (1, 10, 100, 1000) if code >= 300 * scale]
 _CODES += [6999.0, 7999.0, 8888.0, *(float(digit * count) for digit in "12345678" for count in range(5, 12))]
 _SMALL_CODES = (99, 99.9, 99.99)  # these are often real
+_ROUND_CODES = (1000, 4095, 10_000, 16_383, 27_648)  # the tops of scales, which a flow may also reach
+_UNVOUCHED = 3  # readings at each end of a total
 _LONGEST_FAULT = 1000  # readings
 _COUNTER = re.compile(r"(?i)total|counter|cumul|accum|z(ä|ae)hler|index")
 
@@ -40,6 +42,8 @@ def error_codes(values: Floats, lowest: float = 0) -> NDArray[np.intp]:
         coded = coded[(values[coded] < 0) | (jumps & (around.any() | (values[coded] >= 9999)))]
     wild = _far_above(sizes, 300)
     wild = wild[(sizes[wild] >= 20_000) | (np.isin(sizes[wild], _SMALL_CODES) & (sizes[wild] >= lowest))]
+    if len(tops := suspects[np.isin(sizes[suspects], _ROUND_CODES) & (sizes[suspects] > 2 * lowest)]):
+        wild = np.union1d(wild, np.intersect1d(tops, _far_above(sizes, 30)))
     return np.union1d(coded, wild)
 
 
@@ -88,12 +92,25 @@ def rises_of_total(times: Times, totals: Floats) -> tuple[Floats, int]:
     rates = rises[changes] / waits
     # A meter that is exchanged leaps once. At the log's ends, nothing vouches for a rise.
     alone, unvouched = _far_above(rates, 30), _far_above(rates, 10)
-    at_edge = (unvouched < 3) | (unvouched >= len(rates) - 3)
-    leaps = [_far_above(rates, 1000), *(each[_single(each)] for each in (alone, unvouched[at_edge]))]
+    at_edge = (unvouched < _UNVOUCHED) | (unvouched >= len(rates) - _UNVOUCHED)
+    doubled = rises[changes[unvouched]] > totals[changes[unvouched]]
+    leaps = [
+        _far_above(rates, 1000),
+        alone[_single(alone)],
+        unvouched[at_edge & (_single(unvouched) | doubled)],
+    ]
     leaps_at = changes[np.unique(np.concatenate(leaps))]
     if len(leaps_at):  # a tick of a coarse counter is no leap, however soon it comes
         leaps_at = leaps_at[rises[leaps_at] > 3 * np.nanmedian(rises[changes])]
     rises[leaps_at] = np.nan
+    # The few readings that a break cuts off at either end were wrong, unless the counter began again from nothing.
+    breaks = np.flatnonzero(np.isnan(rises))
+    if len(breaks) and len(rises) > 4 * _UNVOUCHED and (rises > 0).any():
+        breaks = breaks[totals[breaks + 1] > 5 * np.median(rises[rises > 0])]
+        first = breaks[breaks < _UNVOUCHED].max(initial=0)
+        last = breaks[breaks >= len(rises) - _UNVOUCHED].min(initial=len(rises))
+        rises[:first] = rises[last:] = np.nan
+        sound[:first] = sound[last + 2 :] = False
     # What a coarse counter ticks, or a frozen one catches up, passed since it last changed.
     if (moved := rises[changes] > 0).any():
         sizes, lengths = rises[changes], np.diff(changes, prepend=-1)
@@ -116,12 +133,11 @@ def _without_excursions(times: Times, totals: Floats) -> NDArray[np.bool_]:
     # A counter that is reset at one time of day climbs back by real water, however fast.
     hours = times[falls + 1] % DAY_MS // HOUR_MS
     on_the_hour = np.bincount(hours, minlength=24)[hours]
-    daily = (on_the_hour >= max(2, 0.3 * (times[-1] - times[0]) / DAY_MS)) & (
-        totals[falls + 1] < totals[falls] / 2
-    )
+    steep = 10 * np.median(steps[steps > 0]) if (steps > 0).any() else 0
+    daily = on_the_hour >= max(2, 0.3 * (times[-1] - times[0]) / DAY_MS)
+    daily &= totals[falls + 1] < np.minimum(totals[falls] / 2, 10 * steep)
     at_once = totals[np.minimum(falls + 4, len(steps))] > totals[falls]
     daily &= 2 * np.count_nonzero(daily & at_once) <= np.count_nonzero(daily)
-    steep = 10 * np.median(steps[steps > 0]) if (steps > 0).any() else 0
     for fall in falls[~daily]:
         first = max(fall - _LONGEST_FAULT, 0)
         before = first + np.flatnonzero(sound[first : fall + 1])
@@ -132,7 +148,9 @@ def _without_excursions(times: Times, totals: Floats) -> NDArray[np.bool_]:
         spans = [
             (before[-1], end) for end in back if end < fall + 4 or np.mean(steps[fall + 1 : end] > 0) < 0.8
         ]
-        spans += [(start, fall + 1) for start in before[totals[before] <= low][-1:]]  # or had leapt
+        # Or it had leapt, unless it is only the log's first readings that say so
+        starts = before[totals[before] <= low][-1:]
+        spans += [(start, fall + 1) for start in starts if start >= _UNVOUCHED or fall < start + 12]
         spans = [
             (start, end)
             for start, end in spans

@@ -29,6 +29,7 @@ from twin.logs.hold import (
 from twin.logs.plausible import error_codes
 from twin.logs.records import Column, ColumnNotes, Log, LogOptions, Quantity
 from twin.logs.rows import ALL_TIME_MS, TOLERATED, Rows, Stamps, dated_rows, without_repeats
+from twin.logs.sources import LogFile, log_files
 from twin.logs.stamps import read_stamps
 from twin.logs.units import Unit, parse_unit
 from twin.logs.zones import find_zone, local_text
@@ -45,7 +46,7 @@ def log_columns(
 def log_units(path: str | os.PathLike[str], options: LogOptions | None = None) -> dict[str, Unit | None]:
     """The headers or tags that a log offers, each with the unit that the file gives it."""
     with _faults_of(path):
-        channels, _ = offered(find_tables(Path(path)), options or LogOptions())
+        channels, _ = offered(find_tables(log_files(Path(path))), options or LogOptions())
     return {channel.name: channel.unit for channel in channels}
 
 
@@ -63,12 +64,18 @@ def read_log(
     max_gap_s = None if options.max_gap is None else seconds(options.max_gap)
     log = Log(Path(path).name, {}, {}, {})
     with _faults_of(path):
-        read = _read_rows(Path(path), columns, options, local)
+        files = log_files(Path(path))
+        read = _read_rows(files, columns, options, local)
+        tables = {column.channel.table for column in read.values()}
+        used = {part.grid.file for table in tables for part in (table, *table.more)}
+        unread = [file.name for file in files if file not in used]
         last_ms = max((int(column.rows.times[-1]) for column in read.values()), default=0)
         for name, column in read.items():
             with _faults_of(f"column {column.channel.name!r}"):
-                accounted = _account(column, (start, end), max_gap_s, last_ms)
-            log.series[name], log.samples[name], log.notes[name] = accounted
+                log.series[name], log.samples[name], notes = _account(
+                    column, (start, end), max_gap_s, last_ms
+                )
+            log.notes[name] = replace(notes, unread_files=len(unread), unread_examples=tuple(unread[:5]))
     return log
 
 
@@ -101,9 +108,9 @@ class _Read(NamedTuple):
 
 
 def _read_rows(
-    path: Path, columns: Mapping[str, Column], options: LogOptions, zone: tzinfo
+    files: list[LogFile], columns: Mapping[str, Column], options: LogOptions, zone: tzinfo
 ) -> dict[str, _Read]:
-    channels, frames = offered(find_tables(path), options)
+    channels, frames = offered(find_tables(files), options)
     given = options.true_unit or options.unit
     unit = (parse_unit(given) or Unit(None, 1, given)) if given else None
     exact = {channel.name: channel for channel in channels}

@@ -96,6 +96,8 @@ class ColumnNotes:
     zone_from: str = ""  # stamps, option, file or plant
     stamps: str = "start"
     currency: str | None = None  # of a price, as its ISO code where the file or the unit tells it
+    unread_files: int = 0  # of a folder or archive: those without a dated row, or with other headers
+    unread_examples: Sequence[str] = ()
 
     def summary(self) -> dict[str, Any]:
         return asdict(self) | {"sentence": self.sentence()}
@@ -109,6 +111,7 @@ class ColumnNotes:
             "dropped for differing at the same time": self.conflicts,
             f"not numbers ({_quoted(self.unreadable_examples)})": self.unreadable,
             f"lines without a time skipped ({_quoted(self.skipped_examples)})": self.skipped_lines,
+            f"files NOT read, with other headers or no dates ({_quoted(self.unread_examples)})": self.unread_files,
             f"gaps, {self.gap_s / 3600:,.1f} h in all": self.gaps,
         }
         remarks = "".join(f"; {count:,} {what}" for what, count in counts.items() if count)
@@ -134,7 +137,7 @@ class Log:
         return {"file": self.file, "columns": columns}
 
 
-def _quoted(examples: list[str]) -> str:
+def _quoted(examples: Sequence[str]) -> str:
     return ", ".join(map(repr, examples))
 
 

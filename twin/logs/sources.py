@@ -7,6 +7,7 @@ import io
 import re
 import zipfile
 from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
 from itertools import islice
@@ -34,7 +35,12 @@ _WORKBOOK_PARTS = {"[Content_Types].xml", "content.xml"}
 class LogFile:
     name: str
     size: int
-    open: Callable[[], Any]  # gives a stream of its bytes
+    stored: Callable[[], Any]  # gives a stream of its bytes
+
+    @contextmanager
+    def open(self) -> Iterator[Any]:
+        with self.stored() as stream:
+            yield gzip.GzipFile(fileobj=stream, mode="rb") if self.name.lower().endswith(".gz") else stream
 
 
 @dataclass(frozen=True)
@@ -46,6 +52,7 @@ class Grid:
     blocks: Callable[[int, list[int], list[int]], Iterator[pl.DataFrame]]
     sheet: str = ""
     separator: str = ""
+    file: LogFile | None = None
 
 
 def log_files(path: Path) -> list[LogFile]:
@@ -65,8 +72,7 @@ def log_files(path: Path) -> list[LogFile]:
             LogFile(name, archive.getinfo(name).file_size, partial(archive.open, name)) for name in names
         ]
     else:
-        opener = gzip.open if path.suffix.lower() == ".gz" else open
-        files = [LogFile(path.name, path.stat().st_size, partial(opener, path, "rb"))]
+        files = [LogFile(path.name, path.stat().st_size, partial(open, path, "rb"))]
     if len(files) > MAX_FILES or sum(file.size for file in files) > MAX_BYTES:
         raise InputError(f"more than the limit of {MAX_FILES:,} files or 20 GB. Export a shorter period.")
     return files
@@ -158,7 +164,8 @@ def _text_blocks(
     # polars takes the width of a block from its first line.
     mark = separator.encode()
     names = mark.join(b"%d" % index for index in range(max(columns) + 1)) + b"\n"
-    with io.TextIOWrapper(file.open(), encoding, "replace") if encoding else file.open() as stream:
+    with file.open() as stream:
+        stream = io.TextIOWrapper(stream, encoding, "replace") if encoding else stream
 
         def utf8(text: Any) -> bytes:
             return text.encode() if encoding else bytes(text)

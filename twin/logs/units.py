@@ -51,10 +51,18 @@ _MULTIPLIER = re.compile(
     r"(?i)(?<![a-z\d])(?:[x\u00d7*\u00f7] ?(?:10+|0[.,]0*1|1e-?\d)|10+ ?[x\u00d7]|1e-?\d|'000s?|thousands?|millions?|"
     r"hundreds?|mio|tsd|imperial)(?![a-z\d])|[ (\[]/ ?10+\b|[(\[](?:1,?000s?|k)[)\]]|\b1,?000+ (?=[a-z])"
     r"|\bk (?=m3|gal)|\b[km](?:gp[mhd]|cfs)\b|(?<=/[hsd])[x*/]10+\b"
+    r"|(?:[\u00d7*]|(?<!\S)(?-i:x)(?= ?[\d.,]+[\s)\]]*$)|(?:scale|factor|multiplier)\W*)"
+    r" ?(?!1(?:\.0+)?(?![\d.,]))\d[\d.,]*|\b(?:ten|hundred|thousand)ths\b|[(\[][\d.,]+ [)\]]"
 )
 _ISO_CODES = (
     "eur usd gbp dkk sek nok chf pln czk huf ron bgn aud nzd cad jpy cny krw inr sgd zar brl mxn clp isk"
 )
+_MORE_CODES = (  # only as part of a unit, since some are also words
+    "AED ALL AMD ARS AZN BAM BDT BHD BOB BWP BYN COP CRC DOP DZD EGP ETB FJD GEL GHS GTQ HKD HNL HRK IDR ILS IQD IRR "
+    "JMD JOD KES KWD KZT LKR MAD MDL MKD MUR MYR NAD NGN NPR OMR PAB PEN PHP PKR PYG QAR RMB RSD RUB SAR THB TND TRY "
+    "TWD TZS UAH UGX UYU UZS VND XAF XOF ZMW"
+)
+_MINOR_CODES = {"GBp": "GBP", "GBX": "GBP", "USc": "USD", "ZAc": "ZAR"}  # as exchanges write hundredths
 _CURRENCIES: dict[str, str | None] = {
     **{code: code.upper() for code in _ISO_CODES.split()},
     **{"€": "EUR", "euro": "EUR", "euros": "EUR", "£": "GBP", "zł": "PLN", "kč": "CZK", "us$": "USD"},
@@ -105,7 +113,9 @@ def parse_unit(text: str) -> Unit | None:
     spelling = _SHORT_FORMS.get(spelling, spelling)
     amount, _, period = spelling.partition("/")
     if period in ("kwh", "mwh"):
-        money = _money(amount) or ((1, text[:3]) if re.match("[A-Z]{3} ?/", text) else None)
+        code = text[:3] if len(amount) == 3 else ""
+        money: tuple[float, str | None] | None = (1, code) if code in _MORE_CODES.split() else _money(amount)
+        money = (0.01, _MINOR_CODES[code]) if code in _MINOR_CODES else money
         kwh = 1000 if period == "mwh" else 1
         return Unit("price", money[0] / kwh, text, currency=money[1]) if money else None
     if spelling in ("%", "pct", "percent"):
@@ -152,7 +162,7 @@ def unhonoured(header: str, unit: Unit) -> str | None:
         return multiplier[0].strip()
     # An amount that is not known, over a period or an energy
     if unknown := re.search(
-        r"(?i)(?:^|[(\[\s])([a-z]{1,4}3?/(?:s|h|d|day)|[^\s(\[]+/[km]wh)(?:[)\]]|$)", name
+        r"(?i)(?:^|[(\[\s])([a-z]{1,4}3?/(?:s|h|d|day)|[^\s(\[]+/[\d ]*[kmg]?wh)(?:[)\]]|$)", name
     ):
         return unknown[1]
     for word in re.findall(r"[A-Z]{3}(?![a-z])|[^\W\d_A-Z]{3,}|[A-Z][a-z]{2,}|[€£¢]", name):

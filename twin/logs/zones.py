@@ -44,6 +44,12 @@ _ZONE_NAME = re.compile(
     r"(?:Africa|America|Asia|Atlantic|Australia|Europe|Pacific|US|Etc)/[\w/+-]+"
     r"|(?:(?i:UTC|GMT) ?|(?<=[(\[]))[-+][01]?\d(?::?[0-5]\d)?"
 )
+_SPELLED_OUT = re.compile(r"(Central|Eastern|Western|Mountain|Pacific)( European)?( Prevailing)? Time")
+# These cannot be a place, an instrument or a word, so they count wherever they stand.
+_UNMISTAKABLE = re.compile(
+    r"(?<![A-Za-z])((UTC|GMT)( ?[-+\u2212][\d:]+)?|[CE]ES?T|MES?Z|A[ECW][SD]T|NZ[SD]T|[ECMP]ST/[ECMP]DT|P[SD]T|EDT"
+    r"|(America|Australia|Europe)/[A-Z]\w+)(?![A-Za-z])"
+)
 _MILLISECOND = timedelta(milliseconds=1)
 
 
@@ -69,6 +75,7 @@ def zone_named_in(text: str) -> str | None:
     """The zone in a time's header, or in a line about it. An unknown abbreviation is returned as it is."""
     if name := _ZONE_NAME.search(text.replace("\u2212", "-")):
         return name[0]
+    text = _SPELLED_OUT.sub(lambda it: f"({''.join(word[0] for word in it[0].split())})", text)
     spelled = re.findall(r"[A-Z]{2,}(?![a-z])|[A-Z]?[a-z]+", text)
     words = [word.upper() for word in spelled]
     summer = [_SUMMER[word] for word in words if word in _SUMMER]
@@ -83,6 +90,13 @@ def zone_named_in(text: str) -> str | None:
     unknown = re.search(r"(?:[(\[]|(?i:time|zone)\W+)(?!LS?T\b|START)([A-Z]{1,3}T|MSK)\b", text)
     unknown = unknown or re.search(r"\b(?!Local)(\w+ (?:Standard|Daylight|Summer) Time)", text)
     return unknown[1] if unknown else None
+
+
+def zone_remarked_in(texts: list[str]) -> str | None:
+    """The zone in any other header or a title. One beside a time or an offset, as of the export, is not the log's."""
+    texts = [text for text in texts if not re.search(r"(?i)(?<![-+\d])\d+:\d\d|offset", text)]
+    named = next(filter(None, map(_UNMISTAKABLE.search, texts)), None)
+    return named and zone_named_in(f"({named[0]})")
 
 
 def standard_time(zone: tzinfo, clock_ms: int) -> str:

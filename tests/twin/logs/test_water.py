@@ -1,5 +1,7 @@
 """No fault of a meter, logger or header is booked as water, and no storm is taken for a fault."""
 
+import gzip
+import zipfile
 from datetime import datetime, timedelta
 from pathlib import Path
 
@@ -66,6 +68,9 @@ def test_a_few_corrupt_readings_change_the_volume_by_no_more_than_their_share(re
     for _ in range(20):
         flows, options, header = random_flows(rng), {}, "q (m3/h)"
         runs = rng.integers(0, len(flows), rng.integers(1, 3))
+        runs[0] = rng.choice(
+            [0, runs[0], runs[0], len(flows) - 2]
+        )  # the ends have a neighbour on one side only
         rows = np.union1d(runs, np.minimum(runs[0] + np.arange(rng.integers(1, 4)), len(flows) - 1))
         clean = flows
         if fault not in ("code", "quality"):
@@ -107,6 +112,60 @@ def test_a_storm_is_no_error_code_as_a_flow_or_in_a_total(read, storm):
     assert volume(read(log_of(flows))) == pytest.approx(sum(flows))
     totals = np.cumsum([70_000, *flows])
     assert volume(read(log_of(totals, "meter"), unit="m3 total")) == pytest.approx(sum(flows))
+
+
+@pytest.mark.parametrize("top", [1000, 4095, 10_000, 27_648])
+def test_the_top_of_a_scale_far_above_all_else_is_no_flow(read, top):
+    assert volume(read(log_of([20] * 12 + [top] + [20] * 11))) == pytest.approx(480)
+
+
+@pytest.mark.parametrize(
+    ("header", "usual", "other"),
+    [
+        ("Quality", "Good", "Estimated"),
+        ("Status", "OK", "High alarm"),
+        ("Status", "OK", "Stopped"),
+        ("p1 status", "OK", "Tripped"),
+    ],
+)
+def test_a_word_that_does_not_doubt_a_reading_keeps_it(read, header, usual, other):
+    cells = [f"100,{usual}", f"900,{other}", f"100,{usual}"]
+    assert volume(read(log_of(cells, f"q (m3/h),{header}"))) == pytest.approx(1100)
+
+
+def test_a_preamble_gives_the_unit_and_its_multiplier_is_not_dropped(read):
+    assert volume(read("Unit: l/s\n" + log_of([10, 10], "q"))) == pytest.approx(72)
+    assert volume(read("Multiplier: 1\n" + log_of([10, 10]))) == pytest.approx(20)
+    with pytest.raises(InputError, match=r"Multiplier: 10.*--true-unit"):
+        read("Multiplier: 10\n" + log_of([10, 10]))
+
+
+@pytest.mark.parametrize(
+    ("head", "offset"),
+    [
+        *[(head, "+01:00") for head in ("time,q (m3/h) CET", "time,q [m3/h] UTC+1", "CET time,q (m3/h)")],
+        *[(head, "+01:00") for head in ("Export (CET)\ntime,q (m3/h)", "time,q\nCET,m3/h")],
+        ("Time (Central European Time),q (m3/h)", "+01:00"),
+        *[
+            (head, "+09:00")
+            for head in ("time,q WEST (m3/h)", "Exported 2024-02-01 10:00 UTC\ntime,q (m3/h)")
+        ],
+    ],
+)
+def test_a_zone_counts_in_any_header_where_nothing_else_can_be_meant(read, head, offset):
+    log = read(f"{head}\n2024-01-01 00:00,1\n2024-01-01 01:00,1\n", zone="Asia/Tokyo")
+    assert log.notes["q"].first == f"2024-01-01 00:00:00{offset}"
+
+
+def test_files_that_were_not_read_are_named(read, tmp_path):
+    with zipfile.ZipFile(tmp_path / "days.zip", "w") as archive:
+        archive.writestr("1.csv.gz", gzip.compress(log_of([100, 100]).encode()))
+        archive.writestr("2.csv", "time,q (m3/h)\n00:00,100\n01:00,100\n")
+        archive.writestr("3.csv", log_of([5, 5], "q (l/s)"))
+    log = read(tmp_path / "days.zip", "q (m3/h)")
+    assert volume(log) == pytest.approx(200)
+    assert "2 files NOT read" in log.notes["q"].sentence()
+    assert "'2.csv', '3.csv'" in log.notes["q"].sentence()
 
 
 def test_a_pump_that_seldom_runs_is_no_error_code(read):
@@ -165,6 +224,13 @@ def test_a_counter_is_not_read_as_volumes(read, cells, header, options):
         ("q (m3/h),level (m),Quality", "100,2,Good", "900,2,Bad"),
         ("q (m3/h),level (m),q status,level status", "100,2,OK,Bad", "900,2,Comm Fail,OK"),
         ("q (m3/h),flag,OPC quality,level (m)", "100,,192,2", "900,,0,2"),
+        ("q (m3/h),Quality", "100,Good", "900,Comm Loss"),
+        ("q (m3/h),Quality", "100,G", "900,B"),
+        ("q (m3/h),Quality", "100,100", "900,0"),
+        ("q (m3/h),Status", "100,OK", "900,Fault"),
+        ("q (m3/h),Valid", "100,Y", "900,N"),
+        ("q (m3/h),Bad", "100,0", "900,1"),
+        ("q (m3/h),Kvalitet", "100,Good", "900,Bad"),
     ],
 )
 def test_every_quality_column_of_a_value_counts(read, header, good, bad):
@@ -187,6 +253,7 @@ def test_a_multiplier_in_a_unit_is_honoured(read, header, m3h):
     [
         *["q x10 (m3/h)", "q (m3/h x 10)", "q (m3/h) *0.1", "q (m3/h) /10", "q 1000 m3/h", "q (hl/h)"],
         *["q in thousands (m3/h)", "q (1000 m3/h)", "q_m3h_x100", "q (l/s)", "q (m)"],
+        *["q*10 (m3/h)", "q (m3/h) x 0.5", "q (0.5 m3/h)", "q (m3/h) scale 0.1", "q (tenths of m3/h)"],
     ],
 )
 def test_a_header_that_the_unit_would_overrule_needs_the_true_unit(read, header):
@@ -200,6 +267,8 @@ def test_a_header_that_the_unit_would_overrule_needs_the_true_unit(read, header)
     [
         *[(f"Price ({cents}/kWh)", None, 0.1, None) for cents in ("snt", "öre", "ct", "Rp.", "p", "gr")],
         *[(f"Price [{cents}/kWh]", None, 0.1, "EUR") for cents in ("c€", "Eurocent", "€ct")],
+        ("Price (GBp/kWh)", None, 0.1, "GBP"),
+        ("Price (THB/kWh)", None, 10, "THB"),
         ("price_dkk_mwh", None, 0.01, "DKK"),
         ("Price ($/MWh)", "AUD/MWh", 0.01, "AUD"),
         ("SpotPriceDKK,SpotPriceEUR", "EUR/MWh", 0.01, "EUR"),
@@ -210,7 +279,17 @@ def test_money_in_a_header_is_honoured(read, header, unit, per_kwh, currency):
     assert (log.series["q"].values[0], log.notes["q"].currency) == (pytest.approx(per_kwh), currency)
 
 
-@pytest.mark.parametrize("header", ["Price (mills/kWh)", "Price (cents)", "SpotPriceDKK", "Price (SEK/kWh)"])
+@pytest.mark.parametrize(
+    "header",
+    [
+        "Price (mills/kWh)",
+        "Price (cents)",
+        "SpotPriceDKK",
+        "Price (SEK/kWh)",
+        "Price (SEN/kWh)",
+        "Price (EUR/GWh)",
+    ],
+)
 def test_money_that_the_unit_leaves_out_is_refused(read, header):
     with pytest.raises(InputError, match="--true-unit"):
         read(log_of([10, 10], header), quantity="price", unit="EUR/kWh")
@@ -223,6 +302,10 @@ def test_money_that_the_unit_leaves_out_is_refused(read, header):
         {10: 0, 11: 9e6, 12: 17},
         {0: 0},
         {96: 0},
+        {0: 0, 96: 0},
+        {30: 9e6, 54: 9e6},
+        {0: 10_000, 1: 11_000, 2: 12_000},
+        {95: 1_050_000, 96: 1_060_000},
         dict.fromkeys([3, 27, 51, 75], 0),
     ],
 )
