@@ -87,7 +87,7 @@ def test_a_change_of_input_renews_just_the_cases_that_it_touches(fleet, file, ol
     assert [after[labels] != key for labels, key in before.items()] == [changes(*labels) for labels in before]
 
 
-@pytest.mark.parametrize("file", ["gateway/in_process.py", "plc_programs/templates/station.st.jinja"])
+@pytest.mark.parametrize("file", ["gateway/in_process.py", "plc_programs/templates/block.st.jinja"])
 def test_a_change_to_any_file_of_the_code_is_noticed(write, tmp_path, monkeypatch, file):
     monkeypatch.setattr(controller_files, "__file__", str(tmp_path / "pumptwin" / "fleet" / "any.py"))
     digests = []
