@@ -1,0 +1,209 @@
+"""A plant's zones, limits, demands and prices, as the arrays that the simulation takes."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from controllers.guard.rule_limits import allowed
+from controllers.guard.starts import allowances
+from controllers.planner.stages import interchangeable
+from controllers.retuned import present_levels
+from controllers.stations import Station, stations
+from controllers.supply.simulation import DRIVE, PERIOD, STATION, TANK, ZONE, Horizon, Network
+from twin.clock import DAY_MS, to_local_ms, utc_offsets
+from twin.conditions import Conditions
+from twin.model.limits import hard_limits_m, operating_ranges_m
+from twin.model.plant import Plant
+from twin.model.zones import PressureZone, quadratic_terms
+from twin.observation import Observation
+from twin.series import Floats, Series, Times
+from twin.weather import flow_blocks
+
+DAY_S = DAY_MS / 1000
+HEIGHT_STEPS = 64
+MOST_RULED_PUMPS = 12  # beyond that, only the guard holds a station's rules
+TURNOVER_LEAD = 0.06  # of its time, so that the guard need not take over
+
+
+@dataclass(frozen=True, eq=False)
+class Zone:
+    """`terms` is state x row x term, as in a PressureZone, but its rows are each tank's inflow, the kW and the pressure.
+
+    It may leave out the states with full tanks, and the terms that are not linear.
+    """
+
+    tanks: list[str]
+    links: list[str]
+    demands: list[str]
+    demand_m3s: float
+    terms: Floats
+
+
+def tabulated(zone: PressureZone) -> Zone:
+    states, tanks, links = np.array(zone.states), len(zone.tanks), len(zone.links)
+    powers = states[:, tanks + links : -1].sum(axis=1, keepdims=True)
+    terms = np.concatenate((states[:, :tanks], powers, states[:, -1:]), axis=1)
+    return Zone(zone.tanks, zone.links, zone.demands, zone.demand_m3s, terms)
+
+
+def is_supply_network(plant: Plant) -> bool:
+    """Whether its zones move all its water."""
+    zones = plant.zones.values()
+    inside = {name for zone in zones for name in (*zone.links, *zone.demands)}
+    return bool(zones) and inside >= {*plant.links, *plant.flows}
+
+
+def _means(blocks: list[Series], edges_ms: Times) -> Floats:
+    """Over each period. A gap takes the mean of the rest."""
+    times_ms = np.concatenate([*(block.edges_ms[:-1] for block in blocks), blocks[-1].edges_ms[-1:]])
+    values = np.concatenate([block.values for block in blocks])
+    sums = np.append(0, np.cumsum(np.nan_to_num(values, nan=np.nanmean(values)) * np.diff(times_ms)))
+    return np.diff(np.interp(edges_ms, times_ms, sums)) / np.diff(edges_ms)
+
+
+@dataclass(frozen=True, eq=False)
+class Problem:
+    plant: Plant
+    zones: list[Zone]
+    demands_m3s: dict[str, list[Series]]  # by the names that the zones give them
+    conditions: Conditions
+
+    @classmethod
+    def on_twin(cls, plant: Plant, conditions: Conditions) -> "Problem":
+        offsets = utc_offsets(plant.timezone, conditions.start_ms, conditions.end_ms)
+        demands = {
+            name: list(flow_blocks(plant, name, flow, conditions, offsets)) for name, flow in plant.flows.items()
+        }
+        return cls(plant, [tabulated(zone) for zone in plant.zones.values()], demands, conditions)
+
+    @cached_property
+    def stations(self) -> list[Station]:
+        return stations(self.plant)
+
+    @cached_property
+    def _levels_m(self) -> Floats:
+        """By tank, at even steps of its fill."""
+        rows = []
+        for name, (low_m, _) in hard_limits_m(self.plant).items():
+            tank = self.plant.tanks[name]
+            levels_m = np.linspace(min(low_m, 0.99 * tank.height_m), tank.height_m, 4 * HEIGHT_STEPS)
+            volumes_m3 = [tank.volume_m3(level_m) for level_m in levels_m.tolist()]
+            rows.append(np.interp(np.linspace(volumes_m3[0], volumes_m3[-1], HEIGHT_STEPS + 1), volumes_m3, levels_m))
+        return np.array(rows)
+
+    def fill(self, tank: int, level_m: float | Floats) -> Floats:
+        return np.interp(level_m, self._levels_m[tank], np.linspace(0, 1, HEIGHT_STEPS + 1))
+
+    def level_m(self, tank: int, fill: Floats) -> Floats:
+        return np.interp(fill, np.linspace(0, 1, HEIGHT_STEPS + 1), self._levels_m[tank])
+
+    @cached_property
+    def _usual_kw(self) -> float:
+        """Half of the most that the pumps draw: a scale for costs, and no more."""
+        powers_kw = [
+            zone.terms[: 2 ** len(zone.links), -2]
+            @ quadratic_terms(np.append(np.full(len(zone.tanks), 0.6), 1))[: zone.terms.shape[2]]
+            for zone in self.zones
+        ]
+        return max(sum(float(own.max()) for own in powers_kw) / 2, 1e-6)
+
+    def _tanks(self) -> np.ndarray:
+        plant, rows = self.plant, np.zeros(len(self.plant.tanks), TANK)
+        daily_m3 = DAY_S * sum(zone.demand_m3s for zone in self.zones if zone.demands) or 1.0
+        for number, (name, range_m) in enumerate(operating_ranges_m(plant).items()):
+            tank, row, rules = plant.tanks[name], rows[number], plant.rules.get(name)
+            row["capacity_m3"] = tank.volume_m3(tank.height_m) - tank.volume_m3(self._levels_m[number, 0])
+            row["low"], row["high"] = self.fill(number, np.array(range_m))
+            row["fill"] = row["target"] = self.fill(number, tank.initial_level_m)
+            row["worth"], row["turnover"] = 0.5 * row["capacity_m3"] / daily_m3, 2.0
+            if rules and rules.turnover:
+                row["turnover"] = self.fill(number, rules.turnover.level_m - 2 * plant.guard.margin_m)
+                row["every_s"] = rules.turnover.every_s * (1 - TURNOVER_LEAD)
+        return rows
+
+    def _drives(self) -> np.ndarray:
+        nameplates = Observation(self.plant).drives
+        rows = np.zeros(len(nameplates), DRIVE)
+        for ours, theirs in (("min_run", "min_run"), ("min_rest", "min_rest"), ("spacing", "start_spacing")):
+            rows[f"{ours}_s"] = nameplates[f"{theirs}_ms"] / 1000
+        rows["daily_starts"] = allowances(self.plant)["daily"]
+        rows["switched_s"] = rows["started_s"] = -np.inf
+        return rows
+
+    def _order(self, station: Station) -> list[int]:
+        """The places of its pumps, as they start now."""
+        if interchangeable(self.plant, station):
+            return list(range(len(station.pumps)))
+        names = dict.fromkeys([*present_levels(self.plant, station), *station.pumps])
+        return [station.pumps.index(name) for name in names]
+
+    def _stations(self) -> tuple[np.ndarray, Times, np.ndarray]:
+        rows, order, barred = np.zeros(len(self.stations), STATION), list[int](), list[bool]()
+        for row, station in zip(rows, self.stations, strict=True):
+            places, count = self._order(station), len(station.pumps)
+            row["tank"], row["sign"] = station.tank_index, -1 if station.fills else 1
+            row["first"], row["count"], row["stage_count"], row["first_barred"] = len(order), count, count, -1
+            row["rotate"] = interchangeable(self.plant, station)
+            order += [station.drives[place] for place in places]
+            if station.tank in self.plant.rules and count <= MOST_RULED_PUMPS:
+                settings = np.zeros((2**count, count))
+                settings[:, places] = np.arange(2**count)[:, None] >> np.arange(count) & 1
+                fine = allowed(self.plant, station, np.array(station.range_m)[:, None], settings).all(axis=0)
+                row["first_barred"] = len(barred)
+                row["stage_count"] = max((n for n in range(1, count + 1) if fine[2**n - 1]), default=1)
+                barred += (~fine).tolist()
+        return rows, np.array(order, np.int64), np.array(barred, bool)
+
+    def network(self, pressure_margin_m: float = 0.0) -> Network:
+        """In the state in which a run begins."""
+        plant, rows = self.plant, np.zeros(len(self.zones), ZONE)
+        for first, count, sizes in (
+            ("first_tank", "tank_count", [len(zone.tanks) for zone in self.zones]),
+            ("first_drive", "drive_count", [len(zone.links) for zone in self.zones]),
+            ("first_term", "term_count", [zone.terms.size for zone in self.zones]),
+        ):
+            rows[first], rows[count] = np.cumsum(sizes) - sizes, sizes
+        rows["term_count"] = [zone.terms.shape[2] for zone in self.zones]
+        rows["full_states"] = [len(zone.terms) > 2 ** len(zone.links) for zone in self.zones]
+        rows["min_pressure_m"] = (plant.model.min_pressure_m if plant.model else 0.0) + pressure_margin_m
+        tanks, drives = list(plant.tanks), list(plant.actuators)
+        return Network(
+            self._tanks(),
+            self._drives(),
+            *self._stations(),
+            self._levels_m / self._levels_m[:, -1:],
+            rows,
+            np.array([tanks.index(name) for zone in self.zones for name in zone.tanks], np.int64),
+            np.array([drives.index(name) for zone in self.zones for name in zone.links], np.int64),
+            np.concatenate([zone.terms.ravel() for zone in self.zones]),
+        )
+
+    def horizon(self, edges_ms: Times) -> Horizon:
+        """Periods between these times, on a clock that begins with the first."""
+        plant, prices = self.plant, self.conditions.prices
+        offsets = utc_offsets(plant.timezone, int(edges_ms[0]), int(edges_ms[-1]) + 1)
+        local_ms, periods = to_local_ms(edges_ms[:-1], offsets), np.zeros(len(edges_ms) - 1, PERIOD)
+        edges_s = (edges_ms - edges_ms[0]) / 1000
+        periods["start_s"], periods["end_s"] = edges_s[:-1], edges_s[1:]
+        periods["midnight"] = np.diff(local_ms // DAY_MS, prepend=0) != 0
+        within = (np.arange(15) + 0.5) / 15 * np.diff(edges_ms)[:, None]
+        paid = (
+            _means([prices], edges_ms)
+            if prices
+            else plant.tariff.price_at(local_ms[:, None] + within.astype(np.int64)).mean(axis=1)
+        )
+        daily_cost = 24 * self._usual_kw * (np.abs(paid).mean() or 1.0)
+        periods["price"], charge = paid / daily_cost, plant.tariff.demand_charge
+        demands = np.zeros((len(periods), len(self.zones)))
+        for own, zone in zip(demands.T, self.zones, strict=True):
+            own += sum(_means(self.demands_m3s[name], edges_ms) for name in zone.demands) / zone.demand_m3s
+        daily_peak_price = charge.price_per_kw * 12 / 365 / daily_cost if charge else 0.0
+        return Horizon(periods, demands, np.zeros((len(periods), len(plant.tanks))), daily_peak_price)
+
+
+def part(horizon: Horizon, first: int, last: int) -> Horizon:
+    """These periods alone. They pay the demand charge for their own length, where `horizon` has a day's."""
+    periods = horizon.periods[first:last]
+    days = float(periods["end_s"][-1] - periods["start_s"][0]) / DAY_S
+    return Horizon(periods, horizon.demands[first:last], horizon.corrections[first:last], horizon.peak_price * days)
