@@ -87,3 +87,10 @@ def program_limits_m(plant: Plant) -> dict[str, tuple[float, float]]:
             max(round(min(station.range_m[1] + overshoot_m, station.high_m - spare_m), 3), *levels_m),
         )
     return limits
+
+
+def is_supply_network(plant: Plant) -> bool:
+    """Whether its zones move all its water."""
+    zones = plant.zones.values()
+    inside = {name for zone in zones for name in (*zone.links, *zone.demands)}
+    return bool(zones) and inside >= {*plant.links, *plant.flows}

@@ -1,6 +1,6 @@
 """Everything about a run that is not the plant or its controller."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
@@ -40,7 +40,6 @@ class Conditions:
     scenario: Scenario = field(default_factory=lambda: Scenario.model_validate({}))
     log_notes: Mapping[str, Any] = field(default_factory=dict)
     model: "Model | None" = None
-    demand_factors: Sequence[float] = (1.0,)  # on an EPANET model: one for each pattern step, repeating
 
     @cached_property
     def spans(self) -> Times:

@@ -3,13 +3,14 @@ begins exactly as a shorter one does, and a change to one flow leaves the others
 
 import zlib
 from collections.abc import Callable, Iterator
+from functools import partial
 
 import numpy as np
 
 from twin.clock import DAY_MS, HOUR_MS, WEEK_MS, is_weekend, since_midnight_ms, to_local_ms
 from twin.conditions import Conditions
 from twin.kernel.compiled import compiled
-from twin.model.flows import Flow, Inflow, Peak, Spikes
+from twin.model.flows import Demand, Flow, Inflow, Peak, Spikes
 from twin.model.plant import Plant
 from twin.model.scenario import Storms
 from twin.series import Floats, Series, Times
@@ -159,10 +160,34 @@ def _storms(
         yield time_ms, 8 * rise_ms, _hydrograph(peak_m3s, rise_ms)
 
 
+def demand_errors(conditions: Conditions) -> Series:
+    """The scenario's factor on every demand, in each hour from the start. Without noise it is a single 1."""
+    if not (noise := conditions.scenario.demand_noise):
+        return Series(np.array([conditions.start_ms, conditions.end_ms]), np.ones(1))
+    edges_ms = np.arange(conditions.start_ms, conditions.end_ms + HOUR_MS, HOUR_MS)
+    return Series(
+        edges_ms, np.maximum(stream(conditions.seed, "demand").normal(1, noise, len(edges_ms) - 1), 0)
+    )
+
+
+def with_errors(flow: Series, errors: Series) -> Series:
+    edges_ms = np.union1d(flow.edges_ms, errors.between(flow.edges_ms[0], flow.edges_ms[-1]).edges_ms)
+    return Series(edges_ms, flow.at(edges_ms[:-1]) * errors.at(edges_ms[:-1]))
+
+
 def flow_blocks(
     plant: Plant, name: str, flow: Flow, conditions: Conditions, offsets: Series
 ) -> Iterator[Series]:
     """One flow in m3/s over the whole run: its log, or else what the plant file describes."""
+    blocks = _flow_blocks(plant, name, flow, conditions, offsets)
+    if isinstance(flow, Demand) and conditions.scenario.demand_noise:
+        return map(partial(with_errors, errors=demand_errors(conditions)), blocks)
+    return blocks
+
+
+def _flow_blocks(
+    plant: Plant, name: str, flow: Flow, conditions: Conditions, offsets: Series
+) -> Iterator[Series]:
     scale, storms, seed = conditions.scenario.flow_scale, conditions.scenario.storms, conditions.seed
     if log := conditions.logged.get(name):
         return iter([log if scale == 1 else log.scaled(scale)])

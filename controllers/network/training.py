@@ -16,9 +16,11 @@ from controllers.planner.table import ANY_FLOW_M3S, StationTable, TableRoutine, 
 from controllers.planner.training import BREACH_WEIGHT, _instructive
 from controllers.policy import Policy, training_range
 from controllers.stations import Station, stations
+from controllers.supply import training as supply
 from controllers.switches import LevelSwitches
 from twin.clock import DAY_MS
 from twin.conditions import Conditions
+from twin.errors import InputError
 from twin.model.plant import Plant
 from twin.simulation import Progress, part_of, simulate
 
@@ -125,6 +127,12 @@ def train(
 ) -> Policy:
     """The weights are the planner's. Without `coordinate`, each station is planned alone."""
     options: dict[str, Any] = {"breach_weight": breach_weight, "start_weight": start_weight}
+    if coordinate and supply.serves(plant, conditions):
+        if start_weight is not None or breach_weight != BREACH_WEIGHT:
+            raise InputError(
+                "The weights are for stations that are planned alone. Add --option coordinate=false."
+            )
+        return supply.train(plant, [conditions], progress)
     found = feeders(plant)
     if not (found and coordinate and plant.inflows):
         return planner.train(plant, conditions, progress, **options)

@@ -125,7 +125,11 @@ def levels_of(shape: Floats, slots: Slots) -> Floats:
 
 @compiled
 def _change_rule(shape: Floats) -> None:
-    stage, first, count = _pick(len(shape)), _pick(shape.shape[1]), 1 + _pick(2) * _pick(shape.shape[1] // 2 + 1)
+    stage, first, count = (
+        _pick(len(shape)),
+        _pick(shape.shape[1]),
+        1 + _pick(2) * _pick(shape.shape[1] // 2 + 1),
+    )
     end, side, shift = _pick(4), _pick(3), _either_way(0.01, 0.8)  # beyond 1 is both
     for number, each_end, each_side in np.ndindex(count, 2, 2):
         if end != 1 - each_end and side != 1 - each_side:

@@ -17,7 +17,7 @@ from twin.model.limits import hard_limits_m, operating_ranges_m
 from twin.model.plant import Plant
 from twin.model.zones import PressureZone, quadratic_terms
 from twin.observation import Observation
-from twin.series import Floats, Series, Times
+from twin.series import Floats, Rows, Series, Times
 from twin.weather import flow_blocks
 
 DAY_S = DAY_MS / 1000
@@ -28,7 +28,7 @@ TURNOVER_LEAD = 0.06  # of its time, so that the guard need not take over
 
 @dataclass(frozen=True, eq=False)
 class Zone:
-    """`terms` is state x row x term, as in a PressureZone, but its rows are each tank's inflow, the kW and the pressure.
+    """`terms` is as a PressureZone's `states`, but its rows are each tank's inflow, the kW and the pressure.
 
     It may leave out the states with full tanks, and the terms that are not linear.
     """
@@ -47,19 +47,11 @@ def tabulated(zone: PressureZone) -> Zone:
     return Zone(zone.tanks, zone.links, zone.demands, zone.demand_m3s, terms)
 
 
-def is_supply_network(plant: Plant) -> bool:
-    """Whether its zones move all its water."""
-    zones = plant.zones.values()
-    inside = {name for zone in zones for name in (*zone.links, *zone.demands)}
-    return bool(zones) and inside >= {*plant.links, *plant.flows}
-
-
-def _means(blocks: list[Series], edges_ms: Times) -> Floats:
-    """Over each period. A gap takes the mean of the rest."""
-    times_ms = np.concatenate([*(block.edges_ms[:-1] for block in blocks), blocks[-1].edges_ms[-1:]])
-    values = np.concatenate([block.values for block in blocks])
-    sums = np.append(0, np.cumsum(np.nan_to_num(values, nan=np.nanmean(values)) * np.diff(times_ms)))
-    return np.diff(np.interp(edges_ms, times_ms, sums)) / np.diff(edges_ms)
+def _means(blocks: list[Series], starts_ms: Times, ends_ms: Times) -> Floats:
+    edges_ms = np.concatenate([*(block.edges_ms[:-1] for block in blocks), blocks[-1].edges_ms[-1:]])
+    values = np.nan_to_num(np.concatenate([block.values for block in blocks]))
+    sums = np.append(0, np.cumsum(values * np.diff(edges_ms)))
+    return (np.interp(ends_ms, edges_ms, sums) - np.interp(starts_ms, edges_ms, sums)) / (ends_ms - starts_ms)
 
 
 @dataclass(frozen=True, eq=False)
@@ -73,7 +65,8 @@ class Problem:
     def on_twin(cls, plant: Plant, conditions: Conditions) -> "Problem":
         offsets = utc_offsets(plant.timezone, conditions.start_ms, conditions.end_ms)
         demands = {
-            name: list(flow_blocks(plant, name, flow, conditions, offsets)) for name, flow in plant.flows.items()
+            name: list(flow_blocks(plant, name, flow, conditions, offsets))
+            for name, flow in plant.flows.items()
         }
         return cls(plant, [tabulated(zone) for zone in plant.zones.values()], demands, conditions)
 
@@ -89,11 +82,13 @@ class Problem:
             tank = self.plant.tanks[name]
             levels_m = np.linspace(min(low_m, 0.99 * tank.height_m), tank.height_m, 4 * HEIGHT_STEPS)
             volumes_m3 = [tank.volume_m3(level_m) for level_m in levels_m.tolist()]
-            rows.append(np.interp(np.linspace(volumes_m3[0], volumes_m3[-1], HEIGHT_STEPS + 1), volumes_m3, levels_m))
+            rows.append(
+                np.interp(np.linspace(volumes_m3[0], volumes_m3[-1], HEIGHT_STEPS + 1), volumes_m3, levels_m)
+            )
         return np.array(rows)
 
     def fill(self, tank: int, level_m: float | Floats) -> Floats:
-        return np.interp(level_m, self._levels_m[tank], np.linspace(0, 1, HEIGHT_STEPS + 1))
+        return np.asarray(np.interp(level_m, self._levels_m[tank], np.linspace(0, 1, HEIGHT_STEPS + 1)))
 
     def level_m(self, tank: int, fill: Floats) -> Floats:
         return np.interp(fill, np.linspace(0, 1, HEIGHT_STEPS + 1), self._levels_m[tank])
@@ -108,7 +103,7 @@ class Problem:
         ]
         return max(sum(float(own.max()) for own in powers_kw) / 2, 1e-6)
 
-    def _tanks(self) -> np.ndarray:
+    def _tanks(self) -> Rows:
         plant, rows = self.plant, np.zeros(len(self.plant.tanks), TANK)
         daily_m3 = DAY_S * sum(zone.demand_m3s for zone in self.zones if zone.demands) or 1.0
         for number, (name, range_m) in enumerate(operating_ranges_m(plant).items()):
@@ -122,7 +117,7 @@ class Problem:
                 row["every_s"] = rules.turnover.every_s * (1 - TURNOVER_LEAD)
         return rows
 
-    def _drives(self) -> np.ndarray:
+    def _drives(self) -> Rows:
         nameplates = Observation(self.plant).drives
         rows = np.zeros(len(nameplates), DRIVE)
         for ours, theirs in (("min_run", "min_run"), ("min_rest", "min_rest"), ("spacing", "start_spacing")):
@@ -138,7 +133,7 @@ class Problem:
         names = dict.fromkeys([*present_levels(self.plant, station), *station.pumps])
         return [station.pumps.index(name) for name in names]
 
-    def _stations(self) -> tuple[np.ndarray, Times, np.ndarray]:
+    def _stations(self) -> tuple[Rows, Times, Rows]:
         rows, order, barred = np.zeros(len(self.stations), STATION), list[int](), list[bool]()
         for row, station in zip(rows, self.stations, strict=True):
             places, count = self._order(station), len(station.pumps)
@@ -149,7 +144,9 @@ class Problem:
             if station.tank in self.plant.rules and count <= MOST_RULED_PUMPS:
                 settings = np.zeros((2**count, count))
                 settings[:, places] = np.arange(2**count)[:, None] >> np.arange(count) & 1
-                fine = allowed(self.plant, station, np.array(station.range_m)[:, None], settings).all(axis=0)
+                fine = np.logical_and(
+                    *allowed(self.plant, station, np.array(station.range_m)[:, None], settings)
+                )
                 row["first_barred"] = len(barred)
                 row["stage_count"] = max((n for n in range(1, count + 1) if fine[2**n - 1]), default=1)
                 barred += (~fine).tolist()
@@ -179,31 +176,43 @@ class Problem:
             np.concatenate([zone.terms.ravel() for zone in self.zones]),
         )
 
-    def horizon(self, edges_ms: Times) -> Horizon:
-        """Periods between these times, on a clock that begins with the first."""
-        plant, prices = self.plant, self.conditions.prices
-        offsets = utc_offsets(plant.timezone, int(edges_ms[0]), int(edges_ms[-1]) + 1)
-        local_ms, periods = to_local_ms(edges_ms[:-1], offsets), np.zeros(len(edges_ms) - 1, PERIOD)
-        edges_s = (edges_ms - edges_ms[0]) / 1000
-        periods["start_s"], periods["end_s"] = edges_s[:-1], edges_s[1:]
-        periods["midnight"] = np.diff(local_ms // DAY_MS, prepend=0) != 0
-        within = (np.arange(15) + 0.5) / 15 * np.diff(edges_ms)[:, None]
-        paid = (
-            _means([prices], edges_ms)
-            if prices
-            else plant.tariff.price_at(local_ms[:, None] + within.astype(np.int64)).mean(axis=1)
-        )
+    def horizon(self, period_ms: int) -> Horizon:
+        """The whole run on its running clock, which skips gaps. Its price of a kW is a day's."""
+        plant, conditions, prices = self.plant, self.conditions, self.conditions.prices
+        edges = [np.append(np.arange(start, end, period_ms), end) for start, end in conditions.spans.tolist()]
+        times_ms = np.concatenate([own[:-1] for own in edges]), np.concatenate([own[1:] for own in edges])
+        offsets = utc_offsets(plant.timezone, conditions.start_ms, conditions.end_ms)
+        local_ms, lengths_ms = to_local_ms(times_ms[0], offsets), times_ms[1] - times_ms[0]
+        periods = np.zeros(len(local_ms), PERIOD)
+        periods["local_ms"], periods["end_s"] = local_ms, np.cumsum(lengths_ms) / 1000
+        periods["start_s"][1:] = periods["end_s"][:-1]
+        periods["midnight"] = np.diff(local_ms // DAY_MS, prepend=-1) != 0
+        periods["new_day"] = np.diff(periods["start_s"] // DAY_S, prepend=-1) != 0
+        within_ms = ((np.arange(15) + 0.5) / 15 * lengths_ms[:, None]).astype(np.int64)
+        if prices:
+            paid = _means([prices], *times_ms)
+        else:
+            paid = plant.tariff.price_at(local_ms[:, None] + within_ms).mean(axis=1)
         daily_cost = 24 * self._usual_kw * (np.abs(paid).mean() or 1.0)
         periods["price"], charge = paid / daily_cost, plant.tariff.demand_charge
         demands = np.zeros((len(periods), len(self.zones)))
         for own, zone in zip(demands.T, self.zones, strict=True):
-            own += sum(_means(self.demands_m3s[name], edges_ms) for name in zone.demands) / zone.demand_m3s
+            own += sum(_means(self.demands_m3s[name], *times_ms) for name in zone.demands) / zone.demand_m3s
         daily_peak_price = charge.price_per_kw * 12 / 365 / daily_cost if charge else 0.0
         return Horizon(periods, demands, np.zeros((len(periods), len(plant.tanks))), daily_peak_price)
+
+    def tries(self, horizon: Horizon, work: float) -> int:
+        """How many simulations of `horizon` fit in that many multiplications, roughly."""
+        each = sum(zone.terms[0].size for zone in self.zones) + 12 * (
+            len(self.plant.tanks) + len(self.plant.actuators)
+        )
+        return max(int(work / (each * len(horizon.periods))), 1)
 
 
 def part(horizon: Horizon, first: int, last: int) -> Horizon:
     """These periods alone. They pay the demand charge for their own length, where `horizon` has a day's."""
     periods = horizon.periods[first:last]
     days = float(periods["end_s"][-1] - periods["start_s"][0]) / DAY_S
-    return Horizon(periods, horizon.demands[first:last], horizon.corrections[first:last], horizon.peak_price * days)
+    return Horizon(
+        periods, horizon.demands[first:last], horizon.corrections[first:last], horizon.peak_price * days
+    )

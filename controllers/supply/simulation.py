@@ -68,7 +68,7 @@ ZONE = layout(
     full_states=bool,  # the table also has the states in which tanks are full
     min_pressure_m=float,
 )
-PERIOD = layout(start_s=float, end_s=float, price=float, slot=int, midnight=bool, new_day=bool)
+PERIOD = layout(start_s=float, end_s=float, local_ms=int, price=float, slot=int, midnight=bool, new_day=bool)
 
 
 class Network(NamedTuple):
@@ -116,7 +116,9 @@ def _solve(net: Network, tanks: Rows, drives: Rows, zone: Record, demand: float,
         tank = net.zone_tanks[zone.first_tank + place]
         position = min(max(tanks[tank].fill, 0.0), FULL) * (net.heights.shape[1] - 1)
         below = net.heights[tank, int(position)]
-        inputs[place + 1] = below + (position - int(position)) * (net.heights[tank, int(position) + 1] - below)
+        inputs[place + 1] = below + (position - int(position)) * (
+            net.heights[tank, int(position) + 1] - below
+        )
     for first in range(1, count + 2 if size > term else 0):
         for second in range(first, count + 2):
             inputs[term] = inputs[first] * inputs[second]
@@ -209,7 +211,9 @@ def _move_water(tanks: Rows, time_s: float, step_s: float) -> float:
         fill = tank.fill + tank.rate * step_s
         tank.fill = min(fill, 1.0)
         penalty += RESERVE_PENALTY * max(tank.least - fill, 0.0) * (hours + 0.1)
-        penalty += RANGE_PENALTY * (max(tank.low - fill, tank.fill - tank.high, 0.0) * hours + fill - tank.fill)
+        penalty += RANGE_PENALTY * (
+            max(tank.low - fill, tank.fill - tank.high, 0.0) * hours + fill - tank.fill
+        )
         if fill <= tank.turnover:
             tank.turned_s = time_s + step_s
         elif time_s + step_s - tank.turned_s > tank.every_s:
@@ -217,17 +221,17 @@ def _move_water(tanks: Rows, time_s: float, step_s: float) -> float:
     return penalty
 
 
-@compiled
-def simulate(net: Network, horizon: Horizon, levels: Floats, switches_s: Floats, keep: bool) -> float:
-    """The cost with all penalties, under `switches_s` if it has any, and else under `levels`.
-
-    `switches_s` is drive x rising times, at which it starts and stops in turn. `levels` is slot x stage x the fills
-    that start and stop it. With `keep`, the network's state moves on to the end.
-    """
-    tanks, drives, stations = net.tanks, net.drives, net.stations
-    if not keep:
-        tanks, drives, stations = tanks.copy(), drives.copy(), stations.copy()
-    work = np.empty((2, (len(tanks) + 2) * (len(tanks) + 3)))
+@inlined
+def _run(
+    net: Network,
+    tanks: Rows,
+    drives: Rows,
+    stations: Rows,
+    horizon: Horizon,
+    levels: Floats,
+    switches_s: Floats,
+    work: Floats,
+) -> float:
     cost, peak_kw, timed = 0.0, 0.0, switches_s.size > 0
     for drive in drives:
         drive.passed = 0
@@ -271,3 +275,17 @@ def simulate(net: Network, horizon: Horizon, levels: Floats, switches_s: Floats,
     for tank in tanks:
         cost += tank.restocking * max(tank.target - tank.fill, 0.0) - tank.worth * (tank.fill - tank.target)
     return cost + horizon.peak_price * peak_kw
+
+
+@compiled
+def simulate(net: Network, horizon: Horizon, levels: Floats, switches_s: Floats, keep: bool) -> float:
+    """The cost with all penalties, under `switches_s` if it has any, and else under `levels`.
+
+    `switches_s` is drive x rising times, at which it starts and stops in turn. `levels` is slot x stage x the fills
+    that start and stop it. With `keep`, the network's state moves on to the end.
+    """
+    tanks, drives, stations = net.tanks, net.drives, net.stations
+    if not keep:
+        tanks, drives, stations = tanks.copy(), drives.copy(), stations.copy()
+    work = np.empty((2, (len(tanks) + 2) * (len(tanks) + 3)))
+    return float(_run(net, tanks, drives, stations, horizon, levels, switches_s, work))

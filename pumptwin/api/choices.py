@@ -15,6 +15,7 @@ from controllers.papers.vote import Vote
 from controllers.policy import Policy, load_policy
 from controllers.present import PresentControls
 from controllers.retuned import Retuned
+from controllers.stations import is_supply_network
 from plc_programs.readers.formats import is_program
 from twin.conditions import Conditions
 from twin.errors import InputError
@@ -134,7 +135,12 @@ class Chooser:
             raise InputError(
                 f"{name} needs to know the whole inflow in advance, so only run, replay and hil take it."
             )
-        if self.conditions.model:
+        model = self.conditions.model
+        if name == "optimum" and (model.engine == "epanet" if model else is_supply_network(self.plant)):
+            from controllers.supply.optimum import SupplyOptimum
+
+            return SupplyOptimum(self.conditions)
+        if model:
             raise InputError(f"{name} plans on the twin's own flows, so it cannot run with --model.")
         if name == "optimum":
             from controllers.optimum import Optimum

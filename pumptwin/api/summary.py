@@ -88,9 +88,17 @@ class Summary:
         summary, trace = self.to_dict(), self.trace()
         write_summary(folder, summary)
         write_parquet(folder / "trace.parquet", trace)
+        if runs := [
+            {"controller": each.controller} | run
+            for each in self.results
+            for run in each.notes.get("pump_schedule", ())
+        ]:
+            import polars as pl
+
+            pl.DataFrame(runs).write_csv(folder / "schedule.csv")
         write_report([(summary, trace)], folder / "report.html")
 
     def save(self, out: PathLike, overwrite: bool = False) -> None:
-        """Write summary.json, trace.parquet and report.html, all or none."""
+        """Write summary.json, trace.parquet and report.html, and any schedule as schedule.csv: all or none."""
         with atomic_folder(Path(out), overwrite) as folder:
             self.write(folder)

@@ -95,9 +95,13 @@ def train(
     models: list[Any] = list(model) if isinstance(model, list | tuple) else [model] * (model is not None)
     if models:
         from controllers.modelled import train_on_models
+        from controllers.supply import training as supply
 
+        runs = [given(model=each) for each in models]
+        if agent == DEFAULT_AGENT and not options and all(supply.serves(plant, run) for run in runs):
+            return supply.train(plant, runs, progress)
         learn = partial(module.train, progress=progress, **(options or {}))
-        return train_on_models(plant, [given(model=each) for each in models], learn)
+        return train_on_models(plant, runs, learn)
     conditions = given()
     policy: Policy = module.train(plant, conditions, progress, **(options or {}))
     read = {name: notes.sentence() for name, notes in conditions.log_notes.items()}

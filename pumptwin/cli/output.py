@@ -17,6 +17,7 @@ if TYPE_CHECKING:
 
 QUIET_S = 2.5  # short jobs show no progress
 LOG_EVERY_S = 5.0
+MOST_RUNS = 20  # of a schedule
 
 
 @contextmanager
@@ -125,6 +126,21 @@ def print_summary(summary: dict[str, Any]) -> None:
     for notes in summary["log"].values():
         print(notes["sentence"])
     print_findings(findings(summary, plant))
+    for result in summary["results"]:
+        if runs := result.get("pump_schedule"):
+            _print_schedule(result["controller"], runs)
+
+
+def _print_schedule(controller: str, runs: list[dict[str, str]]) -> None:
+    shown = sorted(sorted(runs, key=lambda run: run["start"])[:MOST_RUNS], key=lambda run: run["pump"])
+    rows = [[run["pump"], *(run[key][:16].replace("T", " ") for key in ("start", "stop"))] for run in shown]
+    part = f", the first {len(shown)} of {len(runs):,} runs" * (len(shown) < len(runs))
+    print_table(
+        f"\nThe schedule of {controller}{part}. --out keeps it as schedule.csv.",
+        ["Pump", "Start", "Stop"],
+        rows,
+        3,
+    )
 
 
 def print_findings(found: "Iterable[Finding]") -> None:

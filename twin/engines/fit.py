@@ -10,6 +10,7 @@ from twin.errors import InputError
 from twin.model.parts import Link, Pump
 from twin.model.plant import Plant
 from twin.model.schema import suggest
+from twin.weather import demand_errors
 
 
 def _misfit(plant: Plant, model: Model, cause: str) -> InputError:
@@ -93,6 +94,8 @@ def job_for(plant: Plant, model: Model, conditions: Conditions, in_control: bool
     """InputError names the first part that the model lacks."""
     tanks, drives, brooks = _tanks(plant, model), _drives(plant, model), _brooks(plant, model)
     layout, swmm, rows = model.layout, model.engine == "swmm", {name: at for at, name in enumerate(tanks)}
+    if swmm and conditions.scenario.demand_noise:
+        raise InputError(f"{model.path} has no demands. Leave demand_noise out of the scenario.")
     links = [_flow(model, tanks, name, part) for name, part in plant.links.items()]
     to_brook = _spread(dict.fromkeys(brooks, 0), [(link.target, link.source) for link in layout.links])
     faults = {(fault.pump, fault.kind == "capacity") for fault in conditions.scenario.faults}
@@ -127,7 +130,7 @@ def job_for(plant: Plant, model: Model, conditions: Conditions, in_control: bool
             rows[flow.tank] if first_demands.get(flow.tank) == name else -1
             for name, flow in plant.flows.items()
         ],
-        demand_factors=[conditions.scenario.flow_scale * factor for factor in conditions.demand_factors],
+        demand_factors=demand_errors(conditions).scaled(conditions.scenario.flow_scale).values.tolist(),
         min_pressure_m=plant.model.min_pressure_m if plant.model else 0.0,
     )
 

@@ -65,7 +65,7 @@ class Job:
     overflows: Sequence[int] = ()  # outfalls whose discharge is overflow
     counted_twice: Sequence[tuple[int, int]] = ()  # a tank, and one of `links` that spills to such an outfall
     demands: Sequence[int] = ()  # for each of the plant's flows, the tank whose unmet demand it takes, or -1
-    demand_factors: Sequence[float] = (1.0,)  # EPANET: one for each pattern step, repeating
+    demand_factors: Sequence[float] = (1.0,)  # EPANET: one for each hour, repeating
     min_pressure_m: float = 0.0
 
 

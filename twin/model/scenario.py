@@ -80,10 +80,11 @@ class Storms(Table):
 
 
 class Scenario(Table):
-    """What a run meets besides the plant's usual flows: a scale on them, storms and faults."""
+    """What a run meets besides the plant's usual flows: a scale on them, noise on the demands, storms and faults."""
 
     format: Format = 1
     flow_scale: NotNegative = 1.0
+    demand_noise: Annotated[NotNegative, Field(le=0.5)] = 0.0  # the standard deviation of each hour's factor
     storms: Storms | None = None
     faults: list[Fault] = Field([], max_length=100_000)
 

@@ -19,7 +19,7 @@ from twin.engines.solver import MODEL_FILE, REPORT_FILE, Job, Layout, Link, Node
 from twin.errors import InputError, RunError
 from twin.units import FOOT_M, US_GALLON_M3
 
-DAY_S = 86_400
+HOUR_S, DAY_S = 3600, 86_400
 _FLOW_UNITS_M3S = {
     en.CFS: FOOT_M**3,
     en.GPM: US_GALLON_M3 / 60,
@@ -58,7 +58,7 @@ class EpanetSolver(Solver):
             time(en.DURATION),
             time(en.HYDSTEP),
         )
-        self._multiplier, self._pattern_s = en.getoption(project, en.DEMANDMULT), time(en.PATTERNSTEP)
+        self._multiplier = en.getoption(project, en.DEMANDMULT)
         self._pumps = [at + 1 for at, link in enumerate(self.layout.links) if link.kind == "pump"]
         self._stores = [at + 1 for at, node in enumerate(self.layout.nodes) if node.kind == "tank"]
         self._junctions = sum(node.kind == "junction" for node in self.layout.nodes)
@@ -113,7 +113,7 @@ class EpanetSolver(Solver):
         with self._reasons(InputError, "refuses it"):
             en.openH(project)
             en.initH(project, en.INITFLOW)
-        self._tanks = [(at + 1, nodes[at].floor_m) for at in job.tanks]
+        self._tanks = [(at + 1, nodes[at].floor_m, nodes[at].height_m) for at in job.tanks]
         self._spilling = [
             at for at, node in enumerate(nodes) if node.kind == "tank" and self.node(at + 1, en.CANOVERFLOW)
         ]
@@ -130,7 +130,10 @@ class EpanetSolver(Solver):
 
     def _levels_m(self) -> list[float]:
         node, length_m = self.node, self.length_m
-        return [max(node(index, en.HEAD) * length_m - floor_m, 0.0) for index, floor_m in self._tanks]
+        return [
+            min(max(node(index, en.HEAD) * length_m - floor_m, 0.0), height_m)
+            for index, floor_m, height_m in self._tanks
+        ]
 
     def set(self, settings: Sequence[float], capacities: Sequence[float]) -> None:
         for drive, setting, capacity in zip(self._drives, settings, capacities, strict=True):
@@ -141,11 +144,14 @@ class EpanetSolver(Solver):
 
     def solve(self, until_s: float) -> None:
         project, job, link = self.project, self.job, self.link
-        factor = job.demand_factors[int(self.time_s // self._pattern_s) % len(job.demand_factors)]
+        factor = job.demand_factors[int(self.time_s // HOUR_S) % len(job.demand_factors)]
         if factor != self._factor:
             en.setoption(project, en.DEMANDMULT, self._multiplier * max(factor, 1e-12))
             self._factor = factor
-        if not job.in_control:
+        until_s = math.inf if job.in_control else until_s
+        if len(job.demand_factors) > 1:
+            until_s = min(until_s, (self.time_s // HOUR_S + 1) * HOUR_S)
+        if until_s < math.inf:
             en.settimeparam(project, en.HYDSTEP, max(min(self._step_s, math.ceil(until_s - self.time_s)), 1))
         try:
             en.runH(project)
