@@ -29,7 +29,7 @@ SAMPLES, WARM = 1_000_000, 250_000  # one a second; by the second figure, days h
 def page_seconds(page: LivePage) -> float:
     def get() -> None:
         with closing(http.client.HTTPConnection(urlsplit(page.url).netloc)) as connection:
-            connection.request("GET", "/state.json")
+            connection.request("GET", "/state.json?charts")
             json.load(connection.getresponse())
 
     return best_seconds(get, repeats=10)
@@ -63,7 +63,6 @@ def watch_a_million() -> dict[str, float]:
             ):
                 readings = steady._replace(levels_m=[level_m], applied=list(settings[step]))
                 watch.add(readings, start_ms + 30_000 * step + 1000 * second)
-            page.show(start_ms + 30_000 * step, readings.levels_m, readings.applied)  # fills its history
             if step % 60 == 0:
                 watch.commit()
             if step == WARM // 30:

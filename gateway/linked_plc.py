@@ -38,6 +38,7 @@ from twin.outside import Inbox
 from twin.routine import Routine
 
 LONGEST_SETTLE_S = 1.0  # Without a handshake, the program has half a step to answer, up to this.
+_IDLE = ("", 0.0)
 
 
 def check_program(signals: Signals, link: Reader, needs_marker: bool) -> None:
@@ -117,10 +118,11 @@ class LinkedPlc(Inbox):
         self._answers = self._outputs + signals.names(*[FOLLOWING] * bool(agent), *["ballot"] * bool(voters))
         self._lockstep = LockStep(link, self._answers) if has_handshake(link.tags) else None
         self._held = dict.fromkeys(self._answers, 0.0)
-        self._speed = speed or (None if self._lockstep else 1.0)
+        self.speed = speed or (None if self._lockstep else 1.0)
         self._due_at = self._heard_at = 0.0
         self._requests = 0
-        self._declined = False
+        self.declined = False  # The PLC did not do as the agent asked, on the last step.
+        self.waiting = _IDLE  # for the "agent" or the "plc", and since when on the monotonic clock
         self.levels: LevelWriter | None = None
         if isinstance(link, Client) and agent and steers_by_levels(signals):
             self.levels = LevelWriter(signals, link, level_writes, scan_s=None, recorded=lasting)
@@ -136,7 +138,7 @@ class LinkedPlc(Inbox):
             return Control("plc", "The PLC's program decides alone.")
         if self.levels:
             return self.levels.control
-        if self._declined:
+        if self.declined:
             return Control("plc", "The PLC is not following the setpoints.")
         return Control("agent", "It sends setpoints.")
 
@@ -144,26 +146,32 @@ class LinkedPlc(Inbox):
         if not self.steps:
             self._begin(observation)
         else:
-            if self._speed:
-                self._due_at += observation.elapsed_s / self._speed
+            if self.speed:
+                self._due_at += observation.elapsed_s / self.speed
                 time.sleep(max(self._due_at - time.monotonic(), 0))
             self._sample()
         if self.agent and self.levels:
-            self.levels.send(self.agent.decide(observation), observation)
+            self.levels.send(self._decide(self.agent, observation), observation)
             self.alarms = tuple(dict.fromkeys([*self.alarms, *self.levels.alarms]))[:MOST_ALARMS]
         elif self.agent:
-            self.inputs |= setpoints(self.signals, self.agent.decide(observation), observation)
+            self.inputs |= setpoints(self.signals, self._decide(self.agent, observation), observation)
             if HEARTBEAT in self.link.tags:
                 self.inputs[HEARTBEAT] = self._beat = next_beat(self.link.tags, self._beat)
         answers = self._exchange(self.inputs)
         self.put([math.prod(map(answers.__getitem__, names)) if names else 0.0 for names in self._factors])
-        self.steps += 1
-        self._declined = not self.levels.following if self.levels else answers.get(FOLLOWING) == 0
-        self.unfollowed_steps += self._declined
-        if self._speed:
-            overrun_s = time.monotonic() - self._due_at - self.plant.step_s / self._speed
+        self.steps, self.waiting = self.steps + 1, _IDLE
+        self.declined = not self.levels.following if self.levels else answers.get(FOLLOWING) == 0
+        self.unfollowed_steps += self.declined
+        if self.speed:
+            overrun_s = time.monotonic() - self._due_at - self.plant.step_s / self.speed
             self.late_steps += overrun_s > 0 or bool(self.fault)
             self._due_at += max(overrun_s, 0)  # Lost time is not made up, which would starve the program.
+
+    def _decide(self, agent: Routine, observation: Observation) -> list[float]:
+        self.waiting = "agent", time.monotonic()
+        settings = agent.decide(observation)
+        self.waiting = "plc", time.monotonic()
+        return settings
 
     def _sample(self) -> None:
         self._changing.update()
@@ -183,9 +191,11 @@ class LinkedPlc(Inbox):
 
     def _ask_for_votes(self) -> list[float]:
         answers = self._exchange(self.inputs | {BALLOT_ONLY: 1})
+        self.waiting = "agent", time.monotonic()
         return [answers[self.signals.found["ballot"][row]] for row in range(len(self.settings))]
 
     def _exchange(self, inputs: dict[str, float]) -> dict[str, float]:
+        self.waiting = "plc", time.monotonic()
         if self._stamps:
             self._stamp = self._stamp % BEATS + 1
             inputs = inputs | dict.fromkeys(self._stamps, self._stamp)
@@ -205,13 +215,13 @@ class LinkedPlc(Inbox):
 
     def _exchange_in_real_time(self, inputs: dict[str, float]) -> dict[str, float]:
         """Through a short outage the outputs hold, and each such step counts as late."""
-        assert self._speed
+        assert self.speed
         try:
             self.link.write(self._steady.values | inputs)
             self.fault = ""
         except LinkError as error:
             self.fault = str(error)
-        time.sleep(min(self.plant.step_s / self._speed / 2, LONGEST_SETTLE_S))
+        time.sleep(min(self.plant.step_s / self.speed / 2, LONGEST_SETTLE_S))
         readings = self.link.read(self._answers)
         if isinstance(self.link, Client):
             lost = {

@@ -1,6 +1,8 @@
 """An agent as the controller of a plant behind a PLC, whose readings come and go."""
 
 import math
+import threading
+import time
 
 from twin.observation import Observation
 from twin.outside import Inbox
@@ -15,6 +17,8 @@ class RemoteAgent(Inbox):
         self.agent = agent
         self.parts.append(agent)
         self.sent_s = -1.0  # how long the PLC has had setpoints
+        self.deciding_since = math.inf  # on the monotonic clock
+        self.lock = threading.Lock()  # A decision that is under way does not return while this is held.
         self._seeing = False
         self._judged_s = self._following_s = 0.0
 
@@ -22,7 +26,12 @@ class RemoteAgent(Inbox):
         if not any(observation.good):
             self.sent_s = -1.0
         elif self.sent_s < 0 or observation.elapsed_s > 0:
-            self.put(self.agent.decide(observation))
+            self.deciding_since = time.monotonic()
+            try:
+                self.put(self.agent.decide(observation))
+            finally:
+                with self.lock:
+                    self.deciding_since = math.inf
             self.sent_s = 0.0 if self.sent_s < 0 else self.sent_s + observation.elapsed_s
 
     def reason(self, observation: Observation) -> str:

@@ -49,6 +49,13 @@ class Readings(NamedTuple):
     following: bool | None  # whether the PLC follows an agent, if it says
     simulated_week_ms: int | None  # the clock of a twin that steps this PLC, since Monday began
     faults: dict[str, str]  # why a tag could not be used
+    mode: Mode | None = None  # who is in control, if the program says
+
+    def causes(self) -> list[str]:
+        """The faults, as sentences. A link that is down is one."""
+        if not self.link_up:
+            return [f"The link is down: {why.rstrip('.')}." for why in self.faults.values()][:1]
+        return [f"{tag} cannot be used: {why.rstrip('.')}." for tag, why in self.faults.items()]
 
     def enter(
         self,
@@ -95,7 +102,6 @@ class PlantReader:
         self._states = {word: [usual] * counts[SIGNALS[word].table] for word, usual in _STATES.items()}
         self._levels_m = [math.nan] * len(plant.tanks)
         self._used_at = [-math.inf] * len(plant.tanks)
-        self.mode: Mode | None = None  # what the program last said of who is in control
         self._seen: list[float] = []
         self._changed_at = clock()
         self._stale_after_s = max(STALE_AFTER_S, 3 * plant.step_s)
@@ -109,7 +115,6 @@ class PlantReader:
         link_up = any(each.good or each.fault == OUT_OF_RANGE for each in read.values())
         frozen = link_up and self._frozen(read, now)
         values = {name: each.value for name, each in read.items() if each.good and not frozen}
-        self.mode = next((mode for mode in Mode if mode == values.get(MODE)), None)
         for word, held in self._states.items():
             for row, name in found[word].items():
                 held[row] = bool(values.get(name, held[row]))
@@ -137,6 +142,7 @@ class PlantReader:
             bool(values[FOLLOWING]) if FOLLOWING in values else None,
             round(1000 * (values["clock"] + values.get("clock_ms", 0))) if simulated else None,
             faults,
+            next((mode for mode in Mode if mode == values.get(MODE)), None),
         )
 
     def _frozen(self, read: dict[str, Reading], now: float) -> bool:
@@ -214,25 +220,27 @@ class RemotePlant:
         if not self.readings.link_up:
             return Control("plc", "The link to the PLC is down.")
         if control.who == "agent" and isinstance(self.writer, SetpointWriter) and self.following is False:
-            mode = self.reader.mode
+            mode = self.readings.mode
             cause = f" It is on its {mode.who}: {mode.why}." if mode and mode != Mode.AGENT else ""
             return Control("plc", f"The PLC is not following the setpoints.{cause}")
         return control
+
+    def read(self) -> int:
+        """Renew `readings` alone, and give their time."""
+        self.readings, now_ms = self.reader.read(), time.time_ns() // 1_000_000
+        if (simulated_ms := self.readings.simulated_week_ms) is not None:
+            return unwrapped_ms(simulated_ms, self._time_ms or now_ms, self.plant.timezone, WEEK_MS // 2)
+        return self._time_ms if self._simulated else now_ms  # The twin's clock cannot be read for now.
 
     def observe(self) -> Observation | None:
         time.sleep(max(min(self._next_at, self._end_at) - time.monotonic(), 0))
         if time.monotonic() >= self._end_at:
             return None
-        self.readings, now = self.reader.read(), time.monotonic()
+        time_ms, now = self.read(), time.monotonic()
         self._next_at = max(self._next_at + self.poll_s, now)
-        time_ms, elapsed_ms = time.time_ns() // 1_000_000, round((now - self._observed_at) * 1000)
-        if (simulated_ms := self.readings.simulated_week_ms) is not None:
-            time_ms = self._time_ms or time_ms
-            ahead_ms = unwrapped_ms(simulated_ms, time_ms, self.plant.timezone, WEEK_MS // 2) - time_ms
-            time_ms, elapsed_ms = time_ms + ahead_ms, max(ahead_ms, 0) * self._simulated
-            self._simulated = True
-        elif self._simulated:  # The twin's clock cannot be read for now.
-            time_ms, elapsed_ms = self._time_ms, 0
+        elapsed_ms = round((now - self._observed_at) * 1000)
+        if self._simulated or self.readings.simulated_week_ms is not None:
+            elapsed_ms, self._simulated = max(time_ms - self._time_ms, 0) * self._simulated, True
         readings, elapsed_ms = self.readings, elapsed_ms if self._time_ms else 0
         power_kw = float(self._rates.total_kw(readings.levels_m, readings.applied)) if self._rates else 0.0
         self.prices.refresh()

@@ -110,7 +110,7 @@ class Playback:
     """One controller, through one Recording after another. `settings` are the nearest that the machines have."""
 
     def __init__(self, routine: Routine) -> None:
-        self._routine, self._panel = routine, Panel(routine.plant)
+        self.routine, self._panel = routine, Panel(routine.plant)
         self.observation = Observation(routine.plant, self._panel)
         self.settings = np.full(len(routine.settings), np.nan)
         outside = [part for part in routine.family() if isinstance(part, Inbox)]
@@ -119,12 +119,12 @@ class Playback:
         self._cursor["pauses_each_step"] = any(part.every_step for part in outside)
 
     def reason(self) -> str:
-        return self._routine.reason(self.observation)
+        return self.routine.reason(self.observation)
 
     def changes(self, recording: Recording, prices: Series) -> Iterator[Observation]:
         """Each moment at which its settings change, or that is marked `explain`."""
-        self._panel.show_prices(prices, day_ahead=bool(self._routine.plant.tariff.log))
-        cursor, routine, observation = self._cursor, self._routine, self.observation
+        self._panel.show_prices(prices, day_ahead=bool(self.routine.plant.tariff.log))
+        cursor, routine, observation = self._cursor, self.routine, self.observation
         cursor["next"], cursor["count"] = 0, len(recording.moments)
         for name, table in recording._asdict().items():
             cursor[f"{name}_at"] = address(table)

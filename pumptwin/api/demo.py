@@ -108,6 +108,8 @@ def demo(seed: int = 0, progress: Progress | None = None) -> Demo:
         trace=True,
         progress=part_of(progress, jobs - 1, jobs),
     )
+    if "stopped" in looped.extra:
+        raise KeyboardInterrupt
     alone = run(PLANT, live, duration=LOOP_DURATION, seed=test_seed)
     if [result.tanks for result in looped.results] != [result.tanks for result in alone.results]:
         raise RunError("The soft-PLC and the built-in level switches gave different results.")

@@ -3,9 +3,7 @@
 import math
 from collections.abc import Callable
 from contextlib import closing, suppress
-from typing import TYPE_CHECKING
 
-from gateway.control import MOST_ALARMS
 from gateway.links.registry import connect
 from gateway.remote_agent import RemoteAgent
 from gateway.remote_plant import RemotePlant
@@ -13,9 +11,12 @@ from gateway.steering.writer import WRITES_PER_DAY, LevelWriter
 from plc_programs.tags import TagMap
 from pumptwin.api.choices import Choice, Chooser, PathLike, named
 from pumptwin.api.export import tags_for
-from pumptwin.api.observed import Observed
+from pumptwin.api.observed import Observed, observed_sentence
 from pumptwin.api.probe import MIN_INTERVAL_S
 from pumptwin.interrupts import signals_as_ctrl_c
+from pumptwin.report.alarms import Alarm, note_raised, of_steering
+from pumptwin.report.live import LivePage
+from pumptwin.report.live.feeds import DriveFeed
 from pumptwin.report.wording import period
 from twin.durations import seconds
 from twin.errors import InputError, RunError
@@ -23,53 +24,6 @@ from twin.loop import Loop
 from twin.model.plant import PlantLike, load_plant
 from twin.outside import attach
 from twin.recorder import ReadingsRecorder
-from twin.routine import Routine
-
-if TYPE_CHECKING:
-    from pumptwin.report.live import LivePage
-
-_IN_CONTROL = {
-    "agent": "The agent is in control.",
-    "plc": "The PLC is in control.",
-    "other": "The agent writes no more. Start drive again to resume.",
-}
-
-
-def _alarms(remote: RemotePlant, sent: bool) -> list[str]:
-    readings = remote.readings
-    if not readings.link_up:
-        return ["The link to the PLC is down."]
-    levels = remote.reader.signals.names("level")
-    alarms = [
-        f"{name} cannot be used: {readings.faults[name].rstrip('.')}."
-        for name in levels
-        if name in readings.faults
-    ]
-    alarms += filter(None, [remote.prices.alarm(remote.observation.time_ms)])
-    alarms += remote.writer.alarms
-    if sent and remote.control != remote.writer.control:  # The PLC declines what is sent.
-        alarms.append(remote.control.why)
-    return alarms
-
-
-def _show(
-    page: "LivePage", remote: RemotePlant, name: str, agent: Routine, cost: float, alarms: list[str]
-) -> None:
-    from pumptwin.report.live import Advice, LinkHealth
-
-    observation, readings, link = remote.observation, remote.readings, remote.link
-    fault = "" if readings.link_up else next(iter(readings.faults.values()), "")
-    page.show(
-        observation.time_ms,
-        readings.levels_m,
-        readings.applied,
-        advice=[Advice(name, agent.settings.tolist(), agent.reason(observation))]
-        if any(observation.good)
-        else [],
-        cost=cost,
-        link=LinkHealth(link.url, readings.link_up, link.interruptions, fault),
-        alarms=alarms,
-    )
 
 
 def drive(
@@ -84,7 +38,7 @@ def drive(
     seed: int = 0,
     guard: bool = True,
     level_writes: float = WRITES_PER_DAY,
-    page: "LivePage | None" = None,
+    page: LivePage | None = None,
     on_event: Callable[[str], None] | None = None,
 ) -> Observed:
     """Let a controller steer a station's PLC, which keeps the last word.
@@ -127,50 +81,39 @@ def drive(
     ((name, choice),) = named([controller]).items()
     tag_map = tags_for(plant, tags)
     agent = RemoteAgent(attach(Chooser(plant, None, None, guard)(choice), plant, seed))
-    standing: list[str] = []
-    kept: dict[str, None] = {}  # the writer's alarms, for the result
-    unpriced_s, who, tell = 0.0, "", on_event or (lambda event: None)
+    unpriced_s, tell = 0.0, on_event or (lambda event: None)
     with signals_as_ctrl_c(), closing(agent), connect(plc, tag_map) as link:
         remote = RemotePlant(plant, link, duration_s, poll_s, level_writes)
         writer = remote.writer
         try:
             loop = Loop(remote, agent)
-            with suppress(KeyboardInterrupt):
+            feed = DriveFeed(page, name, remote, agent, loop.recorder, tell)
+            with suppress(KeyboardInterrupt), feed.running():
                 tell(f"Driving the PLC at {link.url}. Ctrl-C hands control back to it.")
                 for observation in loop:
                     agent.count_following(observation, remote.following)
                     if remote.prices.is_usual(observation.time_ms):
                         unpriced_s += observation.elapsed_s
-                    while writer.events:
-                        tell(writer.events.pop(0))
-                    alarms, control = _alarms(remote, agent.sent_s > plant.step_s), remote.control
-                    if alarms != standing:
-                        tell(" ".join(alarms) or "All is well again.")
-                        kept |= dict.fromkeys(writer.alarms if len(kept) < MOST_ALARMS else ())
-                    if control.who != who:
-                        tell(
-                            f"{_IN_CONTROL[control.who]} {'' if control.why in alarms else control.why}".strip()
-                        )
-                    standing, who = alarms, control.who
-                    if page and page.due:
-                        _show(page, remote, name, agent, loop.recorder.cost, alarms)
+                    feed.step()
         finally:
             remote.close()
             if isinstance(writer, LevelWriter):
-                kept |= dict.fromkeys(writer.alarms)
                 tell(writer.farewell)
     recorder = loop.recorder
     if not recorder.duration_s:
-        cause = " ".join(standing) or "Give a longer --duration."
+        cause = " ".join(remote.readings.causes()[:3]) or "Give a longer --duration."
         raise RunError(f"The PLC at {link.url} never gave every level twice in a row. {cause}")
     assert isinstance(recorder, ReadingsRecorder)
-    result = loop.result(name)
-    result.alarms.extend(kept)
+    result, raised = loop.result(name), [*feed.raised(), *of_steering(writer.alarms, writer.control)]
     if isinstance(writer, LevelWriter):
         result.notes.update(level_writes=writer.writes, levels_restored=writer.restored)
     if unpriced_s:
-        result.alarms.append(
-            f"For {period(unpriced_s)} the price log had no price, so the cost takes the usual one."
-        )
+        usual = f"For {period(unpriced_s)} the price log had no price, so the cost takes the usual one."
+        raised.insert(0, Alarm("prices", detail=usual))
+    note_raised(result, raised)
     times = recorder.start_ms, recorder.duration_s, recorder.gap_s
-    return Observed(plant, *times, result, agent.followed, seed, link.url, link.interruptions)
+    observed = Observed(plant, *times, result, agent.followed, seed, link.url, link.interruptions)
+    if page:
+        summary = observed.to_dict()
+        page.end("finished", [{"text": observed_sentence(summary), "tone": "plain"}, *summary["findings"]])
+    return observed

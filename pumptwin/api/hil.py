@@ -5,7 +5,7 @@ import tempfile
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import repeat
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Unpack
@@ -26,13 +26,13 @@ from pumptwin.api.export import DEFAULT_SERVE, default_tags, program_controller,
 from pumptwin.api.inputs import Columns, FlowKeywords, LogKeywords, conditions_for
 from pumptwin.api.run import trace_row_s
 from pumptwin.api.summary import Summary
+from pumptwin.report.alarms import note_raised, of_steering
 from twin.conditions import Conditions
 from twin.errors import InputError
 from twin.logs import LogOptions
 from twin.loop import Loop
 from twin.model.plant import Plant, PlantLike, load_plant
 from twin.model.scenario import ScenarioLike
-from twin.observation import Observation
 from twin.outside import attach
 from twin.results import Result
 from twin.routine import Routine
@@ -59,11 +59,6 @@ class HilKeywords(FlowKeywords, total=False):
     page: "LivePage | None"
 
 
-def dead_sensors(observation: Observation) -> list[str]:
-    tanks = zip(observation.plant.tanks, observation.good, strict=True)
-    return [f"{name} has no usable level reading." for name, good in tanks if not good]
-
-
 @dataclass(frozen=True)
 class _Setup:
     """All that is settled before any PLC is touched. An agent of None leaves the program to decide alone."""
@@ -79,17 +74,34 @@ class _Setup:
 
     def run(self, links: Iterator[Link], mirrors: Sequence[Link] = (), lasting: bool = True) -> Summary:
         """`links` gives a PLC in a fresh state, or one that can be reset, for each agent."""
-        results, counts = [], {}
+        plant, conditions = self.signals.plant, self.conditions
+        results: list[Result] = []
+        plcs, stopped = [], {}
         for number, ((name, agent), link) in enumerate(zip(self.agents.items(), links, strict=False)):
-            plc = LinkedPlc(self.signals.plant, link, agent, self.speed, self.level_writes, lasting)
-            try:
-                results.append(
-                    self._one(name, plc, mirrors, part_of(self.progress, number, len(self.agents)))
-                )
-            finally:
-                plc.hand_back()
-            counts[name] = plc
-        plcs = counts.values()
+            plcs.append(plc := LinkedPlc(plant, link, agent, self.speed, self.level_writes, lasting))
+            with Twin(plant, conditions, trace=self.trace) as twin, Loop(twin, plc) as loop:
+                try:
+                    self._steps(
+                        name, plc, twin, loop, mirrors, part_of(self.progress, number, len(self.agents))
+                    )
+                except KeyboardInterrupt:
+                    if not (results or twin.recorder.duration_s):
+                        raise
+                    stopped = {
+                        "controller": name,
+                        "after_s": twin.recorder.duration_s,
+                        "of_s": conditions.duration_s,
+                    }
+                finally:
+                    plc.hand_back()
+                if not stopped:
+                    results.append(_result(name, plc, loop))
+                    continue
+                if not results:
+                    results, conditions = [_result(name, plc, loop)], replace(conditions, end_ms=twin.time_ms)
+                elif twin.recorder.duration_s:  # Beside whole runs, it would pass for a saving.
+                    stopped["result"] = _result(name, plc, loop).to_dict()
+                break
         facts = {
             "plc_url": link.url,
             "timing": "lock-step" if has_handshake(link.tags) else "real time",
@@ -97,36 +109,41 @@ class _Setup:
             "late_steps": sum(plc.late_steps for plc in plcs),
             "unfollowed_steps": sum(plc.unfollowed_steps for plc in plcs),
         }
-        return Summary(self.signals.plant, self.conditions, results, facts)
+        summary = Summary(plant, conditions, results, facts | ({"stopped": stopped} if stopped else {}))
+        if self.page:
+            self.page.end("stopped" if stopped else "finished", summary.to_dict()["findings"])
+        return summary
 
-    def _one(self, name: str, plc: LinkedPlc, mirrors: Sequence[Link], progress: Progress | None) -> Result:
-        plant, page = self.signals.plant, self.page
-        steps = max(self.conditions.duration_s / plant.step_s, 1)
-        with Twin(plant, self.conditions, trace=self.trace) as twin, Loop(twin, plc) as loop:
-            for observation in loop:
+    def _steps(
+        self,
+        name: str,
+        plc: LinkedPlc,
+        twin: Twin,
+        loop: Loop,
+        mirrors: Sequence[Link],
+        progress: Progress | None,
+    ) -> None:
+        steps, feed = max(self.conditions.duration_s / plc.plant.step_s, 1), None
+        with ExitStack() as stack:
+            if self.page:
+                from pumptwin.report.live.feeds import TwinFeed
+
+                feed = stack.enter_context(
+                    TwinFeed(self.page, name, plc, twin.observation, twin.recorder).running()
+                )
+            for _ in loop:
                 for mirror in mirrors:
                     mirror.write(plc.inputs)
-                if page and page.due:
-                    _show(page, name, plc, observation, loop.recorder.cost)
+                if feed:
+                    feed.step()
                 if progress:
                     progress(min(plc.steps / steps, 1))
-            plc.hand_back()
-            return loop.result(name)
 
 
-def _show(page: "LivePage", name: str, plc: LinkedPlc, observation: Observation, cost: float) -> None:
-    from pumptwin.report.live import Advice, LinkHealth
-
-    page.show(
-        observation.time_ms,
-        observation.levels_m,
-        plc.settings.tolist(),
-        advice=[Advice(name, plc.agent.settings.tolist(), plc.reason(observation))] if plc.agent else [],
-        cost=cost,
-        link=LinkHealth(plc.link.url, not plc.fault, plc.link.interruptions, plc.fault),
-        alarms=dead_sensors(observation),
-        facts={"controller": name, "steps": f"{plc.steps:,}", "late steps": f"{plc.late_steps:,}"},
-    )
+def _result(name: str, plc: LinkedPlc, loop: Loop) -> Result:
+    result = loop.result(name)
+    note_raised(result, of_steering(plc.alarms, plc.control))
+    return result
 
 
 def _prepare(
@@ -258,7 +275,7 @@ def hil(
             multiple of real time, and `page` is a LivePage to keep up to date. `level_writes` is as for `drive`.
 
     Returns:
-        A Result for each controller.
+        A Result for each controller. After Ctrl-C, the results so far, with `stopped` in its `extra`.
 
     Raises:
         InputError: The plant, the log, an option or a controller cannot be used.
@@ -329,7 +346,7 @@ def serve(
         options: As for `hil`.
 
     Returns:
-        A Result for each controller.
+        As for `hil`.
 
     Raises:
         InputError: A port is taken, or as for `hil`.

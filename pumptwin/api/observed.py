@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from pumptwin.api.choices import PathLike
-from pumptwin.report.wording import amount, headed, period
+from pumptwin.report.wording import amount, headed, money, period
 from twin.clock import local_time
 from twin.files import atomic_folder, write_parquet, write_summary
 from twin.model.plant import Plant
@@ -109,6 +109,20 @@ def observed_table(summary: dict[str, Any]) -> tuple[str, list[str], list[str]]:
     caption = f"{period(summary['duration_s'])} observed at {summary['plc_url']}"
     caption += f", and {period(summary['gap_s'])} without readings" if summary["gap_s"] else ""
     return caption, list(cells), list(cells.values())
+
+
+def observed_sentence(summary: dict[str, Any]) -> str:
+    """How the run went, for the live page."""
+    result = summary["results"][0]
+    sentences = [
+        f"Over {period(summary['duration_s'])}, the station pumped about {amount(result['pumped_m3'])} m³, "
+        f"at an estimated cost of {money(result['cost'], result['currency'])}."
+    ]
+    if result["followed"] is not None:
+        sentences.append(f"It followed {result['controller']} for {result['followed']:.0%} of that time.")
+    if result.get("levels_restored") is not False:
+        sentences.append("Control is back with the PLC.")
+    return " ".join(sentences)
 
 
 def write_observed_report(

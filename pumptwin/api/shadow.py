@@ -184,7 +184,7 @@ def shadow(
         announce(f"{'Resuming' if journal.trial['polls'] else 'Journal'}: {journal.path}")
         trial = stack.enter_context(Trial(journal, candidates))
         url = name if plc else stack.enter_context(simulated_plc(plant))
-        watch = Watch(trial, url, page, announce)
+        watch = Watch(trial, url, page, announce, poll_s)
         if trial.last_ms and name != journal.trial["source"]["name"]:
             watch.note(trial.last_ms, f"The trial went on at another address, {name}.")
         if watch.watched_s >= duration_s:
@@ -198,4 +198,7 @@ def shadow(
         trial.conclude()
         outcome = read_journal(folder)
         outcome.save(folder, overwrite=True)
+        if page:
+            watch.show()
+            page.end("stopped" if stop.is_set() else "finished", outcome.summary["findings"])
     return outcome

@@ -7,7 +7,7 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
-from typer import Option
+from typer import Exit, Option
 
 import pumptwin
 from pumptwin.cli import app
@@ -74,6 +74,8 @@ def _run_loop(
         if facts["unfollowed_steps"]:
             clauses.append(f"in {facts['unfollowed_steps']:,} it did not follow the controller")
         print(f"{'; '.join(clauses)}.")
+    if "stopped" in summary.extra:
+        raise Exit(130)
 
 
 @app.command()

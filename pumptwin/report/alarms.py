@@ -4,16 +4,17 @@ The same rules serve one moment of a running station, a journal's samples and a 
 add a row to KINDS, and raise it in `AlarmRules.flags` or `of_result`. A sentence from elsewhere is a "notice".
 """
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, Literal, NamedTuple, Protocol
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from gateway.control import Control
 from pumptwin.report.wording import amount, counted, listed, period
 from twin.model.plant import Plant
 from twin.observation import HAND, MODES, OFF
-from twin.results import EMPTY_M
+from twin.results import EMPTY_M, Result
 from twin.series import Times
 
 Flags = NDArray[np.bool_]
@@ -29,14 +30,14 @@ class Kind(NamedTuple):
     past: str
 
 
-# The most urgent come first.
+# The most urgent come first. A kind without words is told in a sentence by whatever knows the particulars.
 KINDS = {
     "spill": Kind("bad", "{} is spilling", "{} spilled"),
     "shortfall": Kind("bad", "{} cannot meet its demand", "{} did not meet its demand"),
     "dry_running": Kind("bad", "{} is running dry", "{} ran dry"),
     "reserve": Kind("bad", "{} is under its reserve", "{} was under its reserve"),
     "link_down": Kind("bad", "The link to the PLC is down", "The link to the PLC was down"),
-    "no_agent": Kind("bad", "{} gives no setpoints", "{} gave no setpoints"),
+    "no_agent": Kind("bad", "{} has hung", "{} hung"),
     "trip": Kind("bad", "{} has tripped", "{} was tripped"),
     "dead_sensor": Kind("bad", "The level sensor of {} is dead", "The level sensor of {} was dead"),
     "high_float": Kind("warning", "{} is at its high float", "{} was at its high float"),
@@ -45,10 +46,14 @@ KINDS = {
     "not_following": Kind(
         "warning", "The PLC is not following the setpoints", "The PLC did not follow the setpoints"
     ),
+    "stood_down": Kind("warning", "", ""),
+    "steering": Kind("warning", "", ""),
     "rule": Kind("warning", "{} breaks the rule", "{} broke the rule"),
     "cut_out": Kind("warning", "The dry-run cut-out holds {} off", "The dry-run cut-out held {} off"),
     "hand": Kind("warning", "{} is in hand", "{} was in hand"),
     "off": Kind("warning", "{} is out of service", "{} was out of service"),
+    "prices": Kind("warning", "", ""),
+    "drift": Kind("warning", "", ""),
     "notice": Kind("warning", "", ""),
 }
 _OF_DRIVES = ("dry_running", "trip", "cut_out", "hand", "off")
@@ -82,6 +87,10 @@ class Alarm(NamedTuple):
     def past_text(self) -> str:
         return self._sentence(KINDS[self.kind].past)
 
+    def lasting(self, duration_s: float) -> "Alarm":
+        """With its total over a run, unless it has particulars of its own."""
+        return self if self.detail else self._replace(detail=f"for {period(duration_s)} in all")
+
     def to_dict(self) -> dict[str, Any]:
         return {
             "kind": self.kind,
@@ -102,6 +111,12 @@ class Spell(NamedTuple):
 
 def notice(sentence: str) -> Alarm:
     return Alarm("notice", detail=sentence)
+
+
+def of_steering(sentences: Iterable[str], control: Control) -> list[Alarm]:
+    """The alarms of a Writer."""
+    stood_down = control.why if control.who == "other" else None
+    return [Alarm("stood_down" if each == stood_down else "steering", detail=each) for each in sentences]
 
 
 def by_urgency(alarms: Sequence[Alarm]) -> list[Alarm]:
@@ -201,30 +216,26 @@ class AlarmRules:
             low_floats=now.low_floats,
             frozen=frozen,
         )
-        own = [
-            Alarm(kind, part)
+        return by_urgency([*self.flagged(flags), *others])
+
+    def flagged(self, flags: Mapping[str, Flags]) -> dict[Alarm, Flags]:
+        """Each alarm that stands in any row, with its column."""
+        return {
+            Alarm(kind, self.parts(kind)[column]): each[:, column]
             for kind, each in flags.items()
-            if each.any()
-            for part, stands in zip(self.parts(kind), each[0], strict=True)
-            if stands
-        ]
-        return by_urgency([*own, *others])
+            for column in np.flatnonzero(each.any(axis=0))
+        }
 
     def spells(
         self, flags: Mapping[str, Flags], starts_ms: Times, ends_ms: Times, apart_ms: int = 0
     ) -> list[Spell]:
         """In time order, from rows with these times. Those no more than `apart_ms` apart are one."""
         spells = []
-        for kind, each in flags.items():
-            parts = self.parts(kind)
-            for column in np.flatnonzero(each.any(axis=0)):
-                begun_ms, ended_ms = starts_ms[each[:, column]], ends_ms[each[:, column]]
-                breaks = begun_ms[1:] - ended_ms[:-1] > apart_ms
-                firsts_ms, lasts_ms = begun_ms[np.append(True, breaks)], ended_ms[np.append(breaks, True)]
-                alarm = Alarm(kind, parts[column])
-                spells += [
-                    Spell(*ms, alarm) for ms in zip(firsts_ms.tolist(), lasts_ms.tolist(), strict=True)
-                ]
+        for alarm, stands in self.flagged(flags).items():
+            begun_ms, ended_ms = starts_ms[stands], ends_ms[stands]
+            breaks = begun_ms[1:] - ended_ms[:-1] > apart_ms
+            firsts_ms, lasts_ms = begun_ms[np.append(True, breaks)], ended_ms[np.append(breaks, True)]
+            spells += [Spell(*ms, alarm) for ms in zip(firsts_ms.tolist(), lasts_ms.tolist(), strict=True)]
         return sorted(spells)
 
 
@@ -258,9 +269,18 @@ def _of_totals(result: Mapping[str, Any]) -> Iterator[Alarm]:
             yield Alarm("rule", listed(where) or "The station", f"{rule} {counted(count, 'time')}{lasted}")
 
 
+def note_raised(result: Result, alarms: Sequence[Alarm]) -> None:
+    """Keep alarms that only the running command could see, with their kinds for `of_result`."""
+    if alarms := by_urgency(alarms):
+        result.notes["raised"] = [alarm._asdict() for alarm in alarms]
+        result.alarms.extend(alarm.past_text for alarm in alarms if alarm.past_text not in result.alarms)
+
+
 def of_result(result: Mapping[str, Any]) -> list[Alarm]:
     """The alarms of one entry of summary.json's results, with one for all the parts that share a kind."""
-    alarms = list(_of_totals(result))
+    alarms = [Alarm(**each) for each in result.get("raised", ())]
+    kinds = {alarm.kind for alarm in alarms}
+    alarms += [alarm for alarm in _of_totals(result) if alarm.kind not in kinds]
     told = {alarm.past_text for alarm in alarms}
     alarms += [notice(sentence) for sentence in result.get("alarms", ()) if sentence not in told]
     if failure := result.get("guard", {}).get("last_error"):

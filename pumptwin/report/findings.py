@@ -23,7 +23,7 @@ YEAR_S = 365 * 86_400
 
 
 class Finding(NamedTuple):
-    """`kind` is "scenario", "decision", "verdict", "guard", "remark" or that of an alarm."""
+    """`kind` is "stopped", "scenario", "decision", "verdict", "guard", "remark" or that of an alarm."""
 
     kind: str
     text: str
@@ -218,12 +218,19 @@ def _verdict(summary: Fields, plant: Plant) -> tuple[Finding, list[Stat]]:
     return Finding("verdict", " ".join(filter(None, sentences)), tone), stats
 
 
+def _stopped(stopped: Fields) -> Finding:
+    text = f"Stopped under {stopped['controller']}, after {period(stopped['after_s'])} of {period(stopped['of_s'])}."
+    apart = " Its result so far is kept apart, since it cannot be compared with a whole run."
+    return Finding("stopped", text + apart * ("result" in stopped), "warning")
+
+
 def _opening(summary: Fields, plant: Plant) -> tuple[list[Finding], list[Stat]]:
     verdict, stats = _verdict(summary, plant)
-    if not (changes := scenario_words(summary)):
-        return [verdict], stats
-    text = f"This is a scenario, with {changes}. Its figures are not those of ordinary running."
-    return [Finding("scenario", text, "warning"), verdict], stats
+    caveats = [_stopped(summary["stopped"])] if "stopped" in summary else []
+    if changes := scenario_words(summary):
+        text = f"This is a scenario, with {changes}. Its figures are not those of ordinary running."
+        caveats.append(Finding("scenario", text, "warning"))
+    return [*caveats, verdict], stats
 
 
 def _trial_alarms(verdict: Fields) -> list[Finding]:

@@ -168,10 +168,7 @@ def _real_alarms(real: Reality) -> list[Alarm]:
     for start_ms, end_ms, alarm in real.spells:
         if alarm.kind not in _TOLD_AS_LEFT_OUT:
             totals_s[alarm] += end_ms - start_ms
-    return [
-        alarm._replace(detail=f"for {period(totals_s[alarm] / 1000)} in all")
-        for alarm in by_urgency(list(totals_s))
-    ]
+    return [alarm.lasting(totals_s[alarm] / 1000) for alarm in by_urgency(list(totals_s))]
 
 
 def _reality(plant: Plant, real: Reality) -> Fields:

@@ -1,6 +1,5 @@
-"""The live, read-only page of `shadow`, `hil` and `drive`."""
+"""The live, read-only page of `hil`, `serve`, `drive` and `shadow`."""
 
-from pumptwin.report.live.board import Advice, LinkHealth
 from pumptwin.report.live.server import LivePage
 
-__all__ = ["Advice", "LinkHealth", "LivePage"]
+__all__ = ["LivePage"]

@@ -190,7 +190,9 @@ def test_drive_stands_down_for_a_second_writer_and_leaves_its_heartbeat_alone():
     with ModbusRecorder({0: [9000, 0, 0]}) as plc:
         seen = drive_recorder(plc, {3: lambda: plc.set(1, [300]), 6: lambda: plc.set(2, [777])}, [])
         assert len(plc.writes) == 5 and plc.get(2) == [777]
-    assert "writing pump.setpoint" in seen.result.alarms[0] and "stood down" in seen.result.alarms[1]
+    assert "stood down" in seen.result.alarms[0] and "writing pump.setpoint" in seen.result.alarms[1]
+    findings = [(each["kind"], each["text"]) for each in seen.to_dict()["findings"]]
+    assert findings == list(zip(("stood_down", "steering"), seen.result.alarms, strict=True))
 
 
 def test_drive_does_not_start_beside_a_live_heartbeat():

@@ -22,10 +22,13 @@ from plc_programs.tags import Tag, TagMap
 from pumptwin.api.export import default_tags, export, program_text
 from pumptwin.api.hil import hil, serve
 from pumptwin.api.run import compare, replay, run
-from pumptwin.report.live import LivePage
+from pumptwin.report.live import LivePage, feeds
+from pumptwin.report.live.board import Board
 from tests.gateway.adding_plc import running
+from tests.gateway.fault_proxy import FaultProxy
 from tests.gateway.polling_plc import PollingPlc
 from tests.plc_programs.random_plants import hard_conditions, random_plant
+from tests.pumptwin.api.test_drive import Scripted
 from twin.errors import InputError, RunError
 from twin.model.plant import load_plant
 
@@ -213,8 +216,51 @@ def test_the_live_page_shows_the_loop():
     assert ERRATIC in shown
 
 
+@pytest.mark.parametrize("share", [0.25, 0.75])
+def test_a_stopped_run_is_that_of_its_length_and_is_never_compared_with_a_whole_one(share):
+    def progress(done):
+        if done >= share:
+            raise KeyboardInterrupt
+
+    with plc_for("poster") as plc:
+        summary = hil(
+            "poster", ["plc", ERRATIC], plc=plc.urls[0], duration="100s", progress=progress
+        ).to_dict()
+    stopped, (result,) = summary["stopped"], summary["results"]
+    assert stopped["after_s"] == 49 and summary["findings"][0]["kind"] == "stopped"
+    assert summary["duration_s"] == (49 if share < 0.5 else 100)
+    assert result["cost"] == run("poster", duration=summary["duration_s"])["plc"].cost
+    if share > 0.5:
+        assert stopped["result"]["cost"] == run("poster", ERRATIC, duration=49)[ERRATIC].cost
+
+
+def test_under_hil_a_hung_agent_and_a_silent_plc_are_told_apart(monkeypatch):
+    monkeypatch.setattr(feeds, "HUNG_S", 0.05)
+    monkeypatch.setattr(feeds, "SILENT_S", 0.05)
+    page, seen = Board(load_plant("poster"), ""), []
+
+    def wait_for(kind):
+        deadline = time.monotonic() + 8
+        while [alarm["kind"] for alarm in page.state()["alarms"]] != [kind] and time.monotonic() < deadline:
+            time.sleep(0.02)
+        seen.append(
+            ([alarm["kind"] for alarm in page.state()["alarms"]], page.state()["now"]["control"]["who"])
+        )
+        proxy.down = False
+
+    def cut():
+        proxy.down = True
+        threading.Thread(target=wait_for, args=["link_down"]).start()
+
+    with plc_for("poster") as plc, FaultProxy(plc.urls[0]) as proxy:
+        agent = Scripted({3: partial(wait_for, "no_agent"), 6: cut})
+        hil("poster", agent, plc=proxy.url, duration="10s", guard=False, page=page)
+    assert seen == [(["no_agent"], "unknown"), (["link_down"], "unknown")]
+    assert page.state()["alarms"] == []
+
+
 @pytest.mark.skipif(sys.platform == "win32", reason="sends SIGINT")
-def test_ctrl_c_leaves_no_plc_and_no_result(tmp_path):
+def test_ctrl_c_leaves_no_plc_and_keeps_the_result_so_far(tmp_path):
     command = [sys.executable, "-m", "pumptwin", "hil", "poster", "--duration", "1y", "--out", "result"]
     with subprocess.Popen([*command, "--page"], cwd=tmp_path, stderr=subprocess.PIPE, text=True) as process:
         page = process.stderr.readline().split()[-1]
@@ -224,6 +270,8 @@ def test_ctrl_c_leaves_no_plc_and_no_result(tmp_path):
         process.send_signal(signal.SIGINT)
         assert "Traceback" not in process.stderr.read()
     assert process.returncode == 130
-    assert not list(tmp_path.iterdir())
+    summary = json.loads((tmp_path / "result" / "summary.json").read_text())
+    assert 0 < summary["duration_s"] == summary["stopped"]["after_s"] < summary["stopped"]["of_s"]
+    assert "Stopped under plc" in (tmp_path / "result" / "report.html").read_text(encoding="utf-8")
     with connect_read_only(url, default_tags("poster")) as link:
         assert not link.read(["marker"])["marker"].good

@@ -162,13 +162,10 @@ def test_faults_are_gaps_and_alarms_from_the_first_sample_on(tmp_path, monkeypat
     page = Board(STORM, "")
     heard = watch(tmp_path, Replayed(history(), spoil), hours=5.5, page=page)
     assert left_out(tmp_path) == [("dead_sensor", 0.5), ("link_down", 1.0), ("frozen", 1.0), ("hand", 0.5)]
-    past = [alarm["text"] for alarm in page.state()["past_alarms"]]
-    assert past == [
-        "The level of well is frozen, or nothing flows.",
-        "The link to the PLC is down.",
-        "The level sensor of well is dead.",
-    ]
-    assert {*past, "p2 is in hand."} <= set(heard)
+    assert [alarm["kind"] for alarm in page.state()["past_alarms"]] == ["frozen", "link_down", "dead_sensor"]
+    assert {"The level sensor of well is dead.", "The link to the PLC is down.", "p2 is in hand."} <= set(
+        heard
+    )
     assert page.state()["now"]["link"]["interruptions"] == 1
 
 
