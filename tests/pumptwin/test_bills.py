@@ -105,7 +105,8 @@ def test_drive_falls_back_on_usual_prices_until_the_download_comes(tmp_path):
     assert set(agent.seen[0][1].values) == {0.25}
     assert "prices.csv has no price from" in events[1]
     assert "prices.csv" not in events[-1]
-    assert "the cost takes the usual one" in seen.to_dict()["results"][0]["alarms"][0]
+    total, told = (each["text"] for each in seen.to_dict()["findings"] if each["kind"] == "prices")
+    assert "the cost takes the usual one" in total and told == events[1]
 
 
 def test_shadow_keeps_each_days_download_over_a_restart_and_charges_for_the_peak(tmp_path):

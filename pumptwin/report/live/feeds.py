@@ -57,6 +57,7 @@ class TwinFeed:
         self._rules, self._lock = AlarmRules(plc.plant), threading.Lock()
         self._rows: deque[tuple[int, bytes, bytes]] = deque()
         self._link_state: object = None
+        self._stalled: list[Alarm] = []  # why the step under way has not ended
         self._control, self._fault = NO_LINK, ""
         board.begin(name, plc.plant.step_s / plc.speed if plc.speed else 0)
 
@@ -67,8 +68,7 @@ class TwinFeed:
             with _repeating(self._look):
                 yield self
         finally:
-            lost = [Alarm("link_down")] * (Alarm("link_down") in self._board.log.standing)
-            self._show(lost or self._alarms(), self._control, self._fault)
+            self._show(self._stalled or self._alarms(), self._control, self._fault)
 
     def _row(self) -> tuple[int, bytes, bytes]:
         return self._observation.time_ms, self._gauges.tobytes(), self._drives.tobytes()
@@ -80,7 +80,8 @@ class TwinFeed:
             self._link_state = link_state
             with self._lock:
                 self._record(self._alarms())
-        if self._board.due:
+        if self._stalled or self._board.due:
+            self._stalled = []
             self._show_step()
 
     def _alarms(self) -> list[Alarm]:
@@ -131,9 +132,11 @@ class TwinFeed:
         waited_s = time.monotonic() - since
         if awaited == "agent" and waited_s > HUNG_S:
             control = InControl("unknown", "The agent has hung, and the twin waits for it.")
-            self._show([Alarm("no_agent", self._name)], control, age_s=waited_s)
+            self._stalled = [Alarm("no_agent", self._name)]
+            self._show(self._stalled, control, age_s=waited_s)
         elif awaited == "plc" and waited_s > SILENT_S:
-            self._show([Alarm("link_down")], NO_LINK, "The twin waits for its answer.", age_s=waited_s)
+            self._stalled = [Alarm("link_down")]
+            self._show(self._stalled, NO_LINK, "The twin waits for its answer.", age_s=waited_s)
 
     def _show(
         self,

@@ -256,7 +256,7 @@ def test_under_hil_a_hung_agent_and_a_silent_plc_are_told_apart(monkeypatch):
         agent = Scripted({3: partial(wait_for, "no_agent"), 6: cut})
         hil("poster", agent, plc=proxy.url, duration="10s", guard=False, page=page)
     assert seen == [(["no_agent"], "unknown"), (["link_down"], "unknown")]
-    assert page.state()["alarms"] == []
+    assert {"no_agent", "link_down"} <= {alarm["kind"] for alarm in page.state()["past_alarms"]}
 
 
 @pytest.mark.skipif(sys.platform == "win32", reason="sends SIGINT")
