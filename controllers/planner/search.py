@@ -133,7 +133,7 @@ class Search:
         aims = [share * sum(trials.start_limits(station).values()) for station in trials.stations]
         plans = [self._planned(number, *each) for number, each in enumerate(zip(tables, aims, strict=True))]
         if not trials.plant.tariff.demand_charge:
-            return self._scored(plans)
+            return self._fewer_starts(plans)
 
         def cost(peak_share: float) -> float:
             tried = [
@@ -146,9 +146,24 @@ class Search:
         peak_share = cheapest_peak([model.stages for model in models], cost)
         self.models = [replace(model, peak_share=peak_share) for model in models]
         tables = in_threads(self._solve, enumerate((table.start_weight, 0.0) for table in tables))
-        return self._scored(
+        return self._fewer_starts(
             [self._planned(number, *each) for number, each in enumerate(zip(tables, aims, strict=True))]
         )
+
+    def _fewer_starts(self, plans: list[Candidate]) -> list[Candidate]:
+        """Scored. A short run leaves a plan no time to find the cost of a start, so there it begins higher."""
+        plans = self._scored(plans)
+        for _ in range(START_ROUNDS * self.limit_starts):
+            if all(each.score.start_share <= 1 for each in plans):
+                break
+            for number, each in enumerate(plans):
+                if each.planning and (share := each.score.start_share) > 1:
+                    terms = each.planning.terms
+                    dearer = replace(terms, start_weight=2 * share**2 * terms.start_weight)
+                    slower = replace(dearer, daily_starts=terms.daily_starts / share)
+                    plans[number] = replace(each, planning=replace(each.planning, terms=slower))
+            plans = self._scored(plans)
+        return plans
 
     @cached_property
     def _battery(self) -> Battery:

@@ -21,6 +21,7 @@ from twin.kernel.compiled import Entry, inlined, invoke, record, row
 from twin.series import Floats
 from twin.simulation import Progress
 
+MOST_SHIFT = 0.25  # of the grid. A level that moves further in half a period is switched by the edges
 PIECE_WORK = 100_000_000  # steps x stages x cells x outcomes
 
 
@@ -141,9 +142,10 @@ def _find_switches(p: Problem, period: int, bin: int, costs: Floats, work: Float
         if needed > 0:
             # A choice is for a whole period, but a level works all through it, so it lies half a period on.
             for on in range(2):
-                if 0 < into[on, stage - 1] < np.inf:
-                    rate = p.expected[period, bin] - p.pumped[stage - 1 + on, len(less) // 2]
-                    into[on, stage - 1] = max(into[on, stage - 1] + rate * p.durations_s[period] / 2, 0.0)
+                rate = p.expected[period, bin] - p.pumped[stage - 1 + on, len(less) // 2]
+                shift = rate * p.durations_s[period] / 2
+                if 0 < into[on, stage - 1] < np.inf and abs(shift) < MOST_SHIFT * len(less):
+                    into[on, stage - 1] = max(into[on, stage - 1] + shift, 0.0)
             into[0, stage - 1] = max(min(into[0, stage - 1], ceiling + p.gap * (stage - needed)), p.gap)
             into[1, stage - 1] = min(into[1, stage - 1], into[0, stage - 1] - p.gap)
 

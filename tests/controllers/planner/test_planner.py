@@ -5,6 +5,7 @@ import pytest
 
 import pumptwin
 from controllers import planner
+from controllers.retuned import Retuned
 from pumptwin.api.train import generated_s
 from twin.conditions import generated, logged
 from twin.model.scenario import Scenario, Storms
@@ -210,11 +211,11 @@ def test_more_room_buys_saving_with_time_to_spill(policy):
     assert rows[-1]["time_to_spill_s"] < rows[0]["time_to_spill_s"]
 
 
-def test_a_small_well_gets_fixed_levels_that_are_as_cheap_as_retuned():
+def test_a_small_well_gets_fixed_levels_that_are_as_cheap_as_retuned_behind_the_guard():
     plant = STORM.changed(tanks={"well": {"area_m2": 100}})
     conditions = generated(plant, "10d", seed=1, scenario=STORMS)
-    summary = pumptwin.compare(plant, conditions, ["retuned", planner.train(plant, conditions)])
-    assert saving(summary) > -0.002
+    guarded = pumptwin.Guard(Retuned(conditions))
+    assert saving(pumptwin.compare(plant, conditions, [guarded, planner.train(plant, conditions)])) > -0.002
 
 
 def test_one_very_large_storm_does_not_cost_the_saving():
