@@ -109,7 +109,7 @@ class PumpEnv(gymnasium.Env[Vector, Any], EzPickle):
 
     Args:
         plant: A Plant, a plant file or the name of a bundled plant.
-        options: The actions, reward, episodes and flows, as docs/guides/gymnasium.md lists them.
+        options: The actions, reward, episodes and flows, as docs/reference/environments.md lists them.
 
     Raises:
         InputError: The plant or an option cannot be used; or, from `step`, the action.

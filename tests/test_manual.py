@@ -16,12 +16,16 @@ def page(name):
     return (ROOT / "docs" / name).read_text(encoding="utf-8")
 
 
+def examples(name, language):
+    return re.findall(f"```{language}\n(.*?)```", page(name), re.DOTALL)
+
+
 def example(name, language):
-    return re.search(f"```{language}\n(.*?)```", page(name), re.DOTALL)[1]
+    return examples(name, language)[0]
 
 
 @pytest.mark.parametrize(
-    ("name", "model"), [("reference/plant-file.md", Plant), ("guides/scenarios.md", Scenario)]
+    ("name", "model"), [("reference/plant-file.md", Plant), ("reference/scenarios.md", Scenario)]
 )
 def test_every_key_is_described(name, model):
     schema = model.model_json_schema()
@@ -41,9 +45,16 @@ def test_the_example_scenario_scales_the_flow(tmp_path):
     assert result.inflow_m3 > 1.25 * 0.42 * 30 * 86_400
 
 
-def test_the_example_snapshot_finds_a_saving(capsys):
-    exec(example("guides/scenarios.md", "python"), {})
-    before, after = map(float, capsys.readouterr().out.split())
+def test_the_example_controllers_run_and_cheap_hours_save(capsys):
+    exec("\n".join(examples("guides/own-controller.md", "python")), {})
+    above_three_metres, switches, cheap_hours = map(float, capsys.readouterr().out.split())
+    assert above_three_metres > 0 and cheap_hours < switches
+
+
+def test_the_example_loop_runs_and_the_snapshot_finds_a_saving(capsys):
+    exec("\n".join(examples("reference/api.md", "python")[1:]), {"pumptwin": pumptwin})
+    highest_m, cost, before, after = map(float, capsys.readouterr().out.split())
+    assert highest_m > 3 and cost > 0
     assert 0.8 * before < after < before
 
 

@@ -176,7 +176,7 @@ def train(
     weekends: bool | None = None,
     temperature: Weight = 0.0,
 ) -> Policy:
-    """docs/guides/studies.md describes the options."""
+    """docs/reference/studies.md describes the options."""
     found, clock = stations(plant), clock_for(plant, conditions, slot_s, weekends)
     design = design or (
         "poster" if any(plant.tanks[s.tank].target_level_m is None for s in found) else "thesis"

@@ -169,7 +169,7 @@ def train(
     dyna: Annotated[int, Field(ge=0, le=1000)] = 0,
     temperature: Weight = 0.0,
 ) -> Policy:
-    """docs/guides/studies.md describes the options."""
+    """docs/reference/studies.md describes the options."""
     clock = clock_for(plant, conditions, slot_s, weekends)
     shapes = _shapes(plant, clock, level_step_m)
     cells = [slots * levels * actions for slots, levels, actions in shapes]

@@ -1,4 +1,4 @@
-"""A trial's SQLite file. docs/guides/shadow.md describes its tables.
+"""A trial's SQLite file. docs/reference/shadow.md describes its tables.
 
 Samples and advice are the record: each is written once, in one transaction, and never changed. Days are
 derived from them, and are written again whenever more is known.

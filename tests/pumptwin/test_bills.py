@@ -63,12 +63,6 @@ def test_the_guides_tariff_shows_its_currency_and_its_demand_charge(tmp_path, ca
         assert f"{amount(cost)} GBP" in page
 
 
-def test_the_guides_controller_saves(capsys):
-    exec(re.search("```python\n(.*?)```", GUIDE, re.DOTALL)[1], {})
-    switches, planned = map(float, capsys.readouterr().out.split())
-    assert planned < switches
-
-
 def test_a_study_adds_up_each_currency_apart(tmp_path):
     for code in ("EUR", "SEK"):
         (tmp_path / f"{code}.toml").write_text(STORM.changed(name=code, tariff={"currency": code}).to_toml())

@@ -30,11 +30,6 @@ def test_the_keywords_of_a_log_are_its_options():
     }
 
 
-def test_the_manuals_examples_of_a_controller_and_a_loop_run(capsys):
-    exec("\n".join(re.findall(r"```python\n(.*?)```", MANUAL, re.DOTALL)[1:]), {"pumptwin": pumptwin})
-    assert [float(word) > 0 for word in capsys.readouterr().out.split()] == [True] * 3
-
-
 def test_shadow_is_a_function_and_a_package():
     from pumptwin.shadow.trial import Trial
 
