@@ -26,6 +26,7 @@ from twin.routine import Routine
 
 FORMAT = "1"
 DEFAULT_AGENT = "planner"
+_ZEROED_CELLS = 64
 # Each module has `train(plant, conditions, progress, **options) -> Policy` and `routine(policy, plant, seed)`.
 AGENTS = {
     "planner": "controllers.network",  # which is the planner itself where no station feeds another
@@ -84,6 +85,17 @@ def _signs_of_damage(policy: "Policy", fingerprint: str) -> Iterator[str]:
             and zeros.sum() > 16
         ):
             yield f"its array {name} holds weights of zero"
+        if policy.agent == "q-learning" and name.startswith("values.") and _out_of_step(policy.arrays, name):
+            yield f"its array {name} does not agree with its counts of visits"
+
+
+def _out_of_step(arrays: Mapping[str, NDArray[Any]], name: str) -> bool:
+    """Only a visit moves a Q-value from zero. A few visits earn exactly nothing, but not all those of a block."""
+    counts = [arrays.get(name.replace("values", kind)) for kind in ("visits", "seeded")]
+    visited = np.any([each > 0 for each in counts if each is not None], axis=0).ravel()
+    valued = arrays[name].ravel() != 0
+    stretches = np.cumsum(valued)[visited & ~valued]
+    return bool((valued & ~visited).any() or np.bincount(stretches).max(initial=0) >= _ZEROED_CELLS)
 
 
 @dataclass(frozen=True, eq=False)
@@ -131,11 +143,11 @@ class Policy:
 
     def tariff_alarms(self, plant: Plant) -> list[str]:
         """A sentence if the plant's prices are not those that it was trained on."""
-        ours, theirs = self.plant.tariff, plant.tariff
-        if bool(ours.log) == bool(theirs.log) and np.array_equal(ours.weeks(), theirs.weeks()):
+        if not (changed := plant.tariff.differences(self.plant.tariff)):
             return []
         return [
-            "The tariff is not the one that this policy was trained on. Train it again to save what it could."
+            f"The tariff is not the one that this policy was trained on: it differs in its {' and '.join(changed)}. "
+            "Train it again to save what it could."
         ]
 
     def routine(self, plant: Plant, seed: int = 0) -> Routine:

@@ -33,7 +33,7 @@ from controllers.guard.sensor import (
     check_sensor,
     switch_test_drive,
 )
-from controllers.guard.starts import allowances, keep_to_starts, renew_allowances
+from controllers.guard.starts import allowances, excess_alarms, keep_to_starts, renew_allowances
 from controllers.stations import stations
 from controllers.switches import LevelSwitches
 from twin.clock import DAY_MS, HOUR_MS
@@ -164,11 +164,12 @@ class GuardRoutine(Routine):
             part.guarded = True
         self._sensors = np.zeros(len(self._stations), SENSOR_STATE)
         self._sensors["volume_m3"] = np.nan
+        self._allowances = allowances(plant)
         shared: dict[str, Any] = {
             "station_count": len(self._stations),
             "limits": station_limits(plant, self._stations),
             "causes": self._causes,
-            "allowances": allowances(plant),
+            "allowances": self._allowances,
             "drives": np.array([drive for station in self._stations for drive in station.drives], np.int64),
             "tallies": self._tallies,
         }
@@ -215,7 +216,7 @@ class GuardRoutine(Routine):
 
     @property
     def alarms(self) -> list[str]:  # type: ignore[override]
-        return [
+        return excess_alarms(self.plant, self._allowances) + [
             f"The level of {station.tank} stood still whatever the pumps did, so its sensor was taken for dead "
             f"for {stuck_ms / HOUR_MS:.3g} h."
             for station, stuck_ms in zip(self._stations, self._sensors["stuck_ms"].tolist(), strict=True)

@@ -10,7 +10,13 @@ from twin.kernel.compiled import Record, Rows, inlined, layout, row
 from twin.kernel.panel import drive_of
 from twin.model.plant import Plant
 
-ALLOWANCE = layout(daily=int, until=int)  # `until` is the count of starts at which today's are used up
+ALLOWANCE = layout(
+    daily=int,
+    until=int,  # the count of starts at which today's are used up
+    beyond_today=int,  # starts, once they were
+    beyond_before=int,
+    days_before=int,  # with such starts
+)
 UNLIMITED = 10**9
 
 
@@ -24,10 +30,24 @@ def allowances(plant: Plant) -> Rows:
     return rows
 
 
+def excess_alarms(plant: Plant, rows: Rows) -> list[str]:
+    """A sentence for each pump that had to start more often than its limit."""
+    starts, days = rows["beyond_before"] + rows["beyond_today"], rows["days_before"] + (rows["beyond_today"] > 0)
+    return [
+        f"{name} passed its max_starts_per_day of {daily} on {on:,} {'day' if on == 1 else 'days'}, by {count:,} in all, "
+        "since the limit gives way to the range and to storms."
+        for name, daily, count, on in zip(plant.actuators, rows["daily"], starts, days, strict=True)
+        if count
+    ]
+
+
 @inlined
 def renew_allowances(panel: Record, allowances_at: int) -> None:
     for index in range(panel.drive_count):
         allowance = row(allowances_at, index, ALLOWANCE)
+        allowance.beyond_before += allowance.beyond_today
+        allowance.days_before += allowance.beyond_today > 0
+        allowance.beyond_today = 0
         allowance.until = drive_of(panel, index).starts + allowance.daily
 
 
@@ -56,6 +76,7 @@ def keep_to_starts(
     for place in range(limits.count):
         index = drives[place]
         applied, left = drive_of(panel, index).applied, _starts_left(panel, allowances_at, index)
+        row(allowances_at, index, ALLOWANCE).beyond_today = max(-left, 0)
         refused = applied == 0 and settings[index] > 0 and left <= 0
         if refused or (applied > 0 and settings[index] == 0 and left <= 1 and raising):
             settings[index], cause = applied, START_LIMIT

@@ -217,6 +217,8 @@ def explain(
         blocks += [Callout(sentence, "warning") for sentence in protections]
         if plans and (stand_in := _stand_in(query.prices, state.time_ms)):
             blocks.append(Callout(stand_in, "warning"))
+        if query.prices and query.prices.notes:
+            blocks.append(Callout(query.prices.notes.sentence()))
         sections = [Section("", [Callout(state.sentence(plant)), *blocks])]
         for voter, part in deciders(name, query.unguarded):
             ballot = [] if part is query.unguarded else [Callout(f"{voter}: {part.reason(observation)}")]

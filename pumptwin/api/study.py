@@ -48,14 +48,18 @@ class _Jobs:
     def __init__(self, out: Path) -> None:
         self.out = out
         self.untrained: dict[str, Failure] = {}
+        self.sentences: dict[str, None] = {}  # of what each log held
         self._read = lru_cache(maxsize=2)(self._conditions)
 
-    @staticmethod
-    def _conditions(source: Source) -> Conditions | Failure:
+    def _conditions(self, source: Source) -> Conditions | Failure:
         try:
-            return source.read()
+            read = source.read()
         except InputError as error:
             return Failure.of(error)
+        for name, notes in read.log_notes.items():
+            file = source.flows.log if name in read.logged else source.plant.tariff.log
+            self.sentences[f"{Path(file or '').name}: {notes.sentence()}"] = None
+        return read
 
     def training(self, training: Training) -> Job | Failure:
         if isinstance(read := self._read(training.source), Failure):
@@ -78,12 +82,13 @@ class _Jobs:
 
 
 def _finish(
-    cases: dict[str, Case], pool: Pool, out: Path, progress: Progress | None
+    cases: dict[str, Case], pool: Pool, jobs: _Jobs, progress: Progress | None
 ) -> Iterator[tuple[str, Any]]:
     """Each case's key and outcome, after the training that they need."""
+    out = jobs.out
     needed = {training.file: training for case in cases.values() for training in case.trainings}
     trainings = {file: training for file, training in needed.items() if not (out / file).is_file()}
-    jobs, done, total = _Jobs(out), 0, len(cases) + TRAINING_CASES * len(trainings)
+    done, total = 0, len(cases) + TRAINING_CASES * len(trainings)
     report: Callable[[float], None] = progress or (lambda share: None)
     to_train = ((file, jobs.training(training)) for file, training in trainings.items())
     for file, outcome in pool.outcomes(to_train, len(trainings)):
@@ -139,7 +144,8 @@ def study(
         rows: dict[str, Row] = {case.key: row for case in cases if (row := kept.get(case.key))}
         reused = sum(case.key in rows for case in cases)
         missing = {case.key: case for case in cases if case.key not in rows}
-        for key, outcome in _finish(missing, pool, folder, progress):
+        work = _Jobs(folder)
+        for key, outcome in _finish(missing, pool, work, progress):
             if isinstance(outcome, Failure):
                 rows[key] = {"error": outcome.message}
             else:
@@ -156,7 +162,7 @@ def study(
                 for case in cases
             ]
         )
-        result = StudyResult(design.name or Path(file).stem, table, reused)
+        result = StudyResult(design.name or Path(file).stem, table, reused, tuple(work.sentences))
         if out:
             result.save(folder, overwrite=True)
         return result

@@ -92,6 +92,8 @@ def study(
         print(json.dumps(result.to_dict(), indent=1))
     else:
         _print_ranking(result)
+        for sentence in result.logs:
+            print(sentence)
     print(f"Report: {out / 'report.html'}", file=sys.stderr)
     if failed := result.failed:
         from twin.errors import RunError

@@ -23,6 +23,7 @@ class StudyResult:
     name: str
     table: pl.DataFrame  # a row for each case
     reused: int = 0  # cases that an earlier run had finished
+    logs: tuple[str, ...] = ()  # what the other cases read, a sentence for each column
 
     @cached_property
     def ranking(self) -> list[Row]:
@@ -47,6 +48,7 @@ class StudyResult:
             ],
             "ranking": self.ranking,
             "failed": self.failed,
+            "logs": list(self.logs),
         }
 
     def save(self, out: Path, overwrite: bool = False) -> None:

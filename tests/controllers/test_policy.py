@@ -43,6 +43,30 @@ def test_a_run_says_when_the_tariff_is_not_the_one_trained_on():
     assert same.alarms == [] and "tariff" in other.alarms[0]
 
 
+def test_a_zeroed_block_is_found_in_q_values_without_a_checksum(tmp_path):
+    whole = (RELEASED / "q-learning.policy").read_bytes()  # two arrays of 704 bytes
+    for end in range(len(whole), len(whole) - 800, -100):
+        (tmp_path / "policy").write_bytes(whole[: end - 512] + bytes(512) + whole[end:])
+        with pytest.raises(InputError, match="damaged"):
+            load_policy(tmp_path / "policy")
+
+
+def test_another_price_log_or_demand_charge_is_another_tariff(tmp_path):
+    for name, text in {"a.csv": "1", "copy.csv": "1", "b.csv": "2"}.items():
+        (tmp_path / name).write_text(text)
+    policy = load_policy(RELEASED / "planner.policy")
+    policy = replace(policy, plant=policy.plant.changed(tariff={"log": str(tmp_path / "a.csv")}))
+
+    def said(**tariff):
+        return " ".join(policy.tariff_alarms(policy.plant.changed(tariff=tariff)))
+
+    assert said() == said(log=str(tmp_path / "copy.csv")) == said(log="/elsewhere/a.csv") == ""
+    assert "price log" in said(log=str(tmp_path / "b.csv"))
+    assert "price log" in said(where={"PriceArea": "SE3"})
+    assert "demand charge" in said(demand_charge={"price_per_kw": 8})
+    assert "holidays" in said(holidays="DK")
+
+
 def test_moving_a_switch_level_keeps_the_fit_though_it_moves_a_chosen_step():
     policy = load_policy(RELEASED / "planner.policy")
     policy = replace(policy, plant=policy.plant.changed(step_s=None))

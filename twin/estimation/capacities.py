@@ -1,6 +1,7 @@
 """A plant with the capacities that a period of its log shows."""
 
 import math
+from contextlib import suppress
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -21,6 +22,7 @@ DOUBTFUL = 0.03  # a relative standard error that the user must hear of
 DISAGREEMENT = 0.05  # and a relative difference
 _UNKNOWN = 0.1  # beyond this standard error, an estimate is no better than the plant file
 _NUDGE = 1.05
+_ONE_PUMP = 4 / 3  # of its rating: any more flow needs a second
 _ROW_SHIFT = 0.25  # of a row
 # Shares of runs and rests that last one sample. Beyond the second, missed cycles ruin every estimate.
 _FEW_BRIEF, _MOSTLY_BRIEF = 0.25, 0.55
@@ -144,6 +146,26 @@ class FittedPumps:
     suspects: set[str]  # the pumps of which the log does not show when they ran
     powers: set[str]  # the pumps whose efficiency a meter gave
     notes: list[str]
+
+
+def without_copies(plant: Plant, log: StationLog) -> StationLog:
+    """Where several pumps have the same tag but the level shows the flow of one, only the first is taken to run."""
+    groups: dict[tuple[str, bytes], list[str]] = {}
+    for name, pump in log.pumps.items():
+        if not pump.flow and np.ptp(pump.shares.values):
+            groups.setdefault((plant.actuators[name].tank, pump.shares.values.tobytes()), []).append(name)
+    pumps, remarks = dict(log.pumps), list(log.remarks)
+    for first, *others in (names for names in groups.values() if len(names) > 1):
+        alone = {name: pump for name, pump in pumps.items() if name not in others}
+        with suppress(InputError):  # a log that is too short to tell
+            estimate = _level_estimates(plant, replace(log, pumps=alone), ALWAYS).get(first)
+            if estimate and _is_told(estimate) and estimate.factor < _ONE_PUMP:
+                pumps = alone
+                remarks.append(
+                    f"The tag of {' and '.join(others)} is suspect: it always says the same as that of {first}, but "
+                    f"the level shows the flow of one pump. All that running counts as {first}'s."
+                )
+    return replace(log, pumps=pumps, remarks=remarks)
 
 
 def _without_suspects(log: StationLog, estimates: dict[str, Estimate], notes: list[str]) -> StationLog:

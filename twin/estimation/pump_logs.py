@@ -27,6 +27,7 @@ def _decoded(
     for name, signal in states.items():
         part = plant.actuators[pump := name.rpartition(".")[0]]
         if (codes := signals.two_codes(part, signal.values, units[name])) is not None:
+            signal = signal.with_values(np.where(np.isin(signal.values, codes), signal.values, np.nan))
             rise = signals.rise_with(signal, log.levels[part.tank]) if part.tank in log.levels else 0
             off, on = codes[::-1] if rise * (1 if part.fills else -1) < -3 else codes
             decoded[name] = signal.with_values(signal.values == on)

@@ -111,7 +111,9 @@ def power_of_energy(kwh: Signal, stamps: str | None, max_gap_s: float | None) ->
 
 def two_codes(part: Actuator, values: Floats, unit: str) -> Floats | None:
     """The lower and the higher code, if the column is a state in other numbers than 0 and 1."""
-    codes = np.unique(values)
+    codes, counts = np.unique(values, return_counts=True)
+    if 2 < len(codes) <= 4 and not (codes % 1).any():  # beside them, a fault may show for a few rows
+        codes = codes[counts > 0.1 * np.sort(counts)[-2]]
     if len(codes) != 2 or codes.tolist() in ([0, 1], [-1, 0]) or plain(unit) == "hz":
         return None
     is_speed = notches(part) > 1 and codes[0] == 0 and (unit or codes[1] <= 1 or 65 < codes[1] <= 105)
@@ -143,6 +145,8 @@ def settings(name: str, part: Actuator, values: Floats, unit: str, header: str) 
                 "the frequency at which it delivers what the plant file says."
             )
         return (values / rated_hz).clip(0, 1)
+    if plain(unit) == "rpm" and notches(part) == 1:
+        return (values / max(highest, 100)).clip(0, 1)
     if values.min() == -1 and not highest:  # true, to Visual Basic and the historians built on it
         return -values
     percent = getattr(parse_unit(unit), "quantity", None) == "state" or (

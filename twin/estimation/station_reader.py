@@ -9,6 +9,7 @@ import numpy as np
 from twin.durations import seconds
 from twin.errors import InputError
 from twin.estimation import signals
+from twin.estimation.capacities import without_copies
 from twin.estimation.columns import (
     STATES,
     Offered,
@@ -131,7 +132,7 @@ def _read(
             quantity, guessed = "flow" if word == "flow" else "power", sources[name].guessed and not owner
             log.meters.append(Meter(quantity, pumps_of(plant, owner), signal, header, guessed))
     add_pumps(plant, log, found, units, {name: source.header for name, source in sources.items()})
-    return log
+    return without_copies(plant, log)
 
 
 def _by_part(columns: dict[str, Any]) -> dict[str, Any]:

@@ -29,14 +29,9 @@ _USABLE = (
     r"^[\W\d]*$|estimat|^e$|check|provis|approv|substit|interpol|manual|fair|raw|^normal"
     r"|alarm|warn|^hi|^lo(lo|w|$)"
 )
-_STATES = {
-    **dict.fromkeys(
-        ["on", "true", "run", "running", "start", "started", "open", "yes", "active", "ein", "wahr"], "1"
-    ),
-    **dict.fromkeys(
-        ["off", "false", "stop", "stopped", "closed", "no", "inactive", "idle", "aus", "falsch"], "0"
-    ),
-}
+_ON = "on true run running start started open yes active ein an wahr läuft marche marcha aan drift"
+_OFF = "off false stop stopped closed no inactive idle aus falsch steht arrêt paro uit stopp"
+_STATES = dict.fromkeys(_ON.split(), "1") | dict.fromkeys(_OFF.split(), "0")
 # A selector switch is 1 in auto. Elsewhere these words do not say whether a pump runs.
 _MODES = {
     **dict.fromkeys(["auto", "automatic", "automatik", "remote"], "1"),
@@ -83,6 +78,11 @@ def _read_untidy(
     if unit:
         tidy = tidy.str.strip_suffix(unit.text).str.strip_chars()
     tidy = tidy.str.to_lowercase()
+    # Of two words, the one beside a word for running means stopped.
+    used = set(tidy.filter(~tidy.str.contains(MISSING))) if words else set()
+    others = {word for word in used if words.get(word) != "1"}
+    if len(used) == 2 and len(others) == 1 and not others & _MODES.keys() and not re.search(r"\d", min(others)):
+        words = words | dict.fromkeys(others, "0")
     parsed = _grouped_numbers(tidy.replace(words) if words else tidy, decimal)
     unreadable = spellings.filter(parsed.is_null() & ~tidy.str.contains(MISSING))
     return texts.replace_strict(spellings, parsed).to_numpy(), _among(texts, unreadable)

@@ -1,8 +1,10 @@
 """What electricity costs, and when."""
 
+import filecmp
 import re
 from collections.abc import Iterator
 from dataclasses import fields
+from pathlib import Path
 from typing import Annotated, Literal, Self
 
 import numpy as np
@@ -132,6 +134,22 @@ class Tariff(Table):
                 f"the bands do not cover the whole week{when}. Add price_per_kwh for the other hours.",
             )
         return self
+
+    def differences(self, earlier: "Tariff") -> list[str]:
+        """The parts in which it charges otherwise. A price log that has been downloaded again, or moved, is the same."""
+        same_log = self.log == earlier.log
+        if self.log and earlier.log and not same_log:
+            ours, theirs = Path(self.log), Path(earlier.log)
+            both = ours.is_file() and theirs.is_file()
+            same_log = filecmp.cmp(ours, theirs, shallow=False) if both else ours.name == theirs.name
+        chosen = ("column", "where", "unit", "true_unit")
+        same = {
+            "prices or bands": np.array_equal(self.weeks(), earlier.weeks()),
+            "price log": same_log and all(getattr(self, key) == getattr(earlier, key) for key in chosen),
+            "holidays": self.holidays == earlier.holidays,
+            "demand charge": self.demand_charge == earlier.demand_charge,
+        }
+        return [part for part, alike in same.items() if not alike]
 
     def weeks(self) -> Floats:
         """The price in each minute of the local week from Monday 00:00: a row for each month, or one for all."""

@@ -311,3 +311,27 @@ def test_a_pumps_number_may_follow_the_quantity_in_a_header(written, names):
     flows = {f"Pump flow 1.{n} (l/s)": f"p{n} flow (l/s)" for n in (1, 2)}
     found = pumptwin.calibrate(plant, written(history(PAIR).select("time", "well level (m)", **flows)))
     assert [pump.flow_m3s for pump in found.plant.pumps.values()] == pytest.approx([0.085, 0.1])
+
+
+def test_one_tag_on_two_pumps_does_not_double_the_inflow(written):
+    log = written(CODED.select("time", LEVEL, RUNS.alias("p1 run"), RUNS.alias("p2 run")))
+    found = pumptwin.calibrate(DUTY, log)
+    assert_one_pump(found)
+    assert "The tag of p2 is suspect" in " ".join(found.summary["notes"])
+    shadowed = pumptwin.shadow(DUTY, log=log, controllers=["plc"]).summary
+    assert shadowed["results"][0]["inflow_m3"] == pytest.approx(21_600, rel=0.01)
+    halves = DUTY.changed(pumps={name: {"flow_m3s": 0.055} for name in DUTY.pumps})
+    assert pumptwin.calibrate(halves, log).plant.pumps["p2"].flow_m3s == pytest.approx(0.05, rel=0.01)
+
+
+@pytest.mark.parametrize(
+    "state",
+    [
+        RUNS.replace_strict({0: "STBY", 1: "RUN"}).alias("p1 state"),
+        pl.when(pl.int_range(pl.len()).is_between(100, 102)).then(3).otherwise(RUNS + 1).alias("p1 state"),
+        (RUNS * (1480 + pl.int_range(pl.len()) % 5)).alias("p1 speed (rpm)"),
+    ],
+    ids=["an unknown word", "a rare third code", "rpm"],
+)
+def test_other_signs_of_running_are_read(written, state):
+    assert_one_pump(pumptwin.calibrate(wrongly_rated(), written(CODED.select("time", LEVEL, state))))
