@@ -95,7 +95,8 @@ def _out_of_step(arrays: Mapping[str, NDArray[Any]], name: str) -> bool:
     visited = np.any([each > 0 for each in counts if each is not None], axis=0).ravel()
     valued = arrays[name].ravel() != 0
     stretches = np.cumsum(valued)[visited & ~valued]
-    return bool((valued & ~visited).any() or np.bincount(stretches).max(initial=0) >= _ZEROED_CELLS)
+    zeroed = valued.any() and np.bincount(stretches).max(initial=0) >= _ZEROED_CELLS
+    return bool(zeroed or (valued & ~visited).any())
 
 
 @dataclass(frozen=True, eq=False)

@@ -43,8 +43,8 @@ def fallbacks(plant: Plant, drives: Rows) -> Rows:
             continue
         name, tank = tanks[number]
         # Pumps that hold a target level have no band of their own.
-        resume_m = min(max(*switches_m[number, fills], 0.2 * tank.height_m), 0.9 * tank.height_m)
-        pause_m = max(min(*switches_m[number, fills], resume_m - 0.1 * tank.height_m), 0.0)
+        resume_m = min(max([*switches_m[number, fills], 0.2 * tank.height_m]), 0.9 * tank.height_m)
+        pause_m = max(min([*switches_m[number, fills], resume_m - 0.1 * tank.height_m]), 0.0)
         spare_m3 = max(tank.volume_m3(tops_m[name]) - tank.volume_m3(resume_m), 0.0)
         found = {
             "inflow_m3s": tank.fallback_inflow_m3s

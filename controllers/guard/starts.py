@@ -32,10 +32,13 @@ def allowances(plant: Plant) -> Rows:
 
 def excess_alarms(plant: Plant, rows: Rows) -> list[str]:
     """A sentence for each pump that had to start more often than its limit."""
-    starts, days = rows["beyond_before"] + rows["beyond_today"], rows["days_before"] + (rows["beyond_today"] > 0)
+    starts, days = (
+        rows["beyond_before"] + rows["beyond_today"],
+        rows["days_before"] + (rows["beyond_today"] > 0),
+    )
     return [
-        f"{name} passed its max_starts_per_day of {daily} on {on:,} {'day' if on == 1 else 'days'}, by {count:,} in all, "
-        "since the limit gives way to the range and to storms."
+        f"{name} passed its max_starts_per_day of {daily} on {on:,} {'day' if on == 1 else 'days'}, "
+        f"by {count:,} in all, since the limit gives way to the range and to storms."
         for name, daily, count, on in zip(plant.actuators, rows["daily"], starts, days, strict=True)
         if count
     ]

@@ -90,6 +90,8 @@ def drive(
             feed = DriveFeed(page, name, remote, agent, loop.recorder, tell)
             with suppress(KeyboardInterrupt), feed.running():
                 tell(f"Driving the PLC at {link.url}. Ctrl-C hands control back to it.")
+                if remote.prices.notes:
+                    tell(remote.prices.notes.sentence())
                 for observation in loop:
                     agent.count_following(observation, remote.following)
                     if remote.prices.is_usual(observation.time_ms):

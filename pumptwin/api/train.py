@@ -93,16 +93,17 @@ def train(
         seed=seed,
     )
     models: list[Any] = list(model) if isinstance(model, list | tuple) else [model] * (model is not None)
+    runs = [given(model=each) for each in models] or [given()]
+    learn = partial(module.train, progress=progress, **(options or {}))
     if models:
         from controllers.modelled import train_on_models
         from controllers.supply import training as supply
 
-        runs = [given(model=each) for each in models]
         if agent == DEFAULT_AGENT and not options and all(supply.serves(plant, run) for run in runs):
-            return supply.train(plant, runs, progress)
-        learn = partial(module.train, progress=progress, **(options or {}))
-        return train_on_models(plant, runs, learn)
-    conditions = given()
-    policy: Policy = module.train(plant, conditions, progress, **(options or {}))
-    read = {name: notes.sentence() for name, notes in conditions.log_notes.items()}
+            policy: Policy = supply.train(plant, runs, progress)
+        else:
+            policy = train_on_models(plant, runs, learn)
+    else:
+        policy = learn(plant, runs[0])
+    read = {name: notes.sentence() for name, notes in runs[0].log_notes.items()}
     return replace(policy, training={**policy.training, "log": read}) if read else policy

@@ -158,6 +158,7 @@ def test_a_controller_gets_no_more_starts_than_the_day_allows():
         twin.run(until_ms=twin.time_ms + 86_400_000)
         counts.append(twin.observation.drives["starts"].copy())
     assert np.diff(counts, axis=0).max() == 3
+    assert not twin.routine.alarms
 
 
 def test_a_storm_gets_its_pumps_though_they_have_had_their_starts():
@@ -166,7 +167,11 @@ def test_a_storm_gets_its_pumps_though_they_have_had_their_starts():
     conditions = logged(limited(1), {"sewer": Series(flows.edges_ms + midnight_ms, flows.values)})
     result = simulate(limited(1), conditions, Guard(Random()))
     assert result.tanks["well"].max_level_m < 4.1
-    assert all(pump.starts > 1 for pump in result.pumps.values())
+    for name, pump in result.pumps.items():
+        assert pump.starts > 1
+        assert f"{name} passed its max_starts_per_day of 1 on 1 day, by {pump.starts - 1} in" in " ".join(
+            result.alarms
+        )
 
 
 @pytest.mark.parametrize("plant", [STORM, SUPPLY], ids=["emptied", "filled"])

@@ -81,7 +81,12 @@ def _read_untidy(
     # Of two words, the one beside a word for running means stopped.
     used = set(tidy.filter(~tidy.str.contains(MISSING))) if words else set()
     others = {word for word in used if words.get(word) != "1"}
-    if len(used) == 2 and len(others) == 1 and not others & _MODES.keys() and not re.search(r"\d", min(others)):
+    if (
+        len(used) == 2
+        and len(others) == 1
+        and not others & _MODES.keys()
+        and not re.search(r"\d", min(others))
+    ):
         words = words | dict.fromkeys(others, "0")
     parsed = _grouped_numbers(tidy.replace(words) if words else tidy, decimal)
     unreadable = spellings.filter(parsed.is_null() & ~tidy.str.contains(MISSING))

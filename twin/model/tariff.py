@@ -136,7 +136,7 @@ class Tariff(Table):
         return self
 
     def differences(self, earlier: "Tariff") -> list[str]:
-        """The parts in which it charges otherwise. A price log that has been downloaded again, or moved, is the same."""
+        """The parts in which it charges otherwise. A log that was downloaded again, or moved, is the same."""
         same_log = self.log == earlier.log
         if self.log and earlier.log and not same_log:
             ours, theirs = Path(self.log), Path(earlier.log)

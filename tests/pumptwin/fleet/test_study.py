@@ -37,6 +37,7 @@ def keys(file):
 def test_a_study_trains_before_the_test_period_and_gives_the_numbers_of_replay(fleet, tmp_path):
     result = study(fleet, tmp_path / "out")
     assert (len(result.table), result.failed) == (18, [])
+    assert any(each.startswith("south.csv: Read 240 samples") for each in result.to_dict()["logs"])
     assert_frame_equal(pl.read_parquet(tmp_path / "out" / "results.parquet"), result.table)
     assert len(list((tmp_path / "out" / "policies").iterdir())) == 4  # shared by the faults
     (case,) = result.table.filter(plant="south", controller="table", seed=1).to_dicts()
