@@ -19,6 +19,7 @@ from controllers.planner.table import StationTable, TableRoutine, follow_table, 
 from controllers.planner.value_iteration import go_back
 from controllers.policy import Policy
 from controllers.stations import Station, stations
+from twin.clock import HOUR_MS
 from twin.kernel.compiled import Record, Rows, address
 from twin.model.plant import Plant
 from twin.observation import Observation
@@ -182,7 +183,8 @@ def _planning(policy: Policy, plant: Plant, number: int, station: Station, table
     ]
     forecast, terms = Forecast(*arrays), Terms(**policy.settings["plans"][str(number)])
     numbers = np.concatenate([list(asdict(terms).values()), *arrays], axis=None)
-    if not (np.isfinite(numbers).all() and len(forecast.weights) <= MOST_PERIODS):
+    count = len(forecast.weights)  # a plan is followed for an hour
+    if not (np.isfinite(numbers).all() and HOUR_MS / planning_period_ms(plant) <= count <= MOST_PERIODS):
         raise policy.damaged("its forecast holds an impossible number")
     return Planning(forecast, terms, measured(plant, station, table.settings))
 

@@ -145,8 +145,14 @@ def test_a_stored_or_copied_agent_decides_the_same(plant, policy, tmp_path):
     assert twin.result().pumps == other.result().pumps
 
 
+def test_it_decides_the_same_through_a_plc_and_in_a_vote(plant, policy):
+    alone, voted = pumptwin.run(plant, [policy, pumptwin.Vote([policy] * 3)], duration="12h").results
+    (linked,) = pumptwin.hil(plant, policy, duration="12h").results
+    assert alone.cost == pytest.approx(voted.cost) == pytest.approx(linked.cost) != 0
+
+
 def test_a_damaged_forecast_is_refused(plant, policy):
-    for weights in (np.zeros((9999, 3)), np.zeros((5, 2)), np.full((9, 3), np.nan)):
+    for weights in (np.zeros((9999, 3)), np.zeros((1, 3)), np.zeros((5, 2)), np.full((9, 3), np.nan)):
         with pytest.raises(pumptwin.InputError, match="damaged"):
             pumptwin.run(plant, replace(policy, arrays={**policy.arrays, "0.weights": weights}))
 
