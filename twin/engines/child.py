@@ -1,6 +1,7 @@
 """The process that an engine runs in. It works in a scratch folder, and ends with its parent.
 
-A message is CALL and a pickle, or STEP and a fixed number of doubles. So is its answer.
+A message is CALL and a pickle, or STEP and a fixed number of doubles. So is its answer. QUEUED is a STEP
+with another close behind it. Their answers cross together, since waking the parent costs more than a small step.
 """
 
 import os
@@ -17,7 +18,7 @@ from typing import Any, BinaryIO
 from twin.engines.solver import Job, Solver
 from twin.errors import InputError, RunError
 
-CALL, STEP = b"C", b"S"
+CALL, STEP, QUEUED = b"C", b"S", b"Q"
 PULSE_S = 0.5
 
 
@@ -64,7 +65,7 @@ def _serve(engine: str, requests: BinaryIO, answers: BinaryIO) -> None:
     steps: Any = None
     while kind := read(1):
         try:
-            if kind == STEP:
+            if kind != CALL:
                 write(steps.answer(read(steps.size)))
             else:
                 function, arguments = pickle.load(requests)
@@ -76,7 +77,9 @@ def _serve(engine: str, requests: BinaryIO, answers: BinaryIO) -> None:
                 write(CALL + pickle.dumps((result, None)))
         except (InputError, RunError) as error:
             write(CALL + pickle.dumps((None, error)))
-        flush()
+            flush()
+        if kind != QUEUED:
+            flush()
     shutil.rmtree(Path.cwd(), ignore_errors=True)
 
 

@@ -8,7 +8,7 @@ from twin.clock import local_time
 from twin.conditions import Conditions, generated
 from twin.durations import seconds
 from twin.engines import solver
-from twin.engines.child import STEP
+from twin.engines.child import QUEUED, STEP
 from twin.engines.findings import amended
 from twin.engines.fit import job_for, text_for
 from twin.engines.models import Model
@@ -79,16 +79,17 @@ class ModelEngine:
         if self._unanswered:
             self._unanswered, request = self._unanswered - 1, b""
         elif step.same_until_ms <= step.time_ms + step.duration_ms:
-            request = self._request(step.time_ms + step.duration_ms)
+            request = self._request(STEP, step.time_ms + step.duration_ms)
         else:  # nothing depends on the answers, so the engine need not wait for us between steps
-            step_ms, most = self._plant.step_ms, max(PIPE_BYTES // len(self._request(0)), 1)
+            step_ms, most = self._plant.step_ms, max(PIPE_BYTES // len(self._request(STEP, 0)), 1)
             starts_ms = range(step.time_ms, step.same_until_ms, step_ms)[:most]
-            request = b"".join(self._request(min(at + step_ms, self._conditions.end_ms)) for at in starts_ms)
+            request = b"".join([self._request(QUEUED, at) for at in starts_ms[1:]])
+            request += self._request(STEP, min(starts_ms[-1] + step_ms, self._conditions.end_ms))
             self._unanswered = len(starts_ms) - 1
         self.process.step(request, self._answer)
 
-    def _request(self, until_ms: int) -> bytes:
-        return self._head(STEP, (until_ms - self._conditions.start_ms) / 1000) + self._asked
+    def _request(self, kind: bytes, until_ms: int) -> bytes:
+        return self._head(kind, (until_ms - self._conditions.start_ms) / 1000) + self._asked
 
     def amend(self, result: Result) -> Result:
         totals = self.process.call(solver.totals)

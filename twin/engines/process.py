@@ -97,6 +97,7 @@ class EngineProcess:
         return self._unpickle()
 
     def step(self, request: bytes, answer: memoryview) -> None:
+        """Read the next step's answer. `request` is empty if that step was queued earlier."""
         if self._exchange(request) != STEP:
             self._unpickle()
         if self._read_into(answer) != len(answer):
