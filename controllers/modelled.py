@@ -21,19 +21,26 @@ from twin.saving import savings
 from twin.series import Series
 from twin.simulation import simulate
 
-FLOW_TABLES = ("inflows", "demands", "spills")
+FLOW_TABLES = {"inflows": "to", "demands": "from", "spills": "at"}  # each with the key that names its tank
 
 
 def _with_their_flows(plant: Plant, imports: Sequence[Conversion]) -> Plant:
     """The user's tanks, pumps, tariff and limits, with every flow that any of the models has."""
     keys = plant.model_dump(by_alias=True, exclude_defaults=True, exclude={*FLOW_TABLES, "meters"})
+    spelt = {name.casefold(): name for name in plant.tanks}
     for each in imports:
-        if missing := each.plant.tanks.keys() - plant.tanks.keys():
+        ours = {
+            name: name if name in plant.tanks else spelt.get(name.casefold()) for name in each.plant.tanks
+        }
+        if missing := [name for name, own in ours.items() if own is None]:
             raise InputError(
                 f"{each.plant.name} has a tank {min(missing)}, which {plant.name} lacks, so its flows cannot be "
                 "learned. Begin from the plant file that `pumptwin import` writes."
             )
         theirs = each.plant.model_dump(by_alias=True, exclude_defaults=True)
+        for table, key in FLOW_TABLES.items():
+            for flow in theirs.get(table, {}).values():
+                flow[key] = ours[flow[key]]
         for table in (*FLOW_TABLES, "outfalls"):
             keys[table] = theirs.get(table, {}) | keys.get(table, {})
     keys.get("model", {}).pop("mismatch", None)  # the engine has the last word
@@ -98,10 +105,13 @@ def train_on_models(
         learn(twin, logged(twin, _joined(twin, imports, runs), runs[0].seed, runs[0].scenario)), plant=plant
     )
     checks = [_check(plant, run, policy) for run in runs]
-    doubts = [
-        f"The twin does not match {each.plant.name}: {each.mismatch}" for each in imports if each.mismatch
-    ]
-    remark = " ".join(filter(None, [policy.training.get("remark"), *doubts, *map(_sentence, checks)]))
-    return replace(
-        policy, training={**policy.training, "source": "model", "models": checks, "remark": remark}
-    )
+    training = {**policy.training, "source": "model", "models": checks}
+    for each in (plant, *(own.plant for own in imports)):
+        if each.model and each.model.mismatch:
+            training.pop("room", None)
+            training["remark"] = (
+                f"It learned on a twin that does not match {each.name}: {each.model.mismatch} So that twin's figures "
+                "are left out. Run `pumptwin stress --model` before you trust it."
+            )
+    training["remark"] = " ".join(filter(None, [training.get("remark"), *map(_sentence, checks)]))
+    return replace(policy, training=training)

@@ -13,6 +13,7 @@ from twin.results import Result
 SOUND_CONTINUITY_PERCENT = 5.0
 MOST_WARNINGS = 100
 SAME_HEIGHT = 0.1
+_ADVICE = {"swmm": "Shorten ROUTING_STEP.", "epanet": "It loses water while pumps run against full tanks."}
 
 
 def _some(names: Mapping[str, Any]) -> str:
@@ -23,12 +24,13 @@ def _alarms(plant: Plant, model: Model, own: dict[str, Any]) -> Iterator[str]:
     if warnings := own["warnings"]:
         more = f" It gave {len(warnings) - 1} more warnings, which --json lists." if warnings[1:] else ""
         yield f"{own['name']} warns: {warnings[0]}.{more}"
-    if abs(error := own.get("continuity_error_percent", 0)) > SOUND_CONTINUITY_PERCENT:
-        yield f"SWMM's continuity error is {error:.3g}%, so its volumes are doubtful. Shorten ROUTING_STEP."
+    if abs(error := own["continuity_error_percent"]) > SOUND_CONTINUITY_PERCENT:
+        yield f"{own['name']}'s continuity error is {error:.3g}%, so its volumes are doubtful. {_ADVICE[model.engine]}"
     if ponded := own.get("ponded_m3"):
         yield f"{sum(ponded.values()):,.0f} m3 ponded at {_some(ponded)}. It can drain back, so it is no overflow."
     if low := own.get("low_pressures"):
-        yield f"The pressure was too low at {_some(low)}, down to {own['lowest_pressure']['pressure_m']:.3g} m."
+        least_m = own["lowest_pressure"]["pressure_m"]  # millions of metres below 0 where a node is cut off
+        yield f"The pressure was too low at {_some(low)}, down to {f'{least_m:.3g} m' if least_m > 0 else 'none'}."
     if unmet := own.get("unmet_demand_m3"):
         yield f"{sum(unmet.values()):,.1f} m3 of demand was not met, at {_some(unmet)}."
     if others := own["other_pumps"]:
@@ -52,10 +54,10 @@ def amended(
         name: totals["pumps"].pop(model.layout.links[model.link(name) or 0].name) for name in plant.pumps
     }
     pumps = {
-        name: replace(pump, starts=by_name[name]["starts"], run_h=by_name[name]["run_h"])
+        name: replace(pump, **{key: by_name[name][key] for key in ("pumped_m3", "starts", "run_h")})
         for name, pump in result.pumps.items()
     }
-    own = {"name": model.engine.upper(), "version": model.layout.version, "model": str(model.path)} | totals
+    own = {"name": model.engine.upper(), "version": model.layout.version, "model": str(model.path), **totals}
     own["warnings"] = [*model.layout.warnings, *totals.get("warnings", ())][:MOST_WARNINGS]
     own["other_pumps"] = own.pop("pumps")
     alarms = [alarm for alarm in result.alarms if not (in_control and alarm.startswith("step_s"))]
@@ -64,6 +66,7 @@ def amended(
     return replace(
         result,
         pumps=pumps,
+        pumped_m3=math.fsum(pump.pumped_m3 for pump in pumps.values()),
         starts=sum(pump.starts for pump in pumps.values()),
         run_h=math.fsum(pump.run_h for pump in pumps.values()),
         inflow_m3=own.pop("inflow_m3", 0.0),

@@ -115,10 +115,16 @@ def load_model(model: ModelLike) -> Model:
     engine = max(_SIGNS, key=lambda name: len(found & _SIGNS[name]))
     if not found & _SIGNS[engine]:
         raise InputError(
-            f"{path} is no SWMM or EPANET model: it has no section such as [CONDUITS] or [PIPES]."
+            f"{path} is no SWMM or EPANET model: it has no section such as [CONDUITS] or [PIPES]. "
+            "If it is one, save it as UTF-8."
         )
     if not find_spec(engine):
         raise InputError(f"{path} needs {engine.upper()}. Install it with: pip install 'pumptwin[{engine}]'")
+    if engine == "swmm":
+        swmm_text.check_routed(text, path)
     text = swmm_text.movable(text, path) if engine == "swmm" else epanet_text.movable(text)
     with EngineProcess(engine, text, path) as process:
-        return Model(path, engine, text, process.call(solver.describe))
+        try:
+            return Model(path, engine, text, process.call(solver.describe))
+        except InputError as error:
+            raise InputError(f"{error} {next(swmm_text.missing_files(text, path), '')}".strip()) from None

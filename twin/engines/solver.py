@@ -145,7 +145,7 @@ class Solver:
                 amounts = [rate * span_s for rate in self.rates]
         self._given_s, levels_m = until_s, self.levels_m
         self.add_flooding(amounts, until_s >= self.job.duration_s)
-        if self.time_s > until_s + SAME_TIME_S and self.job.in_control:
+        if self.time_s > until_s + SAME_TIME_S:
             share = (until_s - self._earlier_s) / (self.time_s - self._earlier_s)
             levels_m = [old + share * (new - old) for old, new in zip(self._earlier_m, levels_m, strict=True)]
         return levels_m, amounts

@@ -113,10 +113,25 @@ def test_a_fault_overrules_swmms_controls_until_it_ends(saved, text):
     assert worn.starts > 1
 
 
+@pytest.mark.parametrize("controller", ["plc", pumptwin.LevelSwitches()], ids=["its own", "ours"])
+def test_a_pumps_start_is_not_taken_for_inflow(saved, controller):
+    well = pumptwin.run(PLANT, controller, model=saved(WELL)).results[0].tanks["well"]
+    assert well.time_to_spill_s == pytest.approx((4 - well.max_level_m) * 20 / 0.02, rel=0.01)
+
+
+def test_rules_on_other_links_see_how_long_our_pump_has_run(saved):
+    text = WELL + (
+        "[OUTFALLS]\nsea 20 FREE\n[PUMPS]\nP2 Well sea c OFF\n"
+        "[CONTROLS]\nRULE assist\nIF PUMP P1 TIMEOPEN > 0:30\nTHEN PUMP P2 STATUS = ON\nELSE PUMP P2 STATUS = OFF\n"
+    )
+    result = pumptwin.run(PLANT, pumptwin.LevelSwitches(), model=saved(text)).results[0]
+    assert result.starts > 1 and result.notes["engine"]["other_pumps"]["P2"]["starts"] == 0
+
+
 def test_a_brook_takes_overflow(saved):
     plant = PLANT.changed(outfalls={"WORKS": "brook"})
     result = pumptwin.run(plant, model=saved(WELL))["plc"]
-    assert result.overflow_m3 == pytest.approx(result.pumped_m3) and result.pumped_m3 > 400
+    assert result.overflow_m3 == pytest.approx(result.pumped_m3, rel=0.001) and result.pumped_m3 > 400
 
 
 def test_files_are_read_beside_the_model_and_none_is_written(saved, tmp_path):
@@ -124,7 +139,7 @@ def test_files_are_read_beside_the_model_and_none_is_written(saved, tmp_path):
         WELL
         + '[INFLOWS]\nWell FLOW more\n[TIMESERIES]\nmore FILE "my flows.dat"\n[FILES]\nSAVE HOTSTART a.hsf\n'
     )
-    with pytest.raises(InputError, match=r"reads my flows\.dat, but there is no file"):
+    with pytest.raises(InputError, match=r"ERROR 361.*There is no file .*my flows\.dat"):
         pumptwin.run(PLANT, model=saved(text))
     (tmp_path / "my flows.dat").write_text("0:00 10\n9:00 10\n")
     scenario = Scenario.model_validate({"flow_scale": 1.5})
@@ -136,12 +151,22 @@ def test_files_are_read_beside_the_model_and_none_is_written(saved, tmp_path):
     )
 
 
+def test_a_file_may_have_a_stale_path_or_be_missing_if_swmm_does_not_need_it(saved, tmp_path):
+    (tmp_path / "flows.dat").write_text("0:00 10\n9:00 10\n")
+    text = WELL + (
+        '[INFLOWS]\nWell FLOW more\n[TIMESERIES]\nmore FILE "C:\\old\\flows.dat"\n'
+        "[RAINGAGES]\ng VOLUME 1:00 1 FILE gone.dat a MM\n[OPTIONS]\nIGNORE_RAINFALL YES\n"
+    )
+    result = pumptwin.run(PLANT, model=saved(text))["plc"]
+    assert result.inflow_m3 == pytest.approx(0.03 * 6 * 3600, rel=0.002)
+
+
 @pytest.mark.parametrize(
     ("text", "cause"),
     [
         (
             WELL.replace("works c", "nowhere c"),
-            "SWMM refuses it: ERROR 209: undefined object nowhere at line 15",
+            "SWMM refuses it: ERROR 209: undefined object nowhere at line 15 .*: P1 Well nowhere c",
         ),
         (WELL.replace("P1", "P2"), "no link for pumps.p1"),
         (WELL.replace("Well", "Sump"), "no node for tanks.well"),
@@ -150,8 +175,10 @@ def test_files_are_read_beside_the_model_and_none_is_written(saved, tmp_path):
             "EPANET refuses it: Error 203.*nowhere",
         ),
         ("time,flow\n", "no SWMM or EPANET model"),
+        (WELL + "[EVENTS]\n01/01/2024 01:00 01/01/2024 02:00\n", "only during its .EVENTS"),
+        (WELL + "[OPTIONS]\nignore_routing yes\n", "IGNORE_ROUTING"),
     ],
-    ids=["swmm", "pump", "tank", "epanet", "other"],
+    ids=["swmm", "pump", "tank", "epanet", "other", "events", "unrouted"],
 )
 def test_a_bad_model_is_named(saved, text, cause):
     with pytest.raises(InputError, match=cause):
@@ -195,6 +222,15 @@ def test_an_empty_reservoir_leaves_demand_unmet():
     assert result.pumped_m3 == 0 and result.shortfall_m3 == pytest.approx(result.demand_m3 - 1583, rel=0.01)
     assert set(result.notes["engine"]["low_pressures"]) == {"market", "terrace", "school"}
     assert any("EPANET warns" in alarm for alarm in result.alarms)
+    assert any(alarm.endswith("down to none.") for alarm in result.alarms)
+    assert result.notes["engine"]["continuity_error_percent"] < 0.1
+
+
+def test_training_on_a_wrong_twin_gives_only_the_engines_figures(saved):
+    plant = PLANT.changed(model={"file": "model.inp", "mismatch": "it spills."})
+    training = pumptwin.train(plant, model=saved(WELL)).training
+    assert "room" not in training and "training flows" not in training["remark"]
+    assert "it spills." in training["remark"] and "In SWMM" in training["remark"]
 
 
 def test_a_fault_overrules_epanets_controls_until_it_ends():

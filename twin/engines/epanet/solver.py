@@ -89,7 +89,7 @@ class EpanetSolver(Solver):
         except Exception as error:
             found = []
             with suppress(Exception):
-                found = re.findall(r"^ *(Error (?!200)\d+.*(?::\s*\n.*)?)", self._report(), re.MULTILINE)
+                found = re.findall(r"^ *(Error (?!200)\d+(?:.*:\s*\n)?.*)", self._report(), re.MULTILINE)
             raise kind(refusal(f"EPANET {verb}", found or [str(error)])) from None
 
     def describe(self) -> Layout:
@@ -256,12 +256,13 @@ class EpanetSolver(Solver):
 
     def totals(self) -> dict[str, Any]:
         nodes, keys = self.layout.nodes, ("pumped_m3", "energy_kwh", "starts", "run_h")
-        pressure, at = self._lowest
+        (pressure, at), error_m3 = self._lowest, abs(self._unbalanced_m3 - self._stored_m3())
         return {
             "step_s": self._step_s,
             "warnings": self._warnings(),
             "demand_m3": self._demand_m3,
-            "continuity_error_m3": abs(self._unbalanced_m3 - self._stored_m3()),
+            "continuity_error_percent": 100 * error_m3 / self._demand_m3 if self._demand_m3 else 0.0,
+            "continuity_error_m3": error_m3,
             "unmet_demand_m3": {nodes[at].name: volume for at, volume in self._unmet_m3.items()},
             "lowest_pressure": {"node": nodes[at].name, "pressure_m": pressure * self.length_m}
             if pressure < math.inf

@@ -48,7 +48,7 @@ def _reasons(kind: type[Exception], verb: str) -> Iterator[None]:
     try:
         yield
     except Exception as error:
-        found = re.findall(r"^ *(ERROR \d+.*(?::\s*\n.*)?)", _closing_report(), re.MULTILINE)
+        found = re.findall(r"^ *(ERROR \d+(?:.*:\s*\n)?.*)", _closing_report(), re.MULTILINE)
         raise kind(refusal(f"SWMM {verb}", found or [str(error)])) from None
 
 
@@ -119,6 +119,7 @@ class SwmmSolver(Solver):
             if (link := self.layout.links[own.link]).kind == "pump" and own.efficiency
         ]
         self._no_overflow, self._no_work = [0.0] * len(job.tanks), [0.0] * (len(job.links) + len(job.demands))
+        self._flows_m3s = self._read_flows()
         self._flooded: dict[int, float] = {}  # by node, in the model's units
         self._lost = 0.0
         ponds = swmm.simulation_get_setting(enums.SimOption.ALLOW_POND)
@@ -137,8 +138,13 @@ class SwmmSolver(Solver):
     def set(self, settings: Sequence[float], capacities: Sequence[float]) -> None:
         self._forced = list(zip(settings, capacities, strict=True))
         if not self.job.in_control:
-            for index, (setting, capacity) in zip(self._drives, self._forced, strict=True):
-                swmm.link_set_target_setting(index, setting * capacity)
+            for number, (setting, capacity) in enumerate(self._forced):
+                self._move(number, setting * capacity)
+
+    def _move(self, number: int, setting: float) -> None:
+        """SWMM's setter keeps the clocks that rules read as TIMEOPEN. Only the toolkit's can shut a conduit."""
+        put(_SETTING, self._drives[number], setting)
+        swmm.link_set_target_setting(self._drives[number], setting)
 
     def _relay(self) -> None:
         """Pass on what the model's controls ask of each link that has faults, as far as those allow."""
@@ -157,7 +163,7 @@ class SwmmSolver(Solver):
             if copy is not None:
                 put(_SETTING, copy, wish)
             setting = forced if forced == forced else wish
-            put(_SETTING, self._drives[number], setting * capacity)
+            self._move(number, setting * capacity)
 
     def settings(self) -> list[float]:
         return [
@@ -176,18 +182,24 @@ class SwmmSolver(Solver):
         self.time_s, length_m = days * 86_400 or self.layout.duration_s, self.length_m
         self.solves += 1
         self.levels_m = [get(_DEPTH, index) * length_m for index in self._tanks]
-        flows_m3s = [get(_FLOW, index) * factor for index, factor in self._flows]
-        self.rates = rates = self._no_overflow + flows_m3s + self._no_work
+        # SWMM moves its levels by the mean of the flows at both ends of a step.
+        before, self._flows_m3s = self._flows_m3s, (flows_m3s := self._read_flows())
+        self.rates = rates = [(old + new) / 2 for old, new in zip(before, flows_m3s)] + self._no_work  # noqa: B905
         for at, source, target, efficiency in self._pumps:
-            if flow_m3s := rates[at]:
+            if flow_m3s := flows_m3s[at]:
                 head_m = abs(get(_HEAD, target) - get(_HEAD, source)) * length_m
                 share = _share(efficiency, flow_m3s) if efficiency[1:] else efficiency[0][1]
-                rates[at + len(flows_m3s)] = flow_m3s * head_m * KWH_PER_M3_M / share
+                rates[at + len(self._flows)] = flow_m3s * head_m * KWH_PER_M3_M / share
+
+    def _read_flows(self) -> list[float]:
+        """Each tank's overflow through outfalls, and each link's flow."""
+        flows_m3s = self._no_overflow + [get(_FLOW, index) * factor for index, factor in self._flows]
         for tank, index in self._outfalls:
             if not swmm.node_get_result(index, enums.NodeResult.TOTAL_OUTFLOW):  # else the river flows in
-                rates[tank] += get(_INFLOW, index) * self.flow_m3s
+                flows_m3s[tank] += get(_INFLOW, index) * self.flow_m3s
         for tank, number in self.job.counted_twice:
-            rates[tank] -= flows_m3s[number]
+            flows_m3s[tank] -= flows_m3s[len(self._tanks) + number]
+        return flows_m3s
 
     def add_flooding(self, amounts: list[float], last: bool) -> None:
         """Nodes that have flooded before are read first, and the rest only if those do not explain the loss."""

@@ -1,6 +1,6 @@
 """The edits that make a copy of a SWMM model ready to run in a scratch folder."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 from functools import partial
 from pathlib import Path
 
@@ -18,15 +18,38 @@ _READ_FILES = (
 _LID_REPORT = 8
 
 
+def _file(model: Path, word: str) -> Path:
+    """A model that has moved between machines often keeps its old paths, with the files beside it."""
+    folder, written = model.absolute().parent, word.strip('"').replace("\\", "/")
+    beside = folder / Path(written).name
+    return beside if beside.is_file() and not (folder / written).is_file() else folder / written
+
+
 def _located(model: Path, at: int, key: str, name_at: int, words: list[str]) -> list[str] | None:
     if len(words) <= name_at or words[at].upper() != key:
         return None
-    written = words[name_at].strip('"')
-    if not (file := model.absolute().parent / written.replace("\\", "/")).is_file():
-        raise InputError(
-            f"{model} reads {written}, but there is no file {file}. Put it there, or mend the path."
-        )
-    return [*words[:name_at], f'"{file}"', *words[name_at + 1 :]]
+    return [*words[:name_at], f'"{_file(model, words[name_at])}"', *words[name_at + 1 :]]
+
+
+def missing_files(text: str, model: Path) -> Iterator[str]:
+    """A sentence for each. SWMM may not need the file, but does not always name one that it does."""
+    for section, at, key, name_at in _READ_FILES:
+        for words in lines(text, section):
+            if (
+                words[name_at:]
+                and words[at].upper() == key
+                and not (file := _file(model, words[name_at])).is_file()
+            ):
+                yield f"There is no file {file}. Put it beside the model, or mend the path."
+
+
+def check_routed(text: str, model: Path) -> None:
+    """While SWMM skips its routing, its flows stand still and nothing is counted."""
+    options = {words[0].upper(): words[-1].upper() for words in lines(text, "OPTION")}
+    if options.get("IGNORE_ROUTING") == "YES":
+        raise InputError(f"{model} has IGNORE_ROUTING YES, so no water reaches its pumps. Set it to NO.")
+    if any(lines(text, "EVENT")):
+        raise InputError(f"{model} moves its water only during its [EVENTS]. Remove that section.")
 
 
 def movable(text: str, model: Path) -> str:
