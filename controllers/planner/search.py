@@ -80,6 +80,7 @@ class Search:
             self._fixed(number, "present", present_levels(trials.plant, station))
             for number, station in enumerate(trials.stations)
         ]
+        self.retuned: list[Levels] = []  # the best fixed levels, once `run` has found them
         self._verdicts: dict[tuple[tuple[StationTable, ...], frozenset[str] | None], Verdict] = {}
 
     def _fixed(self, number: int, kind: str, levels: Levels) -> Candidate:
@@ -203,7 +204,8 @@ class Search:
             retuning = beside.submit(best_levels, self.trials, rivals=[table.score for table in tables])
             tables = self._limit_starts(tables)
             options = [{"table": table} for table in (self._plans(tables) if self.forecasts else tables)]
-        fixed = [self._fixed(number, "retuned", own) for number, own in enumerate(retuning.result())]
+        self.retuned = retuning.result()
+        fixed = [self._fixed(number, "retuned", own) for number, own in enumerate(self.retuned)]
         # Behind the guard, as they would run, fixed levels may cost more.
         for own, candidate, station in zip(options, self._scored(fixed), found, strict=True):
             if plant.tanks[station.tank].target_level_m is None:  # holding a target comes before the cost

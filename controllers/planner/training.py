@@ -20,6 +20,7 @@ from controllers.planner.search import Candidate, Search, least_start_weight
 from controllers.planner.stages import stages_of
 from controllers.planner.table import slot_at
 from controllers.policy import Policy, training_range
+from controllers.retuned import RetunedSwitches, within_rules
 from controllers.stations import Station, in_order_of_influence, stations
 from controllers.switches import LevelSwitches
 from controllers.trials import Trials, in_threads
@@ -166,7 +167,11 @@ def train(
         station.tank: sorted((-1 if station.fills else 1) * float(end) for end in (own.min(), own.max()))
         for station, own in zip(found, seen.flows_m3s, strict=True)
     }
-    sentences = [*_outcome(trials, chosen, verdict), *_cautions(found, inflows_m3s)]
+    sentences = [
+        *_outcome(trials, chosen, verdict),
+        *_against_retuned(search, verdict),
+        *_cautions(found, inflows_m3s),
+    ]
     training = training_range(plant, conditions) | {
         "inflow_m3s": inflows_m3s,
         "remark": " ".join(sentences),
@@ -188,6 +193,10 @@ def _outcome(trials: Trials, chosen: list[Candidate], verdict: Verdict) -> list[
         if failures
         else "It passes the stress battery."
     )
+    if worse := [each.test.title.lower() for each in verdict.outcomes if each.grade == "worse"]:
+        sentences.append(
+            f"It comes to more harm than the switches, by using its range, in: {', '.join(worse)}."
+        )
     if tanks := [s.tank for s, each in zip(trials.stations, chosen, strict=True) if each.kind != "table"]:
         sentences.append(
             f"At {', '.join(tanks)} it keeps to fixed levels, since no table that passed did better."
@@ -196,6 +205,24 @@ def _outcome(trials: Trials, chosen: list[Candidate], verdict: Verdict) -> list[
     if busy := [station.tank for station, score in scores if score.start_share > 1]:
         sentences.append(f"The pumps at {', '.join(busy)} start more often than their limit.")
     return sentences
+
+
+def _against_retuned(search: Search, verdict: Verdict) -> list[str]:
+    """The search compares both behind the guard, but `retuned` runs without it."""
+    trials = search.trials
+    bare = trials.run(within_rules(RetunedSwitches(trials.plant, search.retuned)))
+    ours, theirs = (sum(score.cost for score in trials.scores(each)) for each in (verdict.result, bare))
+    if (
+        theirs <= 0
+        or ours <= 1.001 * theirs
+        or any(tank.target_level_m for tank in trials.plant.tanks.values())
+    ):
+        return []
+    return [
+        f"It costs {ours / theirs - 1:.1%} more than `retuned`, whose fixed levels run without the guard and the "
+        "battery, and so keep no room for a storm or a hard limit.",
+        *(alarm for alarm in trials.present.alarms if alarm.startswith("step_s")),
+    ]
 
 
 def _cautions(found: list[Station], inflows_m3s: dict[str, list[float]]) -> list[str]:

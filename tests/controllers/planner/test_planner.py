@@ -226,3 +226,10 @@ def test_one_very_large_storm_does_not_cost_the_saving():
     _, agent, retuned = savings(STORM, summary.results)
     assert agent > retuned + 0.05
     assert summary.results[1].overflow_m3 < 1.03 * summary.results[0].overflow_m3
+
+
+def test_training_says_where_the_guard_makes_it_dearer_than_retuned_and_names_a_long_step():
+    plant = STORM.changed(tanks={"well": {"area_m2": 50}}, step_s=60)
+    remark = planner.train(plant, generated(plant, "20d")).training["remark"]
+    assert "more than `retuned`" in remark and "step_s = 60 is too long" in remark
+    assert "retuned" not in planner.train(STORM, generated(STORM, "20d")).training["remark"]
