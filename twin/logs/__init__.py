@@ -5,9 +5,9 @@ from typing import TYPE_CHECKING, Any
 from twin.logs.records import Column, ColumnNotes, Log, LogOptions, as_keys
 
 if TYPE_CHECKING:
-    from twin.logs.reader import log_columns, log_units, read_log
+    from twin.logs.reader import log_units, read_log
 
-__all__ = ["Column", "ColumnNotes", "Log", "LogOptions", "as_keys", "log_columns", "log_units", "read_log"]
+__all__ = ["Column", "ColumnNotes", "Log", "LogOptions", "as_keys", "log_units", "read_log"]
 
 
 def __getattr__(name: str) -> Any:

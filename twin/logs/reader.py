@@ -27,20 +27,13 @@ from twin.logs.hold import (
     usual_spacing_ms,
 )
 from twin.logs.plausible import error_codes
-from twin.logs.records import Column, ColumnNotes, Log, LogOptions, Quantity
+from twin.logs.records import Column, ColumnNotes, Log, LogOptions
 from twin.logs.rows import ALL_TIME_MS, TOLERATED, Rows, Stamps, dated_rows, without_repeats
 from twin.logs.sources import LogFile, log_files
 from twin.logs.stamps import read_stamps
 from twin.logs.units import Unit, parse_unit
 from twin.logs.zones import find_zone, local_text
 from twin.series import Floats, Series, Times
-
-
-def log_columns(
-    path: str | os.PathLike[str], options: LogOptions | None = None
-) -> dict[str, Quantity | None]:
-    """The headers or tags that a log offers, each with the quantity that its unit shows."""
-    return {name: unit.quantity if unit else None for name, unit in log_units(path, options).items()}
 
 
 def log_units(path: str | os.PathLike[str], options: LogOptions | None = None) -> dict[str, Unit | None]:

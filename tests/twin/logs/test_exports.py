@@ -8,7 +8,7 @@ import pytest
 import xlsxwriter
 
 from twin.errors import InputError
-from twin.logs import Column, LogOptions, log_columns, read_log
+from twin.logs import Column, LogOptions, log_units, read_log
 
 TIMES = [datetime(2024, 3, 13, 23) + timedelta(hours=hours) for hours in range(3)]
 LITRES = [1200.5, 980.25, 1010.0]
@@ -257,7 +257,7 @@ def test_several_quantities_come_from_one_reading(tmp_path):
     log = read_log(path, wanted, LogOptions(), "UTC")
     firsts = {name: series.values[0] for name, series in log.series.items()}
     assert firsts == pytest.approx({"flow": 0.1, "level": 2.5, "on": 1, "price": -0.02})
-    assert log_columns(path) == {
+    assert {name: unit and unit.quantity for name, unit in log_units(path).items()} == {
         "In (m3/h)": "flow",
         "Well [cm]": "level",
         "P1": None,
