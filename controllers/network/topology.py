@@ -18,7 +18,7 @@ class Feeder:
     names: tuple[str, ...]
     drives: tuple[int, ...]
     gates: bool  # they are valves that can stand part open
-    tanks: tuple[str, ...]  # its own, the one below, and then the nearest others
+    tanks: tuple[str, ...]  # its own, the one below, and then for gates the nearest others
 
 
 def _nearest(neighbours: dict[str, list[str]], first: list[str]) -> tuple[str, ...]:
@@ -42,10 +42,7 @@ def feeders(plant: Plant) -> list[Feeder]:
         for name, drive in zip(station.pumps, station.drives, strict=True):
             if (to := actuators[name].to) and not station.fills:
                 routes[to, name in plant.valves and plant.valves[name].positions != "binary"][name] = drive
-        found += [
-            Feeder(
-                station, to, tuple(own), tuple(own.values()), gates, _nearest(neighbours, [station.tank, to])
-            )
-            for (to, gates), own in routes.items()
-        ]
+        for (to, gates), own in routes.items():
+            tanks = _nearest(neighbours, [station.tank, to]) if gates else (station.tank, to)
+            found.append(Feeder(station, to, tuple(own), tuple(own.values()), gates, tanks))
     return found

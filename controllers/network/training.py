@@ -83,7 +83,6 @@ def _coordinated(
     alone: Policy, conditions: Conditions, found: list[Feeder], progress: Progress | None
 ) -> Policy:
     plant, quick, base = alone.plant, coarse(alone.plant, found), _for_any_flow(alone)
-    quick = quick.changed(tariff={"log": None}) if plant.tariff.log else quick  # the storms have no dates
     receiving = {feeder.to for feeder in found}
 
     def spills(storm: Conditions) -> bool:
@@ -96,21 +95,24 @@ def _coordinated(
         return _remarked(
             alone, "No storm makes a tank spill that another feeds, so each station decides alone."
         )
-    tables = TableRoutine(
-        quick, planner.station_tables(base), base.settings["cycle_s"] * 1000, switch_each_step=True
+    tables, cycle_ms = planner.station_tables(base), base.settings["cycle_s"] * 1000
+    own = (
+        TableRoutine(quick, tables, cycle_ms, switch_each_step=True)
+        if plant.pumps
+        else LevelSwitches().routine(quick)
     )
-    joint = _with_rules(base, best_rules(quick, stormy, found, tables, progress))
+    joint = _with_rules(base, rules := best_rules(quick, stormy[1:], found, own, progress))
     before_m3, after_m3, alone_m3, joint_m3 = (
         spilled_m3(plant, simulate(plant, flows, Guard(policy)))
-        for flows in (stormy, conditions)
+        for flows in (stormy[0], conditions)
         for policy in (alone, joint)
     )
     if after_m3 >= (1 - LEAST_GAIN) * before_m3 or joint_m3 > (1 + LEAST_GAIN) * alone_m3:
         return _remarked(alone, "No network rule spilled less, so each station decides alone.")
-    names = ", ".join(dict.fromkeys(feeder.station.tank for feeder in found))
+    names = ", ".join(dict.fromkeys(rule.feeder.station.tank for rule in rules if rule.gains))
     return _remarked(
         joint,
-        f"A network rule coordinates {names}. In the heaviest storms, at several strengths, it spills "
+        f"A network rule coordinates {names}. In heavy storms that the search did not see, it spills "
         f"{1 - after_m3 / before_m3:.1%} less than each station alone.",
     )
 

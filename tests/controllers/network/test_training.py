@@ -16,7 +16,7 @@ from twin.simulation import simulate
 
 def trained(plant, **options):
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(search, "MOST_RUNS", 120)
+        patch.setattr(search, "WORK", 0)
         return network.train(plant, rain(plant, 0, days=2), **options)
 
 
