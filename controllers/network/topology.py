@@ -5,8 +5,10 @@ from dataclasses import dataclass
 
 from controllers.stations import Station, stations
 from twin.model.plant import Plant
+from twin.model.topology import downstream_order
 
 MOST_LEVELS = 6  # that one rule reads, its own included
+PASSING_S = 900  # for a station to pump on what has just arrived
 
 
 @dataclass(frozen=True)
@@ -45,4 +47,16 @@ def feeders(plant: Plant) -> list[Feeder]:
         for (to, gates), own in routes.items():
             tanks = _nearest(neighbours, [station.tank, to]) if gates else (station.tank, to)
             found.append(Feeder(station, to, tuple(own), tuple(own.values()), gates, tanks))
+    return found
+
+
+def leads_s(plant: Plant) -> dict[str, float]:
+    """For each tank, how long after leaving it water is still being pumped further down."""
+    onward, pumped = defaultdict(list), {pump.source for pump in plant.pumps.values() if not pump.fills}
+    for link in plant.links.values():
+        if link.to in pumped:
+            onward[link.source].append((link.to, link.travel_time_s + PASSING_S))
+    found: dict[str, float] = {}
+    for tank in reversed(downstream_order(plant)):
+        found[tank] = max((own_s + found.get(to, 0) for to, own_s in onward[tank]), default=0)
     return found
