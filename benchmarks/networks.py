@@ -13,13 +13,17 @@ TEST_SEED = 1000
 
 
 def astlingen() -> list[Figure]:
-    *training, test = files = [MODELS / f"astlingen/astlingen_{rain}.inp" for rain in (*TRAINING_RAIN, TEST_RAIN)]
+    *training, test = files = [
+        MODELS / f"astlingen/astlingen_{rain}.inp" for rain in (*TRAINING_RAIN, TEST_RAIN)
+    ]
     if absent := [file for file in files if not file.is_file()]:
         return [not_measured("Astlingen in SWMM", absent[0])]
     plant = pumptwin.import_model(training[0]).plant
     controllers = ["plc", "equal-filling", pumptwin.train(plant, model=training)]
     fixed, equal, agent = pumptwin.run(plant, controllers, model=test).results
-    flooded_m3 = {node: own for node, own in agent.notes["engine"]["flooding_m3"].items() if node not in MAY_OVERFLOW}
+    flooded_m3 = {
+        node: own for node, own in agent.notes["engine"]["flooding_m3"].items() if node not in MAY_OVERFLOW
+    }
     detail = f"fixed settings {fixed.overflow_m3:,.0f}; equal filling {equal.overflow_m3:,.0f}"
     return [
         Figure("Astlingen in SWMM: the agent's overflow", agent.overflow_m3, "m3", detail, at_most=222_000),
@@ -29,7 +33,9 @@ def astlingen() -> list[Figure]:
 
 def sewer_network() -> list[Figure]:
     policies = [pumptwin.train("sewer-network", options={"coordinate": joint}) for joint in (False, True)]
-    alone, joint = pumptwin.run("sewer-network", policies, duration="10y", storms=True, seed=TEST_SEED).results
+    alone, joint = pumptwin.run(
+        "sewer-network", policies, duration="10y", storms=True, seed=TEST_SEED
+    ).results
     return [
         Figure(
             f"sewer-network over ten years: {work}, against each station alone",

@@ -18,7 +18,9 @@ from twin.simulation import part_of, simulate
 
 class _Fitted(RuleRoutine):
     def notes(self) -> dict[str, Any]:
-        remark = "Its network rule is fitted to this very rain, so it is a baseline only, and no strict bound."
+        remark = (
+            "Its network rule is fitted to this very rain, so it is a baseline only, and no strict bound."
+        )
         return super().notes() | {"remark": remark}
 
 
@@ -43,5 +45,11 @@ class NetworkOptimum(Hindsight):
         joined = joint.snapshot()
         results = [apart, simulate(plant, conditions, joint)]
         joint.restore(joined)
-        ranks = list(zip((spilled_m3(plant, each) for each in results), costs_at_equal_storage(plant, results), strict=True))
+        ranks = list(
+            zip(
+                (spilled_m3(plant, each) for each in results),
+                costs_at_equal_storage(plant, results),
+                strict=True,
+            )
+        )
         return joint if ranks[1] < ranks[0] else alone
