@@ -27,6 +27,9 @@ FLOW_TABLES = {"inflows": "to", "demands": "from", "spills": "at"}  # each with 
 def _with_their_flows(plant: Plant, imports: Sequence[Conversion]) -> Plant:
     """The user's tanks, pumps, tariff and limits, with every flow that any of the models has."""
     keys = plant.model_dump(by_alias=True, exclude_defaults=True, exclude={*FLOW_TABLES, "meters"})
+    keys["meters"] = {
+        name: {"of": meter.of} for name, meter in plant.meters.items() if meter.of in plant.links
+    }
     spelt = {name.casefold(): name for name in plant.tanks}
     for each in imports:
         ours = {
@@ -70,6 +73,13 @@ def _joined(plant: Plant, imports: Sequence[Conversion], runs: Sequence[Conditio
     return {name: Series(edges, own[:-1][kept]) for name, own in zip(plant.flows, rows, strict=True)}
 
 
+def as_twin(plant: Plant, runs: Sequence[Conditions]) -> tuple[Plant, Conditions, list[Conversion]]:
+    """A plant that the twin can run, and the flows of the runs' models as one log."""
+    imports = [convert(run.model, partial(simulate, controller=LevelSwitches())) for run in runs if run.model]
+    twin = _with_their_flows(plant, imports)
+    return twin, logged(twin, _joined(twin, imports, runs), runs[0].seed, runs[0].scenario), imports
+
+
 def _check(plant: Plant, run: Conditions, policy: Policy) -> dict[str, Any]:
     assert run.model
     own, agent = (simulate(plant, run, controller) for controller in (PresentControls(), Guard(policy)))
@@ -98,12 +108,9 @@ def _sentence(check: dict[str, Any]) -> str:
 def train_on_models(
     plant: Plant, runs: Sequence[Conditions], learn: Callable[[Plant, Conditions], Policy]
 ) -> Policy:
-    """Each of `runs` holds a model. `learn` gets a plant that the twin can run, and their flows as one log."""
-    imports = [convert(run.model, partial(simulate, controller=LevelSwitches())) for run in runs if run.model]
-    twin = _with_their_flows(plant, imports)
-    policy = replace(
-        learn(twin, logged(twin, _joined(twin, imports, runs), runs[0].seed, runs[0].scenario)), plant=plant
-    )
+    """Each of `runs` holds a model. `learn` gets them as a twin."""
+    twin, conditions, imports = as_twin(plant, runs)
+    policy = replace(learn(twin, conditions), plant=plant)
     checks = [_check(plant, run, policy) for run in runs]
     training = {**policy.training, "source": "model", "models": checks}
     for each in (plant, *(own.plant for own in imports)):

@@ -3,6 +3,7 @@
 from dataclasses import replace
 from typing import Any
 
+from controllers.modelled import as_twin
 from controllers.network.rule import RuleRoutine
 from controllers.network.search import best_rules, coarse, spilled_m3
 from controllers.network.storms import wettest
@@ -25,18 +26,18 @@ class _Fitted(RuleRoutine):
 
 
 class NetworkOptimum(Hindsight):
-    """Spills come first and cost second. Where no station feeds another, it is `Optimum`."""
+    """Spills come first and cost second. Under a model it plans on the twin, with the model's flows."""
 
     def routine(self, plant: Plant, seed: int = 0) -> Routine:
         conditions, found = self.conditions, feeders(plant)
-        if not (found and plant.inflows):
-            return Optimum(conditions, self.progress).routine(plant, seed)
+        if conditions.model:
+            plant, conditions, _ = as_twin(plant, [conditions])
         planned = Optimum(conditions, part_of(self.progress, 0, 2)) if plant.pumps else LevelSwitches()
         alone = planned.routine(plant, seed)
         beginning = alone.snapshot()
         apart = simulate(plant, conditions, alone)
         alone.restore(beginning)
-        if not apart.overflow_m3:
+        if not (apart.overflow_m3 and plant.inflows):
             return alone
         quick = coarse(plant, found)
         storms = [replace(wettest(quick, conditions), seed=0)]

@@ -10,10 +10,10 @@ from controllers.guard import Guard
 from controllers.network.rule import Rule
 from controllers.network.search import best_rules, coarse, spilled_m3
 from controllers.network.storms import storms
-from controllers.network.topology import Feeder, feeders
+from controllers.network.topology import Feeder, feeders, leads_s
 from controllers.papers.learned import Weight, checking_options
 from controllers.planner.table import ANY_FLOW_M3S, StationTable, TableRoutine, fixed_table
-from controllers.planner.training import BREACH_WEIGHT, _instructive
+from controllers.planner.training import BREACH_WEIGHT, instructive
 from controllers.policy import Policy, training_range
 from controllers.stations import Station, stations
 from controllers.supply import training as supply
@@ -47,7 +47,7 @@ def _alone(
 ) -> Policy:
     """Gates cost nothing to run, so on their own they keep to their present controls."""
     if plant.pumps:
-        policy = planner.train(plant, conditions, progress, **options)
+        policy = planner.train(plant, conditions, progress, leads_s=leads_s(plant), **options)
         slot_count = len(policy.arrays["0.usual_m3s"])
     else:
         settings, slot_count = {"cycle_s": DAY_MS // 1000, "switch_each_step": True}, 1
@@ -125,10 +125,11 @@ def train(
     *,
     breach_weight: Weight = BREACH_WEIGHT,
     start_weight: Weight | None = None,
+    plan: bool = False,
     coordinate: bool = True,
 ) -> Policy:
-    """The weights are the planner's. Without `coordinate`, each station is planned alone."""
-    options: dict[str, Any] = {"breach_weight": breach_weight, "start_weight": start_weight}
+    """The weights and `plan` are the planner's. Without `coordinate`, each station is planned alone."""
+    options: dict[str, Any] = {"breach_weight": breach_weight, "start_weight": start_weight, "plan": plan}
     if coordinate and supply.serves(plant, conditions):
         if start_weight is not None or breach_weight != BREACH_WEIGHT:
             raise InputError(
@@ -139,4 +140,4 @@ def train(
     if not (found and coordinate and plant.inflows):
         return planner.train(plant, conditions, progress, **options)
     alone = _alone(plant, conditions, part_of(progress, 0, 2), options)
-    return _coordinated(alone, _instructive(plant, conditions), found, part_of(progress, 1, 2))
+    return _coordinated(alone, instructive(plant, conditions), found, part_of(progress, 1, 2))

@@ -1,6 +1,7 @@
 """Learn each station's flow, and search for its cheapest table that is safe."""
 
-from collections.abc import Callable
+import math
+from collections.abc import Callable, Mapping
 from dataclasses import asdict, replace
 from functools import partial
 
@@ -50,7 +51,7 @@ def cycle_ms(plant: Plant) -> int | None:
     return DAY_MS if plant.tariff.log or np.ptp(days) > 0 else None
 
 
-def _instructive(plant: Plant, conditions: Conditions) -> Conditions:
+def instructive(plant: Plant, conditions: Conditions) -> Conditions:
     """A constant flow teaches nothing about storms or peaks, so it gets the generator's.
 
     Nor does a dead sensor teach anything, since the agent then has no say.
@@ -82,7 +83,7 @@ def _slot_counts(plant: Plant, cycle: int | None, period: int) -> tuple[int, int
 
 
 def _model(
-    plant: Plant, station: Station, limits: Record, seen: Experience, number: int, period: int
+    plant: Plant, station: Station, limits: Record, seen: Experience, number: int, period: int, lead_s: float
 ) -> StationModel:
     cycle, period_s, stages = cycle_ms(plant), period / 1000, stages_of(plant, station)
     slot_count, in_slot = _slot_counts(plant, cycle, period)
@@ -100,6 +101,10 @@ def _model(
     grain_m3s = GRAIN * turnover_s(plant, station) * station.capacity_m3s / period_s
     chain = learn(seen, number, station, periods // in_slot, bin_count, grain_m3s)
     prices = np.bincount(periods, seen.prices * seen.duration_s) / seconds
+    if lead := min(
+        math.ceil(lead_s / period_s), len(prices)
+    ):  # stations below pay for about half of the lift
+        prices = (prices + np.max([np.roll(prices, -ahead) for ahead in range(lead + 1)], axis=0)) / 2
     return StationModel(plant, station, limits, stages, chain, prices, np.full(len(prices), period_s))
 
 
@@ -112,19 +117,22 @@ def train(
     breach_weight: Weight = BREACH_WEIGHT,
     start_weight: Weight | None = None,
     plan: bool = False,
+    leads_s: Mapping[str, float] | None = None,
 ) -> Policy:
     """A table for each station and, where a table cannot serve or `plan` asks for it, what it needs to plan.
 
-    A `start_weight` fixes the cost of a start, in place of the start limit.
+    A `start_weight` fixes the cost of a start, in place of the start limit. `leads_s` says, by tank, for how long
+    its water is still being pumped further down, and so how early its table should fear a higher price.
     """
-    conditions, found, cycle = _instructive(plant, conditions), stations(plant), cycle_ms(plant)
+    conditions, found, cycle = instructive(plant, conditions), stations(plant), cycle_ms(plant)
     period, limits = period_ms(plant, found, timed=bool(cycle)), station_limits(plant, found)
     report = progress or (lambda share: None)
     seen = experience(plant, conditions, LevelSwitches(), found, period)
     trials = Trials(plant, conditions, found, seen.result)
 
     def planned(number: int) -> tuple[StationModel, Candidate]:
-        model = _model(plant, found[number], limits[number], seen, number, period)
+        lead_s = (leads_s or {}).get(found[number].tank, 0)
+        model = _model(plant, found[number], limits[number], seen, number, period, lead_s)
         weight = FIRST_START_WEIGHT * least_start_weight(model) if start_weight is None else start_weight
         return model, Candidate(model.table(breach_weight, weight, 0), "table", weight)
 

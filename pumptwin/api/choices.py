@@ -140,6 +140,12 @@ class Chooser:
             from controllers.supply.optimum import SupplyOptimum
 
             return SupplyOptimum(self.conditions)
+        from controllers.network.topology import feeders
+
+        if name == "optimum" and feeders(self.plant):
+            from controllers.network.optimum import NetworkOptimum
+
+            return NetworkOptimum(self.conditions)
         if model:
             raise InputError(f"{name} plans on the twin's own flows, so it cannot run with --model.")
         if name == "optimum":

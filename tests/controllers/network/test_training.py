@@ -8,6 +8,7 @@ from controllers import network
 from controllers.guard import Guard
 from controllers.network import search
 from controllers.network.equal_filling import EqualFilling
+from controllers.network.topology import PASSING_S, leads_s
 from controllers.switches import LevelSwitches
 from tests.controllers.network.plants import GATES, PUMPS, rain
 from twin.model.scenario import Fault, Scenario
@@ -101,3 +102,19 @@ def test_a_damaged_rule_or_other_pipework_is_refused(gates):
 def test_equal_filling_needs_a_network():
     with pytest.raises(pumptwin.InputError, match="into another"):
         pumptwin.run("storm-station", "equal-filling", duration="1d")
+
+
+def test_optimum_spills_less_than_the_fixed_settings_and_equal_filling(monkeypatch):
+    monkeypatch.setattr(search, "WORK", 0)
+    fixed, equal, best = pumptwin.compare(GATES, rain(GATES, 2), ["plc", "equal-filling", "optimum"]).results
+    assert best.overflow_m3 < equal.overflow_m3 < fixed.overflow_m3
+
+
+def test_a_station_looks_ahead_by_the_time_that_its_water_takes_to_leave_the_network():
+    assert leads_s(pumptwin.load_plant("sewer-network")) == {
+        "works": 0,
+        "town": 600 + PASSING_S,
+        "junction": 1200 + PASSING_S,
+        "south": 600 + 1200 + 2 * PASSING_S,
+        "north": 900 + 1200 + 2 * PASSING_S,
+    }
