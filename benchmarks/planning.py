@@ -44,7 +44,9 @@ CASES = (
     ("supply-reservoir", "8 a kW", {"tariff": {"demand_charge": {"price_per_kw": 8}}}, 15),
     ("supply-reservoir", "60 a kW", {"tariff": {"demand_charge": {"price_per_kw": 60}}}, 0),
 )
-MILP_GAP, MILP_S, PLANS = 0.01, 20, 5
+MILP_GAP, PLANS = 0.001, 5
+PERIODS = 24  # of a plan's 105: HiGHS cannot prove the optimum of a whole one in useful time
+BY_PERIOD = ("prices", "durations_s", "paid", "turnovers", "expected", "ceilings", "needed")
 
 
 def _station(name: str, what: str, changes: dict, least: float) -> list[Figure]:
@@ -97,6 +99,7 @@ def _problem(policy: pumptwin.Policy, hours: int) -> tuple[Problem, int]:
     held = problem._replace(
         **numbers, needed=0 * problem.needed, gap=0.0, overrun_cost=1e6, beyond=1e6 * problem.beyond
     )
+    held = held._replace(**{name: getattr(held, name)[:PERIODS] for name in BY_PERIOD})
     return held, int(twin.routine.rows[0]["stage"])
 
 
@@ -154,7 +157,7 @@ def _by_highs(p: Problem, stage: int, cell: float, left_cost: float) -> tuple[fl
         LinearConstraint(sparse.bmat([row[0] for row in rows]), *limits),
         time.perf_counter(),
     )
-    options = {"mip_rel_gap": MILP_GAP, "time_limit": MILP_S}
+    options = {"mip_rel_gap": MILP_GAP}
     found = milp(
         costs,
         constraints=constraint,
@@ -177,7 +180,7 @@ def _against_highs(policy: pumptwin.Policy) -> list[Figure]:
     detail = f"{1000 * statistics.median(our_s):.2f} ms and {statistics.median(their_s):.1f} s; the least of {PLANS}"
     excess = 100 * (our_costs / their_costs - 1)
     return [
-        Figure("One plan, against HiGHS to a gap of 1%", min(their_s / our_s), "x", detail, at_least=10),
+        Figure("One plan, 6 h ahead, against HiGHS", min(their_s / our_s), "x", detail, at_least=10),
         Figure(
             "Its cost over HiGHS's",
             excess.max(),
