@@ -19,7 +19,7 @@ from gateway.remote_plant import Readings
 from pumptwin.report.live import LivePage
 from pumptwin.shadow.candidates import candidates_of
 from pumptwin.shadow.folders import describe, journal_in
-from pumptwin.shadow.monitor import Watch
+from pumptwin.shadow.monitor import Monitor
 from pumptwin.shadow.trial import Trial
 from tests.pumptwin.shadow.stations import export, roughened, true_saving
 
@@ -56,15 +56,15 @@ def watch_a_million() -> dict[str, float]:
         Trial(journal, candidates) as trial,
         LivePage(plant, "") as page,
     ):
-        watch = Watch(trial, "", page, lambda _: None)
+        monitor = Monitor(trial, "", page, lambda _: None)
         for step in range(SAMPLES // 30 + 1):
             for second, level_m in enumerate(
                 np.linspace(*levels_m[step : step + 2], 30, False).round(3).tolist()
             ):
                 readings = steady._replace(levels_m=[level_m], applied=list(settings[step]))
-                watch.add(readings, start_ms + 30_000 * step + 1000 * second)
+                monitor.add(readings, start_ms + 30_000 * step + 1000 * second)
             if step % 60 == 0:
-                watch.commit()
+                monitor.commit()
             if step == WARM // 30:
                 found |= {"early_mb": peak_mb(), "early_page_s": page_seconds(page)}
         found |= {
@@ -72,7 +72,7 @@ def watch_a_million() -> dict[str, float]:
             "late_page_s": page_seconds(page),
             "cpu_s": time.process_time() - began,
         }
-        watch.commit()
+        monitor.commit()
         trial.conclude()
         found["verdict_s"] = best_seconds(lambda: pumptwin.read_journal(folder), repeats=1)
     return found | {"samples": journal.trial["samples"]}

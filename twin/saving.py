@@ -8,6 +8,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from twin.model.plant import Plant
 from twin.results import Result
@@ -16,6 +17,7 @@ from twin.series import Floats
 Fields = Mapping[str, Any]  # a result, as summary.json holds it
 Route = tuple[str | None, str | None]  # from and to
 
+CONFIDENCE = 0.95
 MOST_DENSE_TANKS = 500  # a sparse solver takes longer to import than a dense one takes for this many
 
 
@@ -107,3 +109,21 @@ def savings(plant: Plant, results: Sequence[Result | Fields]) -> list[float | No
     """Each result's saving against the first, at equal stored water."""
     costs = costs_at_equal_storage(plant, results)
     return [saving(cost, costs[0]) for cost in costs]
+
+
+def half_width(groups: ArrayLike, residuals: Floats) -> float | None:
+    """Of Student's t interval of a sum, where the groups are independent and their members need not be."""
+    from scipy.special import stdtrit
+
+    sums = np.bincount(np.unique(groups, return_inverse=True)[1], residuals)
+    if (count := len(sums)) < 2:
+        return None
+    return float(stdtrit(count - 1, (1 + CONFIDENCE) / 2) * np.sqrt(sums @ sums * count / (count - 1)))
+
+
+def saving_interval(base_costs: Floats, costs: Floats, *groupings: ArrayLike) -> tuple[float, float] | None:
+    """The interval of the pooled saving, by whichever grouping of the costs makes it widest."""
+    ratio = float(costs.sum() / base_costs.sum())
+    residuals = (costs - ratio * base_costs) / base_costs.sum()
+    widths = [width for groups in groupings if (width := half_width(groups, residuals)) is not None]
+    return (1 - ratio - max(widths), 1 - ratio + max(widths)) if widths else None

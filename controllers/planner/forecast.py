@@ -8,7 +8,7 @@ from controllers.planner.chain import FLOOD, usual_flows
 from controllers.planner.experience import Experience, turnover_s
 from controllers.planner.stages import Stages
 from controllers.stations import Station
-from twin.clock import DAY_MS, HOUR_MS, MONDAY_MS, WEEK_MS
+from twin.clock import DAY_MS, HOUR_MS, is_weekend
 from twin.kernel.compiled import inlined
 from twin.model.plant import Plant
 from twin.series import Floats, Times
@@ -36,9 +36,12 @@ class Forecast:
     risks: Floats
 
 
+_is_weekend = inlined(is_weekend)
+
+
 @inlined
 def flow_slot(local_ms: int) -> int:
-    return local_ms % DAY_MS // SLOT_MS + DAY_SLOTS * ((local_ms - MONDAY_MS) % WEEK_MS >= 5 * DAY_MS)
+    return local_ms % DAY_MS // SLOT_MS + DAY_SLOTS * _is_weekend(local_ms)
 
 
 def planning_period_ms(plant: Plant) -> int:

@@ -19,7 +19,7 @@ from pumptwin.shadow.candidates import Candidate, candidates_of
 from pumptwin.shadow.folders import default_folder, describe, journal_in
 from pumptwin.shadow.historian import Export
 from pumptwin.shadow.journal import JOURNAL, Writer, create_journal, drop_side_files, sole_writer
-from pumptwin.shadow.monitor import Watch
+from pumptwin.shadow.monitor import Monitor
 from pumptwin.shadow.outcome import Outcome, read_journal
 from pumptwin.shadow.polling import SHORTEST_POLL_S, Clock, Station, check_tags, poll
 from pumptwin.shadow.simulated_station import simulated_plc, watch_simulation
@@ -184,21 +184,21 @@ def shadow(
         announce(f"{'Resuming' if journal.trial['polls'] else 'Journal'}: {journal.path}")
         trial = stack.enter_context(Trial(journal, candidates))
         url = name if plc else stack.enter_context(simulated_plc(plant))
-        watch = Watch(trial, url, page, announce, poll_s)
+        monitor = Monitor(trial, url, page, announce, poll_s)
         if trial.last_ms and name != journal.trial["source"]["name"]:
-            watch.note(trial.last_ms, f"The trial went on at another address, {name}.")
-        if watch.watched_s >= duration_s:
+            monitor.note(trial.last_ms, f"The trial went on at another address, {name}.")
+        if monitor.watched_s >= duration_s:
             announce("This trial has already run its length. A longer --duration extends it.")
         elif station:
-            poll(station, watch, duration_s, poll_s, stop, progress, Clock())
+            poll(station, monitor, duration_s, poll_s, stop, progress, Clock())
         else:
-            watch_simulation(url, watch, duration_s, SHOWN_FOR_S if page else None, stop, progress)
-        watch.commit()
-        journal.update(watched_s=round(watch.watched_s, 3))
+            watch_simulation(url, monitor, duration_s, SHOWN_FOR_S if page else None, stop, progress)
+        monitor.commit()
+        journal.update(watched_s=round(monitor.watched_s, 3))
         trial.conclude()
         outcome = read_journal(folder)
         outcome.save(folder, overwrite=True)
         if page:
-            watch.show()
+            monitor.show()
             page.end("stopped" if stop.is_set() else "finished", outcome.summary["findings"])
     return outcome

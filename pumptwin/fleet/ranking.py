@@ -6,12 +6,11 @@ from typing import Any
 
 import numpy as np
 import polars as pl
-from numpy.typing import ArrayLike
 
 from pumptwin.fleet.design import BASELINE
 from pumptwin.fleet.work import Row
 from pumptwin.report.findings import HARMS, MOST_GUARDED, YEAR_S, does_harm, is_worse
-from twin.series import Floats
+from twin.saving import saving_interval
 
 SAME_WATER = ["plant", "inflow", "faults", "seed"]
 COUNTS = ["spills", "starts", "guard_overrides"]
@@ -62,17 +61,7 @@ def case_table(rows: Sequence[Row]) -> pl.DataFrame:
     )
 
 
-def _half_width(groups: ArrayLike, residuals: Floats) -> float | None:
-    """Of the 95% interval of a sum, where the groups are independent and their members need not be."""
-    from scipy.special import stdtrit
-
-    sums = np.bincount(np.unique(groups, return_inverse=True)[1], residuals)
-    if (count := len(sums)) < 2:
-        return None
-    return float(stdtrit(count - 1, 0.975)) * math.sqrt(sums @ sums * count / (count - 1))
-
-
-def saving_interval(pairs: Sequence[tuple[Row, Row]]) -> tuple[float, float | None, float | None]:
+def pooled_saving(pairs: Sequence[tuple[Row, Row]]) -> tuple[float, float | None, float | None]:
     """The saving of each first over its second, pooled, with its 95% interval.
 
     Weather varies between periods, and training between seeds. The interval is the wider of the two.
@@ -84,12 +73,8 @@ def saving_interval(pairs: Sequence[tuple[Row, Row]]) -> tuple[float, float | No
         if ours or theirs
     ]
     seeds, periods, costs, base_costs = map(np.array, zip(*cells, strict=True))
-    ratio = float(costs.sum() / base_costs.sum())
-    residuals = (costs - ratio * base_costs) / base_costs.sum()
-    widths = [width for groups in (seeds, periods) if (width := _half_width(groups, residuals)) is not None]
-    return (
-        (1 - ratio, 1 - ratio - max(widths), 1 - ratio + max(widths)) if widths else (1 - ratio, None, None)
-    )
+    low, high = saving_interval(base_costs, costs, seeds, periods) or (None, None)
+    return float(1 - costs.sum() / base_costs.sum()), low, high
 
 
 def _totals(pairs: Sequence[tuple[Row, Row]], per: float = 1) -> list[Row]:
@@ -119,7 +104,7 @@ def _pooled(pairs: Sequence[tuple[Row, Row]]) -> Row:
     years = sum(case["duration_s"] for case, _ in pairs) / YEAR_S
     ours, theirs = _totals(pairs, years)
     base_cost = sum(sum(base["period_costs"]) for _, base in pairs) / years
-    saving, low, high = saving_interval(pairs) if base_cost > 0 else (None, None, None)
+    saving, low, high = pooled_saving(pairs) if base_cost > 0 else (None, None, None)
     return {
         "saving": saving,
         "saving_low": low,

@@ -46,7 +46,7 @@ def _drift(candidate: str, drift: Period) -> Alarm:
     return Alarm("drift", detail=drift_alarm(candidate, drift.part))
 
 
-class Watch:
+class Monitor:
     """`announce` hears of each alarm as it arises."""
 
     def __init__(

@@ -17,7 +17,7 @@ from plc_programs.errors import ProgramError
 from plc_programs.tags import TagMap
 from pumptwin.api.export import default_tags
 from pumptwin.report.wording import period
-from pumptwin.shadow.monitor import Watch
+from pumptwin.shadow.monitor import Monitor
 from pumptwin.shadow.samples import CLOCK_CHANGED, NOT_POLLING
 from twin.clock import DAY_MS, WEEK_MS, local_time, unwrapped_ms
 from twin.errors import RunError
@@ -97,14 +97,14 @@ class Station:
 class _Stamps:
     """Gives each poll its time: this machine's, or that of a twin that steps the PLC."""
 
-    def __init__(self, watch: Watch, poll_s: float, wall_s: float) -> None:
-        self._watch, self._plant, self._poll_s, self._wall_s = watch, watch.trial.plant, poll_s, wall_s
+    def __init__(self, monitor: Monitor, poll_s: float, wall_s: float) -> None:
+        self._monitor, self._plant, self._poll_s, self._wall_s = monitor, monitor.trial.plant, poll_s, wall_s
         self._twin_ms: int | None = None
         self._unseen_s = 0.0  # since the twin's clock was read
         self._seen_s, self._seen_ms = 0.0, 0  # in which that clock was followed, and how far it went
 
     def __call__(self, readings: Readings, wall_s: float, elapsed_s: float) -> int:
-        watch, slip_s, self._wall_s = self._watch, wall_s - self._wall_s - elapsed_s, wall_s
+        monitor, slip_s, self._wall_s = self._monitor, wall_s - self._wall_s - elapsed_s, wall_s
         time_ms = round(wall_s * 1000)
         if readings.simulated_week_ms is not None:
             return self._of_twin(readings.simulated_week_ms, time_ms, self._unseen_s + elapsed_s)
@@ -112,40 +112,40 @@ class _Stamps:
             self._unseen_s += elapsed_s
             return self._twin_ms + round(self._unseen_s * 1000)
         if abs(slip_s) > _CLOCK_SLIP_S:
-            watch.interrupt(CLOCK_CHANGED)
-            watch.note(
+            monitor.interrupt(CLOCK_CHANGED)
+            monitor.note(
                 time_ms,
                 f"The clock was changed: it went {'forward' if slip_s > 0 else 'back'} by {period(abs(slip_s))}.",
             )
         elif elapsed_s > max(3 * self._poll_s, self._plant.step_s, _STALL_S) and readings.link_up:
-            watch.interrupt(NOT_POLLING)
+            monitor.interrupt(NOT_POLLING)
         alarm = ""
-        if watch.last_ms is not None and time_ms < watch.last_ms - 1000 * _CLOCK_SLIP_S:
-            until = local_time(watch.last_ms, self._plant.timezone)
+        if monitor.last_ms is not None and time_ms < monitor.last_ms - 1000 * _CLOCK_SLIP_S:
+            until = local_time(monitor.last_ms, self._plant.timezone)
             alarm = f"The clock is behind the journal, so recording resumes at {until:%Y-%m-%d %H:%M:%S}."
-            if not watch.clock_alarm:
-                watch.trial.journal.note(time_ms, alarm)
-        watch.clock_alarm = alarm
+            if not monitor.clock_alarm:
+                monitor.trial.journal.note(time_ms, alarm)
+        monitor.clock_alarm = alarm
         return time_ms
 
     def _of_twin(self, shown_ms: int, wall_ms: int, waited_s: float) -> int:
         """Its clock shows only the time of the week, so a restart looks like a leap to the next such time."""
-        watch, step_ms = self._watch, self._plant.step_ms
-        since_ms = self._twin_ms or watch.last_ms or wall_ms
+        monitor, step_ms = self._monitor, self._plant.step_ms
+        since_ms = self._twin_ms or monitor.last_ms or wall_ms
         ahead_ms = unwrapped_ms(shown_ms, since_ms, self._plant.timezone) - since_ms
         if self._twin_ms is None:
-            watch.note(since_ms + ahead_ms, "A twin steps this PLC, so times are those of its clock.")
+            monitor.note(since_ms + ahead_ms, "A twin steps this PLC, so times are those of its clock.")
         stall_ms = _TWIN_STALL_STEPS * step_ms
         reach_ms = _TWIN_SPURT * waited_s * self._seen_ms / self._seen_s if self._seen_ms else math.inf
         if self._twin_ms is None or ahead_ms > min(WEEK_MS / 2, max(reach_ms, stall_ms, DAY_MS / 4)):
-            watch.interrupt(CLOCK_CHANGED)
+            monitor.interrupt(CLOCK_CHANGED)
         else:
             self._seen_s, self._seen_ms = (
                 self._seen_s + max(waited_s, SHORTEST_POLL_S),
                 self._seen_ms + ahead_ms,
             )
             if ahead_ms > stall_ms:
-                watch.interrupt(NOT_POLLING)
+                monitor.interrupt(NOT_POLLING)
         self._twin_ms, self._unseen_s = since_ms + ahead_ms, 0.0
         return self._twin_ms
 
@@ -204,7 +204,7 @@ def _in_background(polls: Iterator[_Poll], stop: threading.Event) -> Iterator[It
 
 def poll(
     station: Station,
-    watch: Watch,
+    monitor: Monitor,
     duration_s: float,
     poll_s: float,
     stop: threading.Event,
@@ -212,15 +212,15 @@ def poll(
     clock: Clock,
 ) -> None:
     """Until the trial has been watched for `duration_s`, over all its restarts."""
-    stamp, answered = _Stamps(watch, poll_s, clock.wall_s()), watch.trial.journal.trial["polls"] > 0
-    with _in_background(_polls(station, duration_s - watch.watched_s, poll_s, stop, clock), stop) as polls:
+    stamp, answered = _Stamps(monitor, poll_s, clock.wall_s()), monitor.trial.journal.trial["polls"] > 0
+    with _in_background(_polls(station, duration_s - monitor.watched_s, poll_s, stop, clock), stop) as polls:
         for readings, wall_s, elapsed_s in polls:
-            watch.watched_s += elapsed_s
-            watch.add(readings, stamp(readings, wall_s, elapsed_s))
+            monitor.watched_s += elapsed_s
+            monitor.add(readings, stamp(readings, wall_s, elapsed_s))
             answered |= readings.link_up
-            if not answered and watch.watched_s > FIRST_ANSWER_S:
+            if not answered and monitor.watched_s > FIRST_ANSWER_S:
                 stop.set()
-            progress(min(watch.watched_s / duration_s, 1))
+            progress(min(monitor.watched_s / duration_s, 1))
     if not answered:
-        watch.trial.journal.update(never_answered=True)
-        raise RunError(f"The PLC at {watch.link.url} gave no reading. {watch.link.fault}")
+        monitor.trial.journal.update(never_answered=True)
+        raise RunError(f"The PLC at {monitor.link.url} gave no reading. {monitor.link.fault}")

@@ -3,14 +3,12 @@
 from typing import Any
 
 import numpy as np
-from scipy.special import ndtr, stdtrit
 
 from twin.model.plant import Plant
-from twin.saving import settled_cost, water_prices
+from twin.saving import half_width, saving_interval, settled_cost, water_prices
 from twin.series import Floats
 
-RESAMPLES = 4000
-CONFIDENCE = 0.95
+FEWEST_DAYS = 3
 
 
 def daily_costs(plant: Plant, days: list[dict[str, Any]], results: list[dict[str, Any]]) -> Floats:
@@ -20,13 +18,12 @@ def daily_costs(plant: Plant, days: list[dict[str, Any]], results: list[dict[str
     return np.diff(totals, axis=0, prepend=0)
 
 
-def saving_interval(real: Floats, candidate: Floats) -> list[float] | None:
-    """Resamples whole days. The quantiles widen as Student's t does, since few days understate their spread."""
-    if (count := len(real)) < 3:
+def interval_over_days(real: Floats, candidate: Floats) -> list[float] | None:
+    """None for too few days, or where negative prices leave it in doubt that there is a cost to save."""
+    days = np.arange(len(real))
+    if len(days) < FEWEST_DAYS or real.sum() <= 0:
         return None
-    drawn = np.random.default_rng(0).multinomial(count, np.full(count, 1 / count), RESAMPLES)
-    if ((real_costs := drawn @ real) <= 0).mean() > (1 - CONFIDENCE) / 2:
+    if real.min() < 0 and real.sum() <= (half_width(days, real - real.mean()) or 0):
         return None
-    savings = 1 - (drawn @ candidate)[real_costs > 0] / real_costs[real_costs > 0]
-    tail = ndtr(np.sqrt(count / (count - 1)) * stdtrit(count - 1, (1 - CONFIDENCE) / 2))
-    return list(np.quantile(savings, [tail, 1 - tail]).tolist())
+    interval = saving_interval(real, candidate, days)
+    return list(interval) if interval else None

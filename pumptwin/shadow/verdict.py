@@ -16,12 +16,13 @@ from pumptwin.shadow.journal import Journal
 from pumptwin.shadow.metered import MAIN_SHARE
 from pumptwin.shadow.periods import CAUSES, EXCUSED, Period, joined, longest
 from pumptwin.shadow.reality import Reality, reality
-from pumptwin.shadow.saving import CONFIDENCE, daily_costs, saving_interval
+from pumptwin.shadow.saving import daily_costs, interval_over_days
 from twin.clock import local_time
 from twin.errors import InputError
 from twin.estimation.scales import mean_areas_m2
 from twin.estimation.sensors import MARGIN_M
 from twin.model.plant import Plant
+from twin.saving import CONFIDENCE
 from twin.series import Floats
 
 Fields = dict[str, Any]
@@ -138,7 +139,7 @@ def _candidates(
     for number, (described, result) in enumerate(zip(journal.trial["candidates"], results[1:], strict=True)):
         name, theirs, ours = described["name"], costs[compared, 0], costs[compared, number + 1]
         estimate = float(1 - ours.sum() / theirs.sum()) if theirs.sum() > 0 else None
-        interval, harms = saving_interval(theirs, ours), _harms(journal.plant, result, real, hidden)
+        interval, harms = interval_over_days(theirs, ours), _harms(journal.plant, result, real, hidden)
         finding, sentence = _finding(name, estimate, interval, harms)
         compared_s = sum(day["compared_s"] for day in days)
         if guarded := guard_sentence(name, guard_share(result, journal.plant, compared_s)):

@@ -11,7 +11,7 @@ from pytest import approx
 import pumptwin
 from pumptwin.cli.output import print_summary
 from pumptwin.report.wording import amount
-from pumptwin.shadow.monitor import Watch
+from pumptwin.shadow.monitor import Monitor
 from pumptwin.shadow.outcome import read_journal
 from pumptwin.shadow.polling import poll
 from tests.pumptwin.api.test_drive import supervisor
@@ -116,7 +116,7 @@ def test_shadow_keeps_each_days_download_over_a_restart_and_charges_for_the_peak
 
         station = Replayed(log, shown, first_s=first_h * 3600)
         with trial_in(tmp_path / "trial", agent, plant) as trial:
-            watching = Watch(trial, "test", None, heard.append)
+            watching = Monitor(trial, "test", None, heard.append)
             poll(station, watching, last_h * 3600, 30, threading.Event(), lambda _: None, station.clock)
             watching.commit()
             trial.conclude()

@@ -20,7 +20,7 @@ from pumptwin.api.study import study
 from pumptwin.fleet import controller_files
 from pumptwin.fleet.cases import list_cases
 from pumptwin.fleet.design import Design
-from pumptwin.fleet.ranking import best_of_each, case_table, rank, saving_interval
+from pumptwin.fleet.ranking import best_of_each, case_table, pooled_saving, rank
 from pumptwin.fleet.results import StudyResult
 from pumptwin.fleet.store import open_store
 from twin.errors import InputError
@@ -232,7 +232,7 @@ def test_the_interval_covers_the_true_saving_19_times_in_20(seeds, between_seeds
             )
             for seed in range(seeds)
         ]
-        _, low, high = saving_interval(pairs)
+        _, low, high = pooled_saving(pairs)
         covered += low < 0.3 < high
     assert 0.91 < covered / 400 < 0.99
 

@@ -11,7 +11,7 @@ import pumptwin
 from gateway.remote_plant import Readings
 from pumptwin.shadow.candidates import candidates_of
 from pumptwin.shadow.folders import describe, journal_in
-from pumptwin.shadow.monitor import Watch
+from pumptwin.shadow.monitor import Monitor
 from pumptwin.shadow.polling import Clock, poll
 from pumptwin.shadow.trial import Trial
 
@@ -117,7 +117,7 @@ def watch(folder, station, hours, controllers=HIGH_WELL, page=None):
     """Poll until the trial has been watched for that long in all. Returns what was announced."""
     heard = []
     with trial_in(folder, controllers) as trial:
-        watching = Watch(trial, "test", page, heard.append)
+        watching = Monitor(trial, "test", page, heard.append)
         poll(station, watching, hours * 3600, 30, threading.Event(), lambda _: None, station.clock)
         watching.commit()
         trial.conclude()

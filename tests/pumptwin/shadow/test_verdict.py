@@ -6,7 +6,7 @@ import pytest
 
 import pumptwin
 from pumptwin.api.shadow import shadow
-from pumptwin.shadow.saving import saving_interval
+from pumptwin.shadow.saving import interval_over_days
 from tests.pumptwin.shadow.stations import HIGH_WELL, STORM, during, export, history, roughened, true_saving
 from twin.errors import InputError
 from twin.model.scenario import Scenario
@@ -290,6 +290,11 @@ def test_the_interval_of_a_week_covers_the_long_run_saving():
     draws, covered = np.random.default_rng(0), 0
     for _ in range(200):
         real = draws.uniform(300, 600, 7)
-        low, high = saving_interval(real, real * draws.normal(0.7, 0.08, 7))
+        low, high = interval_over_days(real, real * draws.normal(0.7, 0.08, 7))
         covered += low < 0.3 < high
     assert 180 <= covered < 200
+
+
+@pytest.mark.parametrize("real", [[400, 500], [-50, -20, 10], [-400, 500, 20]])
+def test_there_is_no_interval_without_enough_days_or_a_cost_to_save(real):
+    assert interval_over_days(np.array(real, float), 0.8 * np.array(real)) is None

@@ -8,7 +8,7 @@ import numpy as np
 from twin.engines.importing import swmm_controls, swmm_runs
 from twin.engines.importing.sewers import Sewers
 from twin.engines.importing.switching import Change
-from twin.engines.importing.swmm_runs import Probe, Watch
+from twin.engines.importing.swmm_runs import Probe, Sampling
 from twin.engines.models import Model
 from twin.engines.sections import edited
 from twin.errors import InputError
@@ -62,7 +62,7 @@ class Measures:
         heads = [node for at in self.pumps for node in sewers.links[at][2:]]
         self.row_s = _row_s(model, 2 * len(self.boundaries) + 2 * len(sewers.exits) + len(heads))
         reaches = list(self.boundaries.values())
-        wanted = Watch(self.row_s, sewers.tanks, heads, sewers.exits, sewers.drives, reaches, self.brooks)
+        wanted = Sampling(self.row_s, sewers.tanks, heads, sewers.exits, sewers.drives, reaches, self.brooks)
         with model.process() as process:
             self.run = process.call(swmm_runs.watch, wanted)
         self.tank_column = {tank: column for column, tank in enumerate(sewers.tanks)}

@@ -39,7 +39,7 @@ class Probe(NamedTuple):
     links: Sequence[int] = ()  # whose flow is wanted
 
 
-class Watch(NamedTuple):
+class Sampling(NamedTuple):
     """What to read on each step. A reach is the nodes whose lateral flows, and the links whose flows, it gains."""
 
     row_s: int
@@ -127,8 +127,11 @@ def probe(solver: Any, probes: Sequence[Probe]) -> list[list[float]]:
 class _Steps:
     """Folds the steps into rows as they come, so that memory does not grow with their number."""
 
-    def __init__(self, watch: Watch, edges_s: Floats, factors: Floats, first: list[float]) -> None:
-        sizes = [1, *map(len, (watch.levels, watch.heads, watch.settings, watch.flows, watch.brooks))]
+    def __init__(self, sampling: Sampling, edges_s: Floats, factors: Floats, first: list[float]) -> None:
+        sizes = [
+            1,
+            *map(len, (sampling.levels, sampling.heads, sampling.settings, sampling.flows, sampling.brooks)),
+        ]
         ends = np.cumsum(sizes).tolist()
         self.levels, self.heads, self.settings, self.flows, self.brooks = map(slice, ends, ends[1:])
         self.gains, self._rates = slice(ends[-1], None), slice(ends[3], None)
@@ -138,8 +141,8 @@ class _Steps:
         self.sums = np.zeros((len(edges_s), len(first)))  # since the start
         self._sum, self._stride = np.zeros(len(first)), 1
         self.kept: list[Floats] = []  # with each step's length in place of its time
-        self.changes: list[list[tuple[float, float, Floats]]] = [[] for _ in watch.settings]
-        self.starts = np.zeros(len(watch.settings), int)
+        self.changes: list[list[tuple[float, float, Floats]]] = [[] for _ in sampling.settings]
+        self.starts = np.zeros(len(sampling.settings), int)
         self._random = np.random.default_rng(0)
 
     def add(self, values: "array[float]") -> None:
@@ -164,7 +167,7 @@ class _Steps:
             self._stride *= 2
 
 
-def watch(solver: Any, wanted: Watch) -> Run:
+def watch(solver: Any, wanted: Sampling) -> Run:
     """Run the whole period under the model's own controls."""
     from twin.engines.swmm.solver import get, swmm
 
