@@ -4,7 +4,7 @@ from twin.kernel.compiled import inlined, layout, row
 
 FOLLOWED, START_LIMIT, ABOVE_RANGE, BELOW_RANGE, STILL_LEVEL, NEAR_LIMIT, STORM, OVERRUN = range(8)
 UNAVAILABLE, FAILED, UNKNOWN_STATE, DEAD_SENSOR = range(8, 12)
-RULE, TURNOVER, RULE_YIELDS = range(12, 15)
+RULE, TURNOVER, RULE_YIELDS, ZONE_RESERVE, LOW_PRESSURE = range(12, 17)
 
 CAUSES = {
     START_LIMIT: ("start_limit", "holds a pump of {tank} as it is, since its starts for the day run out"),
@@ -20,6 +20,8 @@ CAUSES = {
     NEAR_LIMIT: ("near_limit", "pumps harder, since waiting could let the level in {tank} pass its limit"),
     STORM: ("storm", "draws {tank} down, since at this inflow a storm could outrun the pumps"),
     OVERRUN: ("overrun", "holds back, since pumping on could carry the level in {tank} past its limit"),
+    ZONE_RESERVE: ("zone_reserve", "changes the pumps around {tank}, since a tank would fall to its reserve"),
+    LOW_PRESSURE: ("low_pressure", "changes the pumps around {tank}, since a pressure would be too low"),
     UNAVAILABLE: ("pump_unavailable", "hands {tank} to the level switches, since a pump is not available"),
     FAILED: ("controller_failed", "hands {tank} to the level switches, since the controller gave no number"),
     UNKNOWN_STATE: ("unknown_state", "hands {tank} to the level switches, since this state was never seen"),

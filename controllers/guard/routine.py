@@ -34,6 +34,7 @@ from controllers.guard.sensor import (
     switch_test_drive,
 )
 from controllers.guard.starts import allowances, excess_alarms, keep_to_starts, renew_allowances
+from controllers.guard.zones import ZoneRoutine
 from controllers.stations import stations
 from controllers.switches import LevelSwitches
 from twin.clock import DAY_MS, HOUR_MS
@@ -64,6 +65,7 @@ GUARD = routine_layout(
     day=int,  # of the allowances
     tallies_at=int,
     rules_at=int,  # 0 without operating rules
+    zones_at=int,  # or pressure zones
 )
 
 
@@ -139,7 +141,8 @@ def _decide(routine_at: int, panel_at: int) -> int:
         cause = _guard_station(own, panel, number, causes[number], settings)
         count_override(own.tallies_at, cause, causes[number])
         causes[number] = cause
-    return consult(own.rules_at, panel_at) if own.rules_at != 0 else 0
+    status = consult(own.rules_at, panel_at) if own.rules_at != 0 else 0
+    return consult(own.zones_at, panel_at) if own.zones_at != 0 and status == 0 else status
 
 
 @dataclass(frozen=True)
@@ -174,6 +177,7 @@ class GuardRoutine(Routine):
             "tallies": self._tallies,
         }
         self._rules = RuleRoutine(plant, self._stations, **shared) if plant.rules else None
+        self._zones = ZoneRoutine(plant, self._tallies) if plant.zones else None
         super().__init__(
             plant,
             _decide,
@@ -189,9 +193,10 @@ class GuardRoutine(Routine):
             **({} if (leading := outlets(plant, self._stations)) is None else {"outlets": leading}),
             **shared,
             **({"rules": self._rules} if self._rules else {}),
+            **({"zones": self._zones} if self._zones else {}),
         )
-        if self._rules:  # it works on the guard's own settings
-            self._rules.record["settings_at"] = self.record["settings_at"]
+        for part in filter(None, (self._rules, self._zones)):  # they work on the guard's own settings
+            part.record["settings_at"] = self.record["settings_at"]
 
     def overrides(self) -> dict[str, str]:
         """For each tank at which it has taken over, why."""
@@ -202,6 +207,8 @@ class GuardRoutine(Routine):
                     whys.setdefault(station.tank, []).append(
                         f"The guard {CAUSES[cause][1].format(tank=station.tank)}."
                     )
+        for tank, cause in self._zones.overrides() if self._zones else ():
+            whys.setdefault(tank, []).append(f"The guard {CAUSES[cause][1].format(tank=tank)}.")
         return {tank: " ".join(own) for tank, own in whys.items()}
 
     def reason(self, observation: Observation) -> str:

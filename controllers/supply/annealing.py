@@ -8,7 +8,7 @@ from controllers.supply.simulation import Horizon, Network, simulate
 from twin.kernel.compiled import Rows, compiled
 from twin.series import Floats, Times
 
-LEAST_BAND = 0.04  # of the range, between a stage's start and its stop
+LEAST_BAND = 0.1  # of the range, between a stage's start and its stop
 
 
 class Cooling(NamedTuple):

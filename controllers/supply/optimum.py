@@ -29,13 +29,14 @@ from twin.series import Floats, Rows
 MOST_DAYS = 366
 PERIOD_S = 900
 DAILY_RUNS = 4  # for a pump without a limit
-START_COST = 1e-4  # of a day's cost, so that no start is idle
+START_COST = 6e-4  # of a day's cost, so that no start is idle
 WORK = 1.2e9  # for each of the first day's searches; the days after it share as much again
 SEARCHES = 4
 LEAST_DAILY_WORK = 0.05  # of WORK
 HOT, WARM, COLD = 5e-3, 5e-4, 3e-5
 ROUNDS = 6
 MARGIN = 0.0015  # of a tank, at its reserve and at the end, so that the schedule also holds at another step
+RANGE_MARGIN = 0.01
 PRESSURE_MARGIN_M = 0.05
 
 SCHEDULE = routine_layout(on_at=int, step_count=int)
@@ -96,6 +97,9 @@ def _controller(problem: Problem, on: Rows, harms: list[str]) -> Routine:
 def _network(problem: Problem, leasts: Floats, targets: Floats, pressure_margin_m: float) -> Network:
     net = problem.network(pressure_margin_m)
     tanks = net.tanks
+    insets = np.minimum(RANGE_MARGIN, (tanks["high"] - tanks["low"]) / 4)
+    tanks["low"] += insets * (tanks["low"] > 0)
+    tanks["high"] -= insets * (tanks["high"] < 1)  # a full tank shuts its own inlet
     tanks["low"], tanks["high"] = (
         np.minimum(tanks["low"], tanks["fill"]),
         np.maximum(tanks["high"], tanks["fill"]),

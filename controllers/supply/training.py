@@ -31,13 +31,13 @@ from twin.simulation import Progress
 DAY_SLOTS = DAY_MS // SLOT_MS
 DAYS = 14  # that a rule is tried on
 CHECKED_MS = 8 * WEEK_MS
-HOURLY_ERROR, DAILY_ERROR = 0.1, 0.05  # of the demand, on top of its own variation
+HOURLY_ERROR, DAILY_ERROR = 0.1, 0.07  # of the demand, on top of its own variation
 PRICE_STEPS, LONGEST_SEGMENT = 6, 9  # in a day, and in slots
-LEAST_FILL = 0.04
-INSET = 0.01  # of a tank, inside its range, so that the guard need not step in
+LEAST_FILL = 0.08  # kept in hand for a demand beyond those tried
+HEADWAY = 0.04  # from the lowest start level to that
 PRESSURE_MARGIN_M = 0.3
-START_COST = 0.001  # of a day's cost
-WORK = 2.5e9
+START_COST = 0.002  # of a day's cost
+WORK = 2e9
 SEARCHES = 2
 HOT, WARM, COLD = 0.03, 0.005, 0.0005
 ROUNDS = 4
@@ -81,7 +81,7 @@ def _trial_days(seen: Horizon, prices: Floats, seed: int) -> Horizon:
     return Horizon(periods, demands.reshape(len(periods), -1), corrections, seen.peak_price)
 
 
-def _slots(prices: Floats, net: Network) -> Slots:
+def _slots(problem: Problem, prices: Floats, net: Network) -> Slots:
     """Segments end where the price changes most. Days with the same prices share theirs."""
     kinds, days = np.unique(prices, axis=0, return_inverse=True)
     segments, positions, count = np.zeros(kinds.shape, np.int64), np.zeros(kinds.shape), 0
@@ -97,9 +97,14 @@ def _slots(prices: Floats, net: Network) -> Slots:
                 segments[kind, slots], positions[kind, slots] = count, np.linspace(0, 1, len(slots))
                 count += 1
     tanks = net.tanks[net.stations["tank"]]
-    lows, highs = np.maximum(tanks["low"], tanks["least"]), tanks["high"]
-    insets = np.minimum(INSET, (highs - lows) / 4)
-    bounds = np.column_stack((lows + insets, highs - insets))
+    lows, highs = np.maximum(tanks["low"], tanks["least"] + HEADWAY), tanks["high"]
+    lows = np.minimum(lows, (tanks["low"] + highs) / 2)
+    # The guard holds a pump that nears a limit. If the rule still asked for it, it would soon start again.
+    plant, capacities_m3s = problem.plant, np.array([station.capacity_m3s for station in problem.stations])
+    heights_m = np.array([plant.tanks[station.tank].height_m for station in problem.stations])
+    insets = 3 * capacities_m3s * plant.step_s / tanks["capacity_m3"] + 2 * plant.guard.margin_m / heights_m
+    insets = np.minimum(insets, (highs - lows) / 4)
+    bounds = np.column_stack((lows + insets / 4, highs - insets))
     bounds = np.where(net.stations["sign"][:, None] < 0, bounds, bounds[:, ::-1])
     return Slots(
         segments[days].ravel(), positions[days].ravel(), bounds.repeat(net.stations["count"], axis=0)
@@ -163,9 +168,8 @@ def _checked(conditions: Conditions) -> Conditions:
     end_ms = min(
         conditions.start_ms + length_ms, max(conditions.start_ms, conditions.spans[0, 0]) + CHECKED_MS
     )
-    return replace(
-        conditions, end_ms=int(end_ms), scenario=conditions.scenario.model_copy(update={"faults": []})
-    )
+    changes = {"faults": [], "demand_noise": max(conditions.scenario.demand_noise, HOURLY_ERROR)}
+    return replace(conditions, end_ms=int(end_ms), scenario=conditions.scenario.model_copy(update=changes))
 
 
 def _remark(present: Check, check: Check, busy: bool) -> str:
@@ -180,7 +184,7 @@ def _remark(present: Check, check: Check, busy: bool) -> str:
     if (saving := savings(plant, [theirs, ours])[1]) is not None:
         sentences.append(
             f"{where} it costs {abs(saving):.1%} {'less' if saving >= 0 else 'MORE'} than the present controls over "
-            f"{check.times_s[-1] / 86_400:.3g} days, with {ours.starts:,} starts against their {theirs.starts:,}."
+            f"{check.times_s[-1] / 86_400:.3g} days with demands off at random, and has {ours.starts:,} starts against their {theirs.starts:,}."
         )
     if harms := check.harms():
         sentences.append(f"It FAILS to keep every limit: {'; '.join(harms)}.")
@@ -237,7 +241,8 @@ def train(plant: Plant, runs: Sequence[Conditions], progress: Progress | None = 
     for round_ in range(ROUNDS):
         net = problem.network(margin_m)
         net.tanks["least"], net.drives["start_cost"] = leasts, start_cost
-        slots, horizon = _slots(prices, net), part(days, 0, len(days.periods))
+        net.drives["daily_starts"] -= net.drives["daily_starts"] > 2  # one is kept for an unusual day
+        slots, horizon = _slots(problem, prices, net), part(days, 0, len(days.periods))
         shape = _first_shape(prices, slots, net) if shape is None else shape
         work = WORK * max(len(plant.actuators) / 3, 0.5) / (3 if round_ else 1)
         coolings = [
@@ -254,7 +259,7 @@ def train(plant: Plant, runs: Sequence[Conditions], progress: Progress | None = 
             break
         if runs[0].model:
             days.corrections[:] = np.tile(_usual(_day_slots(seen), check.corrections(seen)), (DAYS, 1))
-        leasts, margin_m = leasts + LEAST_FILL * check.emptied, margin_m + min(check.pressure_deficit_m, 1.0)
+        leasts, margin_m = leasts + HEADWAY * check.emptied, margin_m + min(check.pressure_deficit_m, 1.0)
         start_cost *= 4 if busy else 1
     if min(rank for rank, *_ in tried) > (0, False, costs_at_equal_storage(plant, [present.result])[0]):
         attempt(
