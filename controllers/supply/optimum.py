@@ -34,7 +34,7 @@ WORK = 1.2e9  # for each of the first day's searches; the days after it share as
 SEARCHES = 4
 LEAST_DAILY_WORK = 0.05  # of WORK
 HOT, WARM, COLD = 5e-3, 5e-4, 3e-5
-ROUNDS = 6
+ROUNDS = 8
 MARGIN = 0.0015  # of a tank, at its reserve and at the end, so that the schedule also holds at another step
 RANGE_MARGIN = 0.01
 PRESSURE_MARGIN_M = 0.05
@@ -128,8 +128,11 @@ def _planned(problem: Problem, net: Network, horizon: Horizon, on: Rows, round_:
         )
         fresh = not (day or round_)
         share = 1 if fresh else max((0.3 if round_ else 2) / max(len(days) - 2, 1), LEAST_DAILY_WORK)
+        share *= max(len(on) / 4, 1)
+        # Corrections hold only near the schedule that they came from, so each round strays less.
+        heat = HOT if fresh else max(WARM / 3**round_, COLD)
         coolings = [
-            Cooling(seed + SEARCHES * round_, problem.tries(view, WORK * share), HOT if fresh else WARM, COLD)
+            Cooling(seed + SEARCHES * round_, problem.tries(view, WORK * share), heat, COLD)
             for seed in range(SEARCHES if fresh else 2)
         ]
         found = in_threads(partial(anneal_schedule, net, view, switches_s, step_s), coolings)
@@ -180,7 +183,7 @@ class SupplyOptimum(Hindsight):
             if round_:  # what the corrections did not mend, margins must
                 leasts, targets = (
                     leasts + 0.01 * round_ * check.emptied,
-                    targets + np.minimum(unstocked, 0.02),
+                    targets + np.minimum(2 * unstocked, 0.05),
                 )
         _, on, harms = min(tried, key=lambda each: each[0])
         return _controller(problem, on, harms)

@@ -23,7 +23,7 @@ from twin.series import Floats, Rows, Series
 from twin.weather import demand_errors, with_errors
 
 MOST_DRIVES = 16
-MOST_GROUPS = 300, 80  # for the constant term, and for each of the others
+MOST_GROUPS = 300, 40  # for the constant term, and for each of the others
 PROBES_PER_TERM = 5
 
 

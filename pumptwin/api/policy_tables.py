@@ -168,5 +168,6 @@ def policy_tables(policy: Policy, plant: Plant, rows: StationTables) -> dict[str
         "cycle_s": policy.settings["cycle_s"],
         "slot_count": len(slots),
         "switch_each_step": bool(policy.settings.get("switch_each_step")),
+        "zones": bool(plant.zones),
         "plans": bool(policy.settings.get("plans")),
     }

@@ -1,0 +1,111 @@
+from collections import Counter
+from pathlib import Path
+
+import numpy as np
+import polars as pl
+import pytest
+
+import pumptwin
+from controllers.supply import optimum, training
+from controllers.supply.checks import Check
+from controllers.supply.probing import problem_for
+from controllers.switches import LevelSwitches
+from twin.errors import InputError
+from twin.model.plant import Plant
+
+MODEL = Path(__file__).with_name("booster.inp")
+NOISY = pumptwin.Scenario(demand_noise=0.1)
+
+
+@pytest.fixture(scope="module")
+def plant():
+    imported = pumptwin.import_model(MODEL).plant
+    return imported.changed(pumps={name: {"max_starts_per_day": 2} for name in imported.pumps})
+
+
+@pytest.fixture(autouse=True)
+def short_searches(monkeypatch):
+    monkeypatch.setattr(optimum, "WORK", optimum.WORK / 20)
+    monkeypatch.setattr(training, "WORK", training.WORK / 10)
+
+
+def without_zones(plant):
+    return Plant.model_validate(plant.model_dump(by_alias=True, exclude_defaults=True, exclude={"zones"}))
+
+
+class Boosting:
+    def decide(self, observation):
+        return {"booster": 1, "lift": 1}
+
+
+@pytest.mark.parametrize("probed", [False, True])
+def test_the_simulation_moves_the_water_as_epanet_does(plant, probed):
+    plant = without_zones(plant) if probed else plant
+    problem = problem_for(plant, pumptwin.conditions_for(plant, model=MODEL, scenario=NOISY))
+    check = Check.of(problem, LevelSwitches())
+    missed = np.abs(check.corrections(problem.horizon(900_000))).sum() * 900
+    assert missed < 0.03 * np.abs(np.diff(check.fills)).sum()
+
+
+def test_the_schedule_holds_in_epanet_and_is_kept(plant, tmp_path):
+    summary = pumptwin.run(plant, ["plc", "optimum"], model=MODEL, trace=True)
+    best = summary["optimum"]
+    assert summary.to_dict()["results"][1]["saving"] > 0.1
+    assert not best.alarms
+    assert all(tank.final_level_m >= 3 and not tank.outside_range_s for tank in best.tanks.values())
+    summary.save(tmp_path / "out")
+    runs = pl.read_csv(tmp_path / "out/schedule.csv", try_parse_dates=True)
+    assert Counter(runs["pump"]) == {name: pump.starts for name, pump in best.pumps.items()}
+    assert max(pump.starts for pump in best.pumps.values()) <= 2
+    assert (runs["stop"] - runs["start"]).sum().total_seconds() == pytest.approx(3600 * best.run_h)
+
+
+def test_a_schedule_that_cannot_hold_says_so(plant):
+    scenario = pumptwin.Scenario(flow_scale=4)
+    (result,) = pumptwin.run(plant, "optimum", scenario=scenario, duration="12h").results
+    assert any("No schedule was found" in alarm for alarm in result.alarms)
+
+
+def test_the_agent_saves_in_epanet_and_exports(plant):
+    policy = pumptwin.train(plant)
+    summary = pumptwin.run(plant, ["plc", policy], model=MODEL, duration="4d", scenario=NOISY, seed=5)
+    assert summary.to_dict()["results"][1]["saving"] > 0.1
+    assert min(tank.min_level_m for tank in summary["planner"].tanks.values()) > 1.4
+    assert "pressures" in pumptwin.export(policy)["commissioning.md"]
+
+
+def test_the_planners_weights_are_refused_for_a_joint_plan(plant):
+    with pytest.raises(InputError, match="coordinate=false"):
+        pumptwin.train(plant, options={"start_weight": 1})
+
+
+def test_the_guard_keeps_a_pressure_that_the_booster_would_take(plant):
+    roomy = plant.changed(model={"min_pressure_m": 12}, tanks={"high": {"initial_level_m": 1.6}})
+    free, guarded = (
+        pumptwin.run(roomy, Boosting(), model=MODEL, duration="12h", guard=guard).results[0]
+        for guard in (False, True)
+    )
+    assert free.notes["engine"]["low_pressures"]
+    assert not guarded.notes["engine"]["low_pressures"]
+    assert guarded.notes["guard"]["causes"]["low_pressure"]["overrides"] < 5
+
+
+def test_the_guard_stops_a_booster_that_would_empty_another_stations_tank(plant):
+    plant = plant.changed(tanks={"low": {"initial_level_m": 0.6}, "high": {"initial_level_m": 2}})
+    scenario = pumptwin.Scenario(faults=[pumptwin.Fault(kind="trip", pump="lift")])
+    (result,) = pumptwin.run(plant, Boosting(), duration="1h", scenario=scenario).results
+    assert result.notes["guard"]["causes"]["zone_reserve"]["overrides"] == 1
+    assert result.tanks["low"].min_level_m > 0.05
+
+
+def test_the_twin_and_epanet_meet_the_same_noisy_demand(plant):
+    usual, twin, engine = (
+        pumptwin.run(plant, model=model, duration="1d", scenario=scenario).results[0].demand_m3
+        for model, scenario in (
+            (None, None),
+            (None, pumptwin.Scenario(demand_noise=0.5)),
+            (MODEL, pumptwin.Scenario(demand_noise=0.5)),
+        )
+    )
+    assert twin == pytest.approx(engine, rel=2e-3)
+    assert twin != pytest.approx(usual, rel=1e-2)
