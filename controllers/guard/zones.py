@@ -16,7 +16,7 @@ from twin.routine import Routine, routine_layout
 
 NEAR, CLEAR, FULL = 0.04, 0.1, 0.995  # shares of a tank's height above its reserve
 HIGH_DEMAND = 1.1  # times the usual for the hour: a station cannot measure its zone's
-GAIN = 0.05  # of the usual demand: what a low tank must gain
+GAIN = 0.15  # of the usual demand: what a low tank must gain
 PRESSURE_BAND_M = 0.5
 HOLD_MS = 900_000  # the least length of an override, so that pumps do not short-cycle
 SLIGHT = 0.01  # of the usual demand, or of a metre

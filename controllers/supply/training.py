@@ -37,9 +37,10 @@ LEAST_FILL = 0.08  # kept in hand for a demand beyond those tried
 HEADWAY = 0.04  # from the lowest start level to that
 PRESSURE_MARGIN_M = 0.3
 START_COST = 0.002  # of a day's cost
+MOST_START_SHARE = 1.05  # of their limit, which gives way to the range now and then
 WORK = 2e9
 SEARCHES = 2
-HOT, WARM, COLD = 0.03, 0.005, 0.0005
+HOT, WARM, COLD = 0.05, 0.01, 0.0005
 ROUNDS = 4
 
 
@@ -227,7 +228,7 @@ def train(plant: Plant, runs: Sequence[Conditions], progress: Progress | None = 
 
     def attempt(tables: list[StationTable]) -> tuple[Check, bool]:
         check = Check.of(problem, Guard(_policy(problem, tables)))
-        busy = any(score.start_share > 1 for score in trials.scores(check.result))
+        busy = any(score.start_share > MOST_START_SHARE for score in trials.scores(check.result))
         cost = costs_at_equal_storage(plant, [present.result, check.result])[1]
         tried.append(((len(check.harms()), busy, cost), tables, check))
         return check, busy
@@ -244,7 +245,7 @@ def train(plant: Plant, runs: Sequence[Conditions], progress: Progress | None = 
         net.drives["daily_starts"] -= net.drives["daily_starts"] > 2  # one is kept for an unusual day
         slots, horizon = _slots(problem, prices, net), part(days, 0, len(days.periods))
         shape = _first_shape(prices, slots, net) if shape is None else shape
-        work = WORK * max(len(plant.actuators) / 3, 0.5) / (3 if round_ else 1)
+        work = WORK * max(len(plant.actuators) / 3, 0.5) / (2 if round_ else 1)
         coolings = [
             Cooling(seed + SEARCHES * round_, problem.tries(horizon, work), WARM if round_ else HOT, COLD)
             for seed in range(SEARCHES)
@@ -255,7 +256,7 @@ def train(plant: Plant, runs: Sequence[Conditions], progress: Progress | None = 
         check, busy = attempt(_tables(problem, net, levels_of(shape, slots)))
         if progress:
             progress((round_ + 1) / ROUNDS)
-        if (round_ or not runs[0].model) and not (busy or set(check.harms()) - set(present.harms())):
+        if round_ and not (busy or set(check.harms()) - set(present.harms())):
             break
         if runs[0].model:
             days.corrections[:] = np.tile(_usual(_day_slots(seen), check.corrections(seen)), (DAYS, 1))

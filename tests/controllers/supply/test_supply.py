@@ -80,7 +80,7 @@ def test_the_planners_weights_are_refused_for_a_joint_plan(plant):
 
 
 def test_the_guard_keeps_a_pressure_that_the_booster_would_take(plant):
-    roomy = plant.changed(model={"min_pressure_m": 12}, tanks={"high": {"initial_level_m": 1.6}})
+    roomy = plant.changed(model={"min_pressure_m": 18}, tanks={"high": {"initial_level_m": 1.6}})
     free, guarded = (
         pumptwin.run(roomy, Boosting(), model=MODEL, duration="12h", guard=guard).results[0]
         for guard in (False, True)
