@@ -19,7 +19,8 @@ HIGH_DEMAND = 1.1  # times the usual for the hour: a station cannot measure its 
 GAIN = 0.15  # of the usual demand: what a low tank must gain
 PRESSURE_BAND_M = 0.5
 HOLD_MS = 900_000  # the least length of an override, so that pumps do not short-cycle
-SLIGHT = 0.01  # of the usual demand, or of a metre
+RESERVE_WEIGHT_M = 100.0  # of pressure, for the usual demand: an empty tank leaves no pressure at all
+SLIGHT = 0.01  # of a metre
 
 MEMBER = layout(tank=int, height_m=float, near_m=float, clear_m=float, full_m=float, low=bool)
 ZONE_LIMITS = layout(
@@ -63,7 +64,7 @@ def _expected(panel: Record, zone: Record, state: int, number: int) -> float:
 
 @inlined
 def _harms(panel: Record, zone: Record, state: int) -> tuple[float, float]:
-    """What low tanks would lack and full ones spill, over the usual demand; and the metres of pressure lacking."""
+    """What low tanks would lack and full ones spill, and the pressure that would lack, both in metres."""
     lost_m3s = 0.0
     for place in range(zone.tank_count):
         member = row(zone.members_at, place, MEMBER)
@@ -73,7 +74,7 @@ def _harms(panel: Record, zone: Record, state: int) -> tuple[float, float]:
             lost_m3s += max(GAIN * zone.usual_m3s - _expected(panel, zone, state, place), 0.0)
     pressure_m = _expected(panel, zone, state, zone.tank_count + 2 * zone.drive_count)
     least_m = zone.min_pressure_m + PRESSURE_BAND_M * (zone.cause == LOW_PRESSURE)
-    return lost_m3s / zone.usual_m3s, min(max(least_m - pressure_m, 0.0), 100.0)
+    return RESERVE_WEIGHT_M * lost_m3s / zone.usual_m3s, min(max(least_m - pressure_m, 0.0), 100.0)
 
 
 @inlined
@@ -109,7 +110,7 @@ def _guard_zone(panel: Record, zone: Record, settings: Record) -> int:
         drive = drive_of(panel, drives[place])
         asked |= int((settings[drives[place]] if drive.available else drive.applied) > 0) << place
     lost, lacking_m = _harms(panel, zone, asked)
-    cause = LOW_PRESSURE if lacking_m > SLIGHT else ZONE_RESERVE if any_low and lost > SLIGHT else FOLLOWED
+    cause = ZONE_RESERVE if any_low and lost > SLIGHT else LOW_PRESSURE if lacking_m > SLIGHT else FOLLOWED
     holds = zone.cause != FOLLOWED and (cause != FOLLOWED or panel.running_ms < zone.until_ms)
     held_lost, held_lacking_m = _harms(panel, zone, zone.held) if holds else (0.0, 0.0)
     if holds and held_lost + held_lacking_m <= max((lost + lacking_m) / 2, SLIGHT):

@@ -185,7 +185,8 @@ def _remark(present: Check, check: Check, busy: bool) -> str:
     if (saving := savings(plant, [theirs, ours])[1]) is not None:
         sentences.append(
             f"{where} it costs {abs(saving):.1%} {'less' if saving >= 0 else 'MORE'} than the present controls over "
-            f"{check.times_s[-1] / 86_400:.3g} days with demands off at random, and has {ours.starts:,} starts against their {theirs.starts:,}."
+            f"{check.times_s[-1] / 86_400:.3g} days with noisy demands. "
+            f"It has {ours.starts:,} starts against their {theirs.starts:,}."
         )
     if harms := check.harms():
         sentences.append(f"It FAILS to keep every limit: {'; '.join(harms)}.")

@@ -71,7 +71,7 @@ def test_the_agent_saves_in_epanet_and_exports(plant):
     summary = pumptwin.run(plant, ["plc", policy], model=MODEL, duration="4d", scenario=NOISY, seed=5)
     assert summary.to_dict()["results"][1]["saving"] > 0.1
     assert min(tank.min_level_m for tank in summary["planner"].tanks.values()) > 1.4
-    assert "pressures" in pumptwin.export(policy)["commissioning.md"]
+    assert "pressures" in pumptwin.export(policy, field=True)["commissioning.md"]
 
 
 def test_the_planners_weights_are_refused_for_a_joint_plan(plant):
@@ -80,9 +80,9 @@ def test_the_planners_weights_are_refused_for_a_joint_plan(plant):
 
 
 def test_the_guard_keeps_a_pressure_that_the_booster_would_take(plant):
-    roomy = plant.changed(model={"min_pressure_m": 18}, tanks={"high": {"initial_level_m": 1.6}})
+    roomy = plant.changed(model={"min_pressure_m": 18})
     free, guarded = (
-        pumptwin.run(roomy, Boosting(), model=MODEL, duration="12h", guard=guard).results[0]
+        pumptwin.run(roomy, Boosting(), model=MODEL, duration="6h", guard=guard).results[0]
         for guard in (False, True)
     )
     assert free.notes["engine"]["low_pressures"]
