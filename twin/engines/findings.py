@@ -37,7 +37,7 @@ def _alarms(plant: Plant, model: Model, own: dict[str, Any]) -> Iterator[str]:
         yield f"The totals leave out {_some(others)}, which only the model has. Its own controls ran them."
     for name, tank in plant.tanks.items():
         node = model.layout.nodes[model.node(name) or 0]
-        if not plant.model and not math.isclose(tank.height_m, node.height_m, rel_tol=SAME_HEIGHT):
+        if not plant.imported_network and not math.isclose(tank.height_m, node.height_m, rel_tol=SAME_HEIGHT):
             yield f"{name} is {tank.height_m:g} m high in the plant file, but {node.height_m:.4g} m in the model."
 
 

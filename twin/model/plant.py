@@ -135,14 +135,19 @@ class Plant(Table):
         tuning |= {"sensor_range_m", "rated_hz"}  # these only describe signals
         tuning |= {"spill_weight", "fallback_inflow_m3s"}
         tuning |= {"shutoff_power_kw"}  # so that setting it to 0 keeps a plant of format 1 as it was
-        tuning |= {"on_setting", "initially_on", "schedule"} | (_MEASURED if self.model else set())
+        tuning |= {"on_setting", "initially_on", "schedule"} | (_MEASURED if self.imported_network else set())
         parts: list[object] = [
             [name, part.model_dump(exclude=tuning, exclude_defaults=True)]
             for name, part in (*self.tanks.items(), *self.actuators.items())
         ]
-        parts += [self.model.network] if self.model else []
+        parts += [self.imported_network] if self.imported_network else []
         text = json.dumps([self.step_ms, self.control_interval_ms, parts], sort_keys=True)
         return hashlib.sha256(text.encode()).hexdigest()[:16]
+
+    @property
+    def imported_network(self) -> str:
+        """The digest that `import` gave it. A plant written by hand has none, even with other keys of `[model]`."""
+        return self.model.network if self.model else ""
 
     def to_toml(self) -> str:
         text = tomli_w.dumps({"format": 1} | self.model_dump(by_alias=True, exclude_defaults=True))

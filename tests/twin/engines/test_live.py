@@ -185,6 +185,10 @@ def test_a_bad_model_is_named(saved, text, cause):
         pumptwin.run(PLANT, model=saved(text))
 
 
+def test_options_for_epanet_leave_a_fingerprint_as_it_was():
+    assert PLANT.changed(model={"min_pressure_m": 20}).fingerprint() == PLANT.fingerprint()
+
+
 def test_a_missing_extra_is_named(monkeypatch):
     monkeypatch.setattr(models, "find_spec", lambda name: None)
     with pytest.raises(InputError, match=r"pumptwin\[epanet\]"):
