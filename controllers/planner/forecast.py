@@ -98,7 +98,8 @@ def _by_slot(values: Floats, slots: Times, count: int) -> Floats:
 def learn_forecast(plant: Plant, station: Station, stages: Stages, seen: Experience, number: int) -> Forecast:
     """`seen` has a row for each planning period."""
     period, most_m3s = planning_period_ms(plant), FLOOD * station.capacity_m3s
-    came_m3s, slots = np.clip(seen.flows_m3s[number], -most_m3s, most_m3s), flow_slot.py_func(seen.local_ms)
+    came_m3s = np.clip(seen.flows_m3s[number], -most_m3s, most_m3s)
+    slots = seen.local_ms % DAY_MS // SLOT_MS + DAY_SLOTS * is_weekend(seen.local_ms)
     day_slots = slots % DAY_SLOTS
     # It takes a month to tell a weekend's pattern from its weather.
     own, count = (slots, 2 * DAY_SLOTS) if seen.duration_s.sum() > 28 * DAY_S else (day_slots, DAY_SLOTS)
