@@ -16,6 +16,7 @@ from gateway.lockstep import COUNT, SEQUENCE
 from gateway.setpoint_writer import SetpointWriter
 from gateway.signals import FOLLOWING, LAYOUT, MODE, SIGNALS, Signals
 from gateway.steering.writer import WRITES_PER_DAY, LevelWriter, steers_by_levels
+from plc_programs.errors import ProgramError
 from plc_programs.modes import Mode
 from twin.clock import HOUR_MS, WEEK_MS, unwrapped_ms
 from twin.current_prices import CurrentPrices
@@ -103,6 +104,7 @@ class PlantReader:
         self._levels_m = [math.nan] * len(plant.tanks)
         self._used_at = [-math.inf] * len(plant.tanks)
         self._seen: list[float] = []
+        self.fits = False  # The last poll showed the map's `layout`, or the map has none.
         self._changed_at = clock()
         self._stale_after_s = max(STALE_AFTER_S, 3 * plant.step_s)
 
@@ -111,6 +113,7 @@ class PlantReader:
         read, now, found = self.link.read(self._names), self._clock(), self.signals.found
         if LAYOUT in read:
             self.signals.check_layout(read[LAYOUT], f"The program at {self.link.url}")
+        self.fits = LAYOUT not in read or read[LAYOUT].good
         faults = {name: each.fault for name, each in read.items() if not each.good and name != LAYOUT}
         link_up = any(each.good or each.fault == OUT_OF_RANGE for each in read.values())
         frozen = link_up and self._frozen(read, now)
@@ -173,7 +176,7 @@ class PlantReader:
 
 class RemotePlant:
     """The plant for `duration_s`. It writes only the start and stop levels, or if the map has none, the
-    setpoints and the heartbeat.
+    setpoints and the heartbeat. If the map has a `layout`, it writes only while the PLC shows that.
 
     By default it polls once a step, and at least once a second.
     Beside a twin that steps the PLC, the time of day is the twin's. `close` hands control back at once.
@@ -191,6 +194,11 @@ class RemotePlant:
         self.reader = PlantReader(plant, link)
         self.observation = Observation(plant)
         self.readings = self.reader.read()
+        if self.readings.link_up and not self.reader.fits:
+            raise ProgramError(
+                f"The PLC at {link.url} does not show the tag map's layout, so it is stopped or runs another "
+                "program. Nothing was written. Check the address, and give the PLC's own map with --tags."
+            )
         self.poll_s = poll_s or min(plant.step_s, LONGEST_POLL_S)
         self._inbox = Inbox(plant)
         self.prices = CurrentPrices(plant)
@@ -219,6 +227,8 @@ class RemotePlant:
             return control
         if not self.readings.link_up:
             return Control("plc", "The link to the PLC is down.")
+        if not self.reader.fits:
+            return Control("plc", "The PLC does not show the tag map's layout, so nothing is written.")
         if control.who == "agent" and isinstance(self.writer, SetpointWriter) and self.following is False:
             mode = self.readings.mode
             cause = f" It is on its {mode.who}: {mode.why}." if mode and mode != Mode.AGENT else ""
@@ -251,7 +261,7 @@ class RemotePlant:
 
     def apply(self, settings: Settings) -> None:
         self._inbox.put(settings)
-        if self.readings.link_up:
+        if self.readings.link_up and self.reader.fits:
             self.writer.send(self._inbox.settings.tolist(), self.observation)
 
     def close(self) -> None:

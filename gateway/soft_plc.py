@@ -53,6 +53,7 @@ class SoftPlc:
             self._cells[area.table] += [(view, index ^ (area.span - 1)) for index in range(len(view))]
         # The program sees the time of day, on a clock that is never set back.
         self._epoch_ns = time.time_ns() - time.perf_counter_ns()
+        self._machine.set_zone(time.localtime().tm_gmtoff)
         self._machine.scan(self._epoch_ns + time.perf_counter_ns())  # No client sees it before it has run.
 
     def __enter__(self) -> Self:
@@ -82,6 +83,7 @@ class SoftPlc:
                 time.sleep(min(early_s, _LONGEST_SLEEP_S))
                 continue
             with self.lock:
+                self._machine.set_zone(time.localtime().tm_gmtoff)  # Summer time comes and goes.
                 self._scan()
             due += interval_s * (1 + -early_s // interval_s)  # Missed scans are not made up.
         if self._fault:

@@ -91,6 +91,9 @@ class Client(Link):
     def check_writable(self, names: Iterable[str]) -> None:
         """ProgramError if the map alone shows that one of these tags can never be written."""
 
+    def keep_whole(self, names: Iterable[str]) -> None:
+        """From now on, a write of one of these tags raises RunError if it could only be made in parts."""
+
     @abstractmethod
     def reads_at_once(self, names: Iterable[str]) -> bool:
         """Whether a read of these names shows them all as they were at one instant."""

@@ -17,7 +17,8 @@ from twin.observation import Observation
 
 WRITES_PER_DAY = 48  # to each level. Flash that takes 100,000 writes then lasts over five years at the worst.
 SCAN_S = 0.25  # for the program to clamp a value. A later change is taken for an operator's.
-LEAVING_S = 10.0
+LEAVING_S = 10.0  # for which a PLC that has stopped answering is tried
+_LEAVING_ROUNDS = 8
 
 
 def steers_by_levels(signals: Signals) -> bool:
@@ -59,6 +60,7 @@ class LevelWriter:
         self._stations = [Station(signals, *work, writes_per_day) for work in works]
         self._levels = {level.name: level for station in self._stations for level in station.levels}
         link.check_writable(self._levels)
+        link.keep_whole(self._levels)
         self._drives = Observation(signals.plant).drives
         self.events: list[str] = []  # for the caller to show and remove
         self._unfit: dict[Station, str] = {}  # by station, once its original levels are back and known
@@ -215,11 +217,23 @@ class LevelWriter:
         """Put the original levels back. If that fails it stands in `alarms`, and the next start does it."""
         if self._closed:
             return
-        self._closed, deadline, levels = True, time.monotonic() + LEAVING_S, self._levels.values()
-        self._scan_s = self._scan_s or 0
-        for _ in range(8):
-            if not any(level.to_record() for level in levels) or time.monotonic() > deadline:
+        self._closed, self._scan_s = True, self._scan_s or 0
+        for _ in range(_LEAVING_ROUNDS):
+            with suppress(KeyboardInterrupt):  # A second Ctrl-C must not leave the levels half way.
+                self._restore()
                 break
+        if left := [level for level in self._levels.values() if level.moved or level.sent]:
+            listed = ", ".join(f"{level.name} to {level.sign * level.original:g} m" for level in left)
+            again = ", or start pumptwin again with this PLC" if self._record else ""
+            self._left = f"The original levels could not be put back. Set {listed}{again}."
+        if self._record:
+            self._record.close()
+
+    def _restore(self) -> None:
+        levels, heard_at = self._levels.values(), time.monotonic()
+        for _ in range(_LEAVING_ROUNDS):
+            if not any(level.to_record() for level in levels) or time.monotonic() - heard_at > LEAVING_S:
+                return
             for level in levels:
                 level.forget_failures()
             if not self._look():
@@ -228,10 +242,5 @@ class LevelWriter:
             for level in levels:
                 level.forget_failures()
             if not self._write([move for each in self._stations for move in each.restoring_moves()]):
-                break
-        if left := [level for level in levels if level.moved or level.sent]:
-            listed = ", ".join(f"{level.name} to {level.sign * level.original:g} m" for level in left)
-            again = ", or start pumptwin again with this PLC" if self._record else ""
-            self._left = f"The original levels could not be put back. Set {listed}{again}."
-        if self._record:
-            self._record.close()
+                return
+            heard_at = time.monotonic()  # A slow PLC gets the time that it needs.

@@ -7,7 +7,7 @@ from typing import Any, NoReturn
 import numpy as np
 
 from plc_programs.compiler.datatypes import STRING_LENGTH, Kind
-from plc_programs.compiler.memory import BAD_INDEX_OFFSET, Image, image_of
+from plc_programs.compiler.memory import BAD_INDEX_OFFSET, ZONE_OFFSET, Image, image_of
 from plc_programs.compiler.program import Program
 from plc_programs.errors import ProgramError, ScanError
 
@@ -42,6 +42,10 @@ class Machine:
         """Run each task that is due, once. Timers take `now_ns` as the present."""
         if status := self._scan(self._address, now_ns):
             self.raise_fault(status)
+
+    def set_zone(self, ahead_s: int) -> None:
+        """Put the local clock, %ML1024, this far ahead of the scan's. Timers do not notice."""
+        np.frombuffer(self._memory.data, np.int64, 1, ZONE_OFFSET)[0] = ahead_s
 
     def raise_fault(self, status: int) -> NoReturn:
         """Raise the ScanError for a non-zero status that a compiled caller got from the scan."""

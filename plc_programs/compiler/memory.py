@@ -18,9 +18,11 @@ _COUNTS["ML"] += 8
 *_starts, _IMAGE_BYTES = accumulate((n * _CELLS[area[1]].size for area, n in _COUNTS.items()), initial=0)
 _STARTS = dict(zip(_COUNTS, _starts, strict=True))
 
-# Two 64-bit cells of the compiler's own: the work that a scan may still do, and the index behind a fault.
+# 64-bit cells of the compiler's own: the work that a scan may still do, the index behind a fault, and the
+# seconds by which local time is ahead of the scan's clock.
 BUDGET_OFFSET = _IMAGE_BYTES
 BAD_INDEX_OFFSET = _IMAGE_BYTES + 8
+ZONE_OFFSET = _IMAGE_BYTES + 16
 
 
 @dataclass(frozen=True)
@@ -92,4 +94,4 @@ def append(block: bytearray, initial: bytes, where: Node) -> int:
 
 
 def blank_memory() -> bytearray:
-    return bytearray(BAD_INDEX_OFFSET + 8)
+    return bytearray(ZONE_OFFSET + 8)

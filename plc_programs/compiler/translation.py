@@ -10,7 +10,7 @@ from plc_programs.compiler.datatypes import SECOND_NS, Field, Kind, Type
 from plc_programs.compiler.declarations import Declarations, require_new, sections_of
 from plc_programs.compiler.emitter import MAX_SCAN_STEPS, Emitter, Module, Routine
 from plc_programs.compiler.expressions import arguments, term
-from plc_programs.compiler.memory import BUDGET_OFFSET, append
+from plc_programs.compiler.memory import BUDGET_OFFSET, ZONE_OFFSET, append
 from plc_programs.compiler.qualified import join_qualified_names
 from plc_programs.compiler.statements import write_unit
 from plc_programs.compiler.syntax import Node, SourceError, rule
@@ -131,11 +131,13 @@ class Translation:
             if cell.location in ("%ML1024", "%ML1025", "%ML1027"):
                 register = code.fixed_place(cell.offset, dt.LINT, None)
                 if cell.location == "%ML1025":
-                    code.store(
-                        register, calculate(code.builder, "+", code.load(register), number(1, dt.LINT))
-                    )
+                    value = calculate(code.builder, "+", code.load(register), number(1, dt.LINT))
                 else:
-                    code.store(register, calculate(code.builder, "/", code.now, number(SECOND_NS, dt.LINT)))
+                    value = calculate(code.builder, "/", code.now, number(SECOND_NS, dt.LINT))
+                if cell.location == "%ML1024":
+                    zone = code.load(code.fixed_place(ZONE_OFFSET, dt.LINT, None))
+                    value = calculate(code.builder, "+", value, zone)
+                code.store(register, value)
 
     def _is_due(self, code: Emitter, task: Task) -> Raw:
         if task.trigger is not None:

@@ -12,6 +12,7 @@ from pymodbus.client import ModbusTcpClient
 from gateway.links.addresses import parse_url
 from gateway.links.registry import connect
 from gateway.lockstep import LockStep
+from gateway.soft_plc import SoftPlc
 from gateway.soft_plc_process import soft_plc_process
 from plc_programs.compiler import compile_program
 from plc_programs.errors import ProgramError, ScanError
@@ -213,3 +214,17 @@ def test_the_command_stays_on_loopback_and_stops_quietly(start_command):
 def test_a_taken_port_ends_the_command(cli, plc, write_program):
     done = cli("plc", write_program(source()), "--modbus", parse_url(plc.urls[0]).port)
     assert done.returncode == 2 and "already in use" in done.stderr and len(done.stderr.splitlines()) == 1
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="sets the time zone")
+def test_openplc_s_local_clock_is_this_machine_s(monkeypatch):
+    program = compile_program(
+        "PROGRAM p VAR here AT %ML1024 : LINT; utc AT %ML1027 : LINT; ahead AT %QW0 : INT; END_VAR "
+        "ahead := LINT_TO_INT(here - utc); END_PROGRAM"
+    )
+    with monkeypatch.context() as patch:
+        patch.setenv("TZ", "IST-5:30")
+        time.tzset()
+        ahead_s = SoftPlc(program, []).load("holding", 0, 1)
+    time.tzset()
+    assert ahead_s == [19_800]

@@ -12,6 +12,7 @@ from gateway.links.link import Client, LinkError, Reader, Reading
 from gateway.links.modbus import wire
 from gateway.links.modbus.plans import Block, plan_reads, plan_writes, split_read
 from plc_programs.tags import TagMap
+from twin.errors import RunError
 
 
 class ModbusReader(Reader):
@@ -91,11 +92,15 @@ class ModbusClient(ModbusReader, Client):
         self._write_plan = lru_cache(lambda names: plan_writes([Codec(name, tags) for name in names]))
         self._combines: bool | None = None  # whether the PLC takes a write and a read in one request
         self._knows: dict[int, bool] = {}  # by function, once it has been tried
+        self._whole: set[str] = set()  # tags of several registers, which must never be half written
         self.timeout_s = timeout_s
         self._connection.open()
 
     def check_writable(self, names: Iterable[str]) -> None:
         self._write_plan(tuple(names))
+
+    def keep_whole(self, names: Iterable[str]) -> None:
+        self._whole |= {name for name in names if Codec(name, self.tags).point.span > 1}
 
     def reads_at_once(self, names: Iterable[str]) -> bool:
         return len(self._read_plan(tuple(names))) <= 1
@@ -137,6 +142,12 @@ class ModbusClient(ModbusReader, Client):
             single, field = wire.WRITE_REGISTER, "registers"
             if self._offer(wire.WRITE_REGISTERS, block, registers=cells):
                 return
+        for name in (codec.name for codec in block.codecs if codec.name in self._whole):
+            del self._knows[wire.WRITE_REGISTERS]  # Its silence may have been an outage.
+            raise RunError(
+                f"The PLC at {self.url} does not take function 16, so {name} would be half written for a "
+                "moment. Map a level of one register, or the low word of a whole number."
+            )
         spans = {codec.name: range(codec.point.address, codec.end) for codec in block.codecs}
         for address in dict.fromkeys(address for name in names for address in spans.get(name, ())):
             self._send(single, address=address, **{field: [cells[address - block.start]]})

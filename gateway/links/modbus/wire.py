@@ -37,6 +37,7 @@ _PASSING = (5, 6, 10, 11)  # Exception codes of a busy device, or of a gateway t
 _EXCEPTIONS = {code.value: code.name.lower().replace("_", " ") for code in ExcCodes}
 _RECEIVE_BYTES = 4096
 _RTU_BYTES = 512  # Two frames. Anything older is noise.
+_LONGEST_QUIET = 5  # time-outs
 
 
 class Channel(Protocol):
@@ -73,7 +74,7 @@ class Connection:
     """One request at a time. Any doubt closes the channel, so a late reply cannot meet the next request.
 
     An RTU reply does not say what it answers, and its line outlasts our channel. So after a request without
-    an answer, the line is left alone for another time-out.
+    an answer, the first reply to a read is thrown away, however late it comes.
     """
 
     def __init__(self, address: Address, timeout_s: float, on_loss: Callable[[], None]) -> None:
@@ -84,6 +85,7 @@ class Connection:
         self._channel: Channel | None = None
         self._transaction = 0
         self._quiet_until = -math.inf
+        self._owed_since = math.inf  # the first RTU request whose reply may yet come
 
     def open(self) -> Channel:
         if self._channel is None:
@@ -113,16 +115,14 @@ class Connection:
         request = DefinePDU.pdu_table[function](True, self._address.unit, self._transaction, **fields)
         was_open, channel = self._channel is not None, self.open()
         try:
-            if self._address.framing:
-                self._clear_line(channel)
-            if channel.gettimeout() != self._timeout_s:  # The last reply came in parts.
-                channel.settimeout(self._timeout_s)
-            channel.sendall(self._framer.buildFrame(request))
-            reply = self._receive(channel)
-            if isinstance(reply, PDUexception) and reply.function_code == function | 0x80:
-                self._quiet_until = -math.inf
+            if self._owed_since < math.inf and function in READS.values():
+                self._catch_up(channel, request)
+            owed_since, reply = self._owed_since, self._exchange(channel, request)
+            refused = isinstance(reply, PDUexception) and reply.function_code == function | 0x80
+            cells = () if refused else _cells(request, reply)
+            self._quiet_until, self._owed_since = -math.inf, owed_since
+            if refused:
                 raise self._refusal(request, reply.exception_code)
-            cells, self._quiet_until = _cells(request, reply), -math.inf
             return cells
         except OSError as error:
             if isinstance(channel, socket.socket):
@@ -134,6 +134,22 @@ class Connection:
             raise (IdleClosed if was_open and isinstance(error, ConnectionError) else Unanswered)(
                 message
             ) from None
+
+    def _exchange(self, channel: Channel, request: ModbusPdu) -> ModbusPdu:
+        if self._address.framing:
+            self._clear_line(channel)
+            self._owed_since = min(self._owed_since, time.monotonic())
+        if channel.gettimeout() != self._timeout_s:  # The last reply came in parts.
+            channel.settimeout(self._timeout_s)
+        channel.sendall(self._framer.buildFrame(request))
+        return self._receive(channel)
+
+    def _catch_up(self, channel: Channel, read: ModbusPdu) -> None:
+        """The reply may be to the oldest open request. Then the others will take as long as that one did."""
+        self._quiet_until = -math.inf
+        self._exchange(channel, read)
+        time.sleep(min(time.monotonic() - self._owed_since, _LONGEST_QUIET * self._timeout_s))
+        self._quiet_until, self._owed_since = -math.inf, math.inf
 
     def _clear_line(self, channel: Channel) -> None:
         time.sleep(max(self._quiet_until - time.monotonic(), 0))

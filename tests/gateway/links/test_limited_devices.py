@@ -19,7 +19,8 @@ from gateway.lockstep import LockStep
 from plc_programs.tags import Tag, TagMap
 from tests.gateway.fault_proxy import FaultProxy
 from tests.gateway.recorders import OpcUaRecorder
-from twin.errors import InputError
+from tests.gateway.serial_line import SerialLine
+from twin.errors import InputError, RunError
 
 TAGS = TagMap(
     tags={f"r{address}": Tag(table="holding", address=address) for address in (0, 1, 5)}
@@ -79,6 +80,31 @@ def test_what_a_device_lacks_is_found_out_once(habit):
         before = link.requests
         link.write({"r0": 1, "r1": 2})
         assert link.read(["r0", "r1", "r5"])["r5"].good and link.requests - before == 4
+
+
+@pytest.mark.parametrize("habit", ["refuses", "hangs up"])
+def test_a_level_of_two_registers_is_never_half_written(habit):
+    tags = TagMap(tags={"level": Tag(at="40001", type="float32"), "r5": Tag(at="40006")})
+    with device(habit) as (url, _, written), connect(url, tags) as link:
+        link.keep_whole(tags.tags)
+        for _ in range(2):
+            link.write({"r5": 1})
+            with pytest.raises(RunError, match="does not take function 16"):
+                link.write({"level": 3.3})
+    assert written == [(6, 5)] * 2
+
+
+@pytest.mark.parametrize("late", [2.5, 4.5])
+def test_an_rtu_reply_that_comes_time_outs_late_is_not_taken_for_another_register(late):
+    with (
+        SerialLine(late_s=late * 0.1) as line,
+        listen(line.urls[0], TAGS, {"r0": 10, "r5": 15}),
+        connect(line.url, TAGS, timeout_s=0.1) as link,
+    ):
+        line.plan("late reply")
+        assert not link.read(["r0"])["r0"].good
+        readings = (link.read(["r5"])["r5"] for _ in range(20))
+        assert next(each.value for each in readings if each.good) == 15
 
 
 def test_finding_out_does_not_use_up_the_first_steps_time():

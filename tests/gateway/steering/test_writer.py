@@ -1,5 +1,6 @@
 import random
 from contextlib import suppress
+from types import SimpleNamespace
 
 import pytest
 
@@ -232,6 +233,25 @@ def test_levels_that_cannot_be_put_back_are_named_and_wait_for_the_next_start():
     station.plc.down = False
     station.plc.writer().close()
     assert station.plc.levels == station.plc.originals
+
+
+@pytest.mark.parametrize("trouble", ["a second Ctrl-C", "a slow PLC"])
+def test_leaving_is_not_cut_short(trouble, monkeypatch):
+    station, clock = Station(), SimpleNamespace(now_s=0.0, sleep=lambda seconds: None)
+    clock.monotonic, presses = lambda: clock.now_s, [KeyboardInterrupt] * 2 * (trouble != "a slow PLC")
+    monkeypatch.setattr("gateway.steering.writer.time", clock)
+    station.run(writer := station.plc.writer(), OFF, 150)
+    station.run(writer, [1, 1, 1], 10)
+
+    def write(name, value):
+        if presses:
+            raise presses.pop()
+        clock.now_s += 11 * (trouble == "a slow PLC")
+        return value
+
+    station.plc.on_write = write
+    writer.close()
+    assert writer.restored and station.plc.levels == station.plc.originals and not presses
 
 
 def test_zeros_at_start_up_are_not_taken_for_levels():

@@ -11,6 +11,7 @@ from gateway.linked_plc import LinkedPlc
 from gateway.links.registry import connect
 from gateway.remote_plant import RemotePlant
 from plc_programs.compiler import compile_program, load_program
+from plc_programs.errors import ProgramError
 from plc_programs.tags import Tag, TagMap, load_tags
 from pumptwin.api.drive import drive
 from pumptwin.api.export import default_tags, program_text
@@ -115,6 +116,15 @@ def test_drive_needs_leave_to_write_and_sends_nothing_while_it_sees_no_level():
         with pytest.raises(RunError, match="its register is zero"):
             drive("poster", plc.urls[0], "plc", allow_writes=True, duration=0.1, interval=0.02)
         assert plc.load("holding", 1024, 20) == [0] * 20
+
+
+def test_without_its_own_map_another_program_gets_no_write():
+    with running(load_program(EXAMPLE), ANY_PORT) as plc:
+        plc.store("holding", 1024, [2500])  # where the default map has the level too
+        before = plc.load("holding", 1024, 40)
+        with pytest.raises(ProgramError, match="own map with --tags"):
+            drive("storm-station", plc.urls[0], "plc", allow_writes=True, duration=0.2, interval=0.02)
+        assert plc.load("holding", 1024, 40) == before
 
 
 class Scripted:
