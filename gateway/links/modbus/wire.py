@@ -118,11 +118,11 @@ class Connection:
             if self._owed_since < math.inf and function in READS.values():
                 self._catch_up(channel, request)
             owed_since, reply = self._owed_since, self._exchange(channel, request)
-            refused = isinstance(reply, PDUexception) and reply.function_code == function | 0x80
-            cells = () if refused else _cells(request, reply)
-            self._quiet_until, self._owed_since = -math.inf, owed_since
-            if refused:
+            if isinstance(reply, PDUexception) and reply.function_code == function | 0x80:
+                self._quiet_until, self._owed_since = -math.inf, owed_since
                 raise self._refusal(request, reply.exception_code)
+            cells = _cells(request, reply)
+            self._quiet_until, self._owed_since = -math.inf, owed_since
             return cells
         except OSError as error:
             if isinstance(channel, socket.socket):
