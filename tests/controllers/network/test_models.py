@@ -1,0 +1,53 @@
+import pytest
+
+import pumptwin
+from controllers.network import search
+
+# A gate holds `upper` back from `lower`, which has room for far more than it gets.
+MODEL = """[OPTIONS]
+FLOW_UNITS CMS
+FLOW_ROUTING DYNWAVE
+START_DATE 06/03/{year}
+END_DATE 06/03/{year}
+END_TIME 20:00
+ROUTING_STEP 30
+[STORAGE]
+upper 20 3 0 FUNCTIONAL 0 0 200
+lower 10 3 0 FUNCTIONAL 0 0 400
+[OUTFALLS]
+works 0 FREE
+[ORIFICES]
+gate upper lower SIDE 0 0.65
+outlet lower works SIDE 0 0.65
+[XSECTIONS]
+gate RECT_CLOSED 0.1 0.3 0 0
+outlet RECT_CLOSED 0.1 0.25 0 0
+[CONTROLS]
+RULE fixed
+IF NODE upper DEPTH >= 0
+THEN ORIFICE gate SETTING = 0.3
+[INFLOWS]
+upper FLOW storm FLOW 1 1 0.005
+[TIMESERIES]
+storm 0 0
+storm 4 {peak_m3s}
+storm 10 0
+storm 24 0
+"""
+
+
+def test_a_policy_learns_from_several_models_and_runs_on_another_year(tmp_path, monkeypatch):
+    monkeypatch.setattr(search, "WORK", 0)
+    *training, unseen = files = [tmp_path / f"{year}.inp" for year in (2005, 2008, 2010)]
+    for file, peak_m3s in zip(files, (0.15, 0.2, 0.17), strict=True):
+        file.write_text(MODEL.format(year=file.stem, peak_m3s=peak_m3s))
+    policy = pumptwin.train(pumptwin.import_model(training[0]).plant, model=training)
+    assert [check["model"] for check in policy.training["models"]] == ["2005.inp", "2008.inp"]
+    plant = pumptwin.import_model(unseen).plant
+    own, agent, best = pumptwin.run(plant, ["plc", policy, "optimum"], model=unseen).results
+    assert max(agent.overflow_m3, best.overflow_m3) < 0.5 * own.overflow_m3
+
+
+def test_a_model_and_a_log_do_not_go_together(tmp_path):
+    with pytest.raises(pumptwin.InputError, match="its own flows"):
+        pumptwin.train("storm-station", model=tmp_path / "any.inp", log="inflow.csv")
