@@ -9,6 +9,7 @@ import numpy as np
 
 from controllers.guard import Guard
 from controllers.network.search import spilled_m3
+from controllers.network.training import weakened
 from controllers.policy import Policy
 from controllers.present import PresentControls
 from controllers.switches import LevelSwitches
@@ -22,6 +23,7 @@ from twin.series import Series
 from twin.simulation import simulate
 
 FLOW_TABLES = {"inflows": "to", "demands": "from", "spills": "at"}  # each with the key that names its tank
+RULE_SHARES = (0.25, 0.05, 0.0)  # of a network rule that does harm in the engine
 
 
 def _with_their_flows(plant: Plant, imports: Sequence[Conversion]) -> Plant:
@@ -89,6 +91,7 @@ def _check(plant: Plant, run: Conditions, policy: Policy) -> dict[str, Any]:
         "own_overflow_m3": own.overflow_m3,
         "overflow_m3": agent.overflow_m3,
         "saving": savings(plant, [own, agent])[1],
+        "weighted_m3": spilled_m3(plant, agent),
         "worse": spilled_m3(plant, agent) > 1.001 * spilled_m3(plant, own) + 1e-3,
     }
 
@@ -113,6 +116,16 @@ def train_on_models(
     policy = replace(learn(twin, conditions), plant=plant)
     checks = [_check(plant, run, policy) for run in runs]
     training = {**policy.training, "source": "model", "models": checks}
+    if "network.terms" in policy.arrays and any(check["worse"] for check in checks):
+        tried = {1.0: checks} | {
+            share: [_check(plant, run, weakened(policy, share)) for run in runs] for share in RULE_SHARES
+        }
+        share = min(tried, key=lambda own: sum(check["weighted_m3"] for check in tried[own]))
+        policy, checks = weakened(policy, share), tried[share]
+        training["models"] = checks
+        training["remark"] = (
+            f"The network rule that suited the twin did harm in the engine. {share:.0%} of it is kept."
+        )
     for each in (plant, *(own.plant for own in imports)):
         if each.model and each.model.mismatch:
             training.pop("room", None)

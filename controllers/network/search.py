@@ -5,6 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from controllers.guard import GuardRoutine
+from controllers.guard.downstream import FULL
 from controllers.network.equal_filling import equal_filling
 from controllers.network.rule import TERMS, Rule, RuleRoutine
 from controllers.network.topology import Feeder
@@ -53,8 +54,8 @@ class _Trials:
 
     def __init__(self, plant: Plant, batches: list[Conditions], rules: list[Rule], alone: Routine) -> None:
         self._batches, self._routine = batches, RuleRoutine(plant, alone, rules)
-        # At a throttle the guard acts only at the brim, which is not worth twice the time.
-        guarded = not all(station.throttles for station in stations(plant))
+        # At a throttle that may use its whole tank the guard acts only at the brim, which is not worth twice the time.
+        guarded = not all(own.throttles and own.range_m[1] > FULL * own.high_m for own in stations(plant))
         self._twin = Twin(plant, batches[0], GuardRoutine(plant, self._routine) if guarded else self._routine)
         self._beginning = self._twin.snapshot()
         self._weights = np.array([tank.spill_weight for tank in plant.tanks.values()])

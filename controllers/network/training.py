@@ -7,7 +7,7 @@ import numpy as np
 
 from controllers import planner
 from controllers.guard import Guard
-from controllers.network.rule import Rule
+from controllers.network.rule import TERMS, Rule, rules_of
 from controllers.network.search import best_rules, coarse, spilled_m3
 from controllers.network.storms import storms
 from controllers.network.topology import Feeder, feeders, leads_s
@@ -72,6 +72,15 @@ def _with_rules(policy: Policy, rules: list[Rule]) -> Policy:
         arrays={**policy.arrays, "network.terms": np.array([rule.terms for rule in rules])},
         settings={**policy.settings, "network_tanks": [list(rule.feeder.tanks) for rule in rules]},
     )
+
+
+def weakened(policy: Policy, share: float) -> Policy:
+    """With only that share of what its network rule adds to each station's own choice."""
+    parts, rules = policy.plant.actuators, []
+    for rule in rules_of(policy, policy.plant):
+        own = np.eye(TERMS)[0] * (parts[rule.feeder.names[0]].on_setting if rule.feeder.gates else 1)
+        rules.append(Rule(rule.feeder, (own + share * (rule.terms - own)).round(4)))
+    return _with_rules(policy, rules)
 
 
 def _remarked(policy: Policy, sentence: str) -> Policy:
