@@ -117,5 +117,5 @@ def drive(
     observed = Observed(plant, *times, result, agent.followed, seed, link.url, link.interruptions)
     if page:
         summary = observed.to_dict()
-        page.end("finished", [{"text": observed_sentence(summary), "tone": "plain"}, *summary["findings"]])
+        page.end("finished", [{"kind": "verdict", "text": observed_sentence(summary)}, *summary["findings"]])
     return observed

@@ -10,6 +10,7 @@ from typing import Any, Literal
 from controllers.planner.outlook import Outlook, outlooks
 from pumptwin.report.alarm_log import MOST_PAST, AlarmLog
 from pumptwin.report.alarms import Alarm, Flags, by_urgency
+from pumptwin.report.findings import Finding
 from pumptwin.report.live.control import InControl
 from pumptwin.report.live.trend import Trend, level_chart
 from pumptwin.report.outlook import outlook_chart
@@ -144,14 +145,13 @@ class Board:
             spent_s = min(time.monotonic() - began, 0.6)  # the first may compile
             self._replan_at = time.monotonic() + max(_REPLAN_S, spent_s / _REPLAN_SHARE)
 
-    def end(self, how: Ending, findings: Iterable[Mapping[str, Any]] = ()) -> None:
-        """`findings` are as in summary.json."""
-        lines = [
-            {"text": ": ".join(filter(None, [each.get("controller"), each["text"]])), "tone": each["tone"]}
-            for each in findings
-        ]
+    def end(self, how: Ending, told: Iterable[Mapping[str, Any]] = ()) -> None:
+        """`told` are findings, as summary.json holds them."""
+        findings = [Finding(**each) for each in told]
+        lines = [{"text": each.line, "tone": each.tone} for each in findings]
+        verdicts = [each.text for each in findings if each.kind in ("verdict", "decision")]
         with self._lock:
-            self._ending = {"how": how, "findings": lines}
+            self._ending = {"how": how, "verdict": next(iter(verdicts), ""), "findings": lines}
         self.ended.set()
 
     def _when(self, time_ms: int) -> str:
@@ -203,13 +203,22 @@ class Board:
             "ending": ending,
         }
 
+    def _voids_plan(self, alarm: Alarm, tank: str) -> bool:
+        """A plan counts on the station's level, on all its pumps, and on being followed."""
+        if alarm.kind in ("trip", "hand", "off"):
+            return self.plant.actuators[alarm.part].tank == tank
+        if alarm.kind in ("dead_sensor", "frozen"):
+            return alarm.part == tank
+        return alarm.kind in ("link_down", "no_agent", "not_following", "stood_down")
+
     def charts(self, place: int) -> dict[str, Any]:
         """The levels of the tank at that place in the plant file, and the plan for it if there is one."""
         tank = list(self.plant.tanks)[place]
         with self._lock:
             lines = {name: trend.line(place) for name, (trend, _) in self._runs.items()}
+            void = self._ending or any(self._voids_plan(alarm, tank) for alarm in self.log.standing)
         charts = {"tank": tank, "levels": level_chart(self.plant, tank, lines), "plan": None}
-        if planned := self._plans.get(tank):
+        if not void and (planned := self._plans.get(tank)):
             name, outlook = planned
             chart = outlook_chart(self.plant, outlook)
             caption = f"{name}, from {self._when(int(outlook.times_ms[0]))[:-3]}. {chart.caption}"

@@ -130,5 +130,5 @@ class LivePage(Board):
 
     def __exit__(self, _: object, error: BaseException | None, __: object) -> None:
         if isinstance(error, Exception) and not self.ended.is_set():
-            self.end("failed", [{"text": str(error), "tone": "bad"}])
+            self.end("failed", [{"kind": "verdict", "text": str(error), "tone": "bad"}])
         self.close()

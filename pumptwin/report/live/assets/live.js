@@ -30,7 +30,7 @@ function showCell(id, tone, heading, detail) {
 }
 
 function showStatus({ now, alarms, ending, plant, title }) {
-  if (ending) showCell("control", ending.how === "failed" ? "bad" : "plain", ENDINGS[ending.how], ending.findings[0]?.text ?? "");
+  if (ending) showCell("control", ending.how === "failed" ? "bad" : "plain", ENDINGS[ending.how], ending.verdict);
   else if (now) showCell("control", now.control.who === "unknown" ? "warning" : "plain", now.control.headline, now.control.why);
   else showCell("control", "plain", "Control is unknown", "Waiting for the first reading.");
   if (!now) showCell("freshness", "plain", "No values yet", "");
@@ -48,7 +48,7 @@ function showStatus({ now, alarms, ending, plant, title }) {
 function showStation({ now, alarms, ending }) {
   showState(byId("schematic"), { ...now, alarms });
   fill(byId("advice"), (ending ? [] : now.advice).map(({ name, wish, reason }) =>
-    element("p", "", element("b", "", name), ` asks for ${wish}. ${reason}`)));
+    element("p", "", element("b", "", name), ` asks for ${wish}.`, element("span", "caption", reason))));
   const { url, up, interruptions, fault } = now.link;
   const link = `${url} is ${up ? "up" : "down"}${interruptions ? `, after ${counted(interruptions, "interruption")}` : ""}. ${fault}`;
   fill(byId("facts"), Object.entries({ ...now.facts, Link: link }).flatMap(([label, value]) =>
@@ -64,6 +64,8 @@ function showPast({ past_alarms: past, past_count: count, controllers }) {
   byId("past-count").textContent = !count ? "None." : count > past.length ? `These are ${past.length} of ${counted(count, "alarm")}.` : "";
 }
 
+const drawn = {};
+
 function draw(id, { data, layout }, tank) {
   const axis = { gridcolor: "#e9edf1", zerolinecolor: "#c5ccd5", automargin: true };
   const template = { layout: {
@@ -75,6 +77,9 @@ function draw(id, { data, layout }, tank) {
     xaxis: axis,
     yaxis: axis,
   } };
+  const figure = JSON.stringify([data, layout]);
+  if (drawn[id] === figure) return;
+  drawn[id] = figure;
   byId(id).style.height = `${layout.height}px`;
   Plotly.react(id, data, { ...layout, template, uirevision: tank }, { displayModeBar: false, responsive: true, showTips: false });
 }
@@ -96,8 +101,7 @@ function show(state) {
   fill(byId("plant"), [state.plant]);
   fill(byId("subtitle"), [`${state.title}. This page only reads.`]);
   fill(byId("ending"), (state.ending?.findings ?? []).map(({ tone, text }) => line(tone, text)));
-  const findings = state.ending?.findings.length && state.ending.how !== "failed"; // they hold the alarms' totals
-  fill(byId("alarms"), findings ? [] : state.alarms.map((alarm) => line(alarm.priority, alarm.text, `since ${alarm.from}`)));
+  fill(byId("alarms"), state.alarms.map((alarm) => line(alarm.priority, alarm.text, `since ${alarm.from}`)));
   fill(byId("tank"), state.tanks.map((name) => element("option", "", name)));
   byId("tank").disabled = Boolean(state.ending) || state.tanks.length < 2;
   byId("content").hidden = !state.now;

@@ -91,6 +91,7 @@ def test_hil_through_a_trip_and_a_spill_to_its_verdict(browser, monkeypatch):
             screens.count("#alarms p", 0)
         if len(steps) == 390:
             screens.say(control="The guard is in control")
+            screens.count("#planned[hidden]", 1)  # It counted on the pump that has tripped.
             for tab in screens.tabs:
                 tab.evaluate("scrollTo(0, 1e5)")
                 expect(tab.locator("#control")).to_be_in_viewport()

@@ -104,5 +104,6 @@ def test_an_error_is_how_the_run_ended():
         raise RunError("The PLC restarted.")
     assert page.state()["ending"] == {
         "how": "failed",
+        "verdict": "The PLC restarted.",
         "findings": [{"text": "The PLC restarted.", "tone": "bad"}],
     }
