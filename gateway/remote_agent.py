@@ -20,7 +20,7 @@ class RemoteAgent(Inbox):
         self.deciding_since = math.inf  # on the monotonic clock
         self.lock = threading.Lock()  # A decision that is under way does not return while this is held.
         self._seeing = False
-        self._judged_s = self._following_s = 0.0
+        self._judged_s = self._following_s = self._lapsed_s = self._spanned_s = 0.0
 
     def poll(self, observation: Observation) -> None:
         if not any(observation.good):
@@ -39,10 +39,18 @@ class RemoteAgent(Inbox):
 
     def count_following(self, observation: Observation, following: bool | None) -> None:
         """Take what the PLC said with each observation. As in the totals, gaps do not count."""
+        # The observation on which the agent hung comes first, and the next one spans the lapse.
+        lapsed_s, self._spanned_s, self._lapsed_s = self._spanned_s, self._lapsed_s, 0.0
         was_seeing, self._seeing = self._seeing, all(observation.good)
         if was_seeing and self._seeing and observation.elapsed_s:
             self._judged_s += observation.elapsed_s
-            self._following_s += math.nan if following is None else following * observation.elapsed_s
+            self._following_s += (
+                math.nan if following is None else following * max(observation.elapsed_s - lapsed_s, 0)
+            )
+
+    def count_lapse(self, duration_s: float) -> None:
+        """Time between two observations in which the PLC was seen not to follow, while the agent hung."""
+        self._lapsed_s += duration_s
 
     @property
     def followed(self) -> float:

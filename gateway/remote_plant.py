@@ -159,6 +159,9 @@ class PlantReader:
     def _level_fault(self, row: int, name: str, values: dict[str, float]) -> str:
         if not self._states["level_ok"][row]:
             return "the PLC marks it as bad"
+        # Behind dead remote I/O the register keeps its last value. Of several tanks, the mode names none.
+        if values.get(MODE) == Mode.FALLBACK and len(self.plant.tanks) == 1:
+            return "the PLC has lost it, and is on its fallback"
         if values[name] != self.link.tags[name].decode(0) or values.get(SEQUENCE):
             return ""
         height_m = list(self.plant.tanks.values())[row].height_m

@@ -11,6 +11,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from gateway.control import Control
+from plc_programs.modes import Mode
 from pumptwin.report.wording import amount, counted, listed, period
 from twin.model.plant import Plant
 from twin.observation import HAND, MODES, OFF
@@ -40,6 +41,7 @@ KINDS = {
     "no_agent": Kind("bad", "{} has hung", "{} hung"),
     "trip": Kind("bad", "{} has tripped", "{} was tripped"),
     "dead_sensor": Kind("bad", "The level sensor of {} is dead", "The level sensor of {} was dead"),
+    "fallback": Kind("bad", "The PLC has lost a level or its I/O", "The PLC had lost a level or its I/O"),
     "high_float": Kind("warning", "{} is at its high float", "{} was at its high float"),
     "low_float": Kind("warning", "{} is at its low float", "{} was at its low float"),
     "frozen": Kind("warning", "The level of {} is frozen, or nothing flows", "The level of {} was frozen"),
@@ -117,6 +119,11 @@ def of_steering(sentences: Iterable[str], control: Control) -> list[Alarm]:
     """The alarms of a Writer."""
     stood_down = control.why if control.who == "other" else None
     return [Alarm("stood_down" if each == stood_down else "steering", detail=each) for each in sentences]
+
+
+def of_mode(mode: Mode | None, levels_m: Sequence[float]) -> list[Alarm]:
+    """A program on its fallback, unless a dead sensor already tells of it."""
+    return [Alarm("fallback")] if mode == Mode.FALLBACK and np.isfinite(levels_m).all() else []
 
 
 def by_urgency(alarms: Sequence[Alarm]) -> list[Alarm]:

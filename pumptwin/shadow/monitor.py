@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from gateway.remote_plant import Readings
-from pumptwin.report.alarms import Alarm, AlarmRules, notice
+from pumptwin.report.alarms import Alarm, AlarmRules, notice, of_mode
 from pumptwin.report.live.board import Advice, Board, LinkHealth
 from pumptwin.report.live.control import NO_LINK, of_program
 from pumptwin.report.wording import period
@@ -144,6 +144,8 @@ class Monitor:
     def _judge(self, samples: Samples) -> None:
         trial, day = self.trial, self.trial.latest
         others = [notice(self.clock_alarm)] if self.clock_alarm else []
+        if self._polled:
+            others += of_mode(self._polled[1].mode, self._polled[1].levels_m)
         if prices := trial.prices.alarm(int(samples["time_ms"][-1])):
             others.append(Alarm("prices", detail=prices))
         if day and self.link.up:

@@ -19,7 +19,7 @@ from gateway.signals import MODE
 from gateway.steering.writer import LevelWriter
 from plc_programs.errors import ProgramError
 from plc_programs.modes import Mode
-from pumptwin.report.alarms import Alarm, AlarmRules, of_steering
+from pumptwin.report.alarms import Alarm, AlarmRules, of_mode, of_steering
 from pumptwin.report.live.board import Advice, Board, LinkHealth
 from pumptwin.report.live.control import HUNG_S, NO_LINK, InControl, of_agent, of_program
 from twin.observation import Observation
@@ -179,6 +179,7 @@ class DriveFeed:
         self._recorder, self._tell, self._rules = recorder, tell, AlarmRules(remote.plant)
         self._who = self._fault = ""
         self._read_at = time.monotonic()
+        self._looked_ms: int | None = None  # the time of the last reading that was taken while the agent hung
         self._board.begin(name, remote.poll_s)
 
     def running(self) -> AbstractContextManager[None]:
@@ -206,7 +207,8 @@ class DriveFeed:
         if self._page and self._page.due and any(observation.good):
             advice = [Advice(self._name, agent.settings.tolist(), agent.reason(observation))]
             self._page.show_plans([(self._name, agent, observation)])
-        self._take(observation.time_ms, alarms, of_agent(control, agent), advice)
+        time_ms, self._looked_ms = self._looked_ms or observation.time_ms, None
+        self._take(time_ms, alarms, of_agent(control, agent), advice)
 
     def _look(self) -> None:
         """From another thread. While the agent hangs, the link is free, and the station is read in its place."""
@@ -215,6 +217,9 @@ class DriveFeed:
             if time.monotonic() - self._agent.deciding_since <= HUNG_S:
                 return
             time_ms = remote.read()
+            if remote.readings.following is False and self._looked_ms:
+                self._agent.count_lapse((time_ms - self._looked_ms) / 1000)
+            self._looked_ms = time_ms
             if isinstance(remote.writer, LevelWriter):
                 control = InControl(
                     "plc", "The agent has hung. The PLC keeps the levels that it was last given."
@@ -231,6 +236,7 @@ class DriveFeed:
         self, time_ms: int, others: Sequence[Alarm], control: InControl, advice: Sequence[Advice]
     ) -> None:
         board, readings, link = self._board, self._remote.readings, self._remote.link
+        others = [*others, *of_mode(readings.mode, readings.levels_m)]
         alarms, stood = (
             self._rules.standing(readings, others, link_up=readings.link_up),
             bool(board.log.standing),

@@ -9,14 +9,16 @@ import pytest
 from controllers.switches import LevelSwitches
 from gateway.linked_plc import LinkedPlc
 from gateway.links.registry import connect
-from gateway.remote_plant import RemotePlant
+from gateway.remote_plant import PlantReader, RemotePlant
 from plc_programs.compiler import compile_program, load_program
 from plc_programs.errors import ProgramError
+from plc_programs.modes import Mode
 from plc_programs.tags import Tag, TagMap, load_tags
 from pumptwin.api.drive import drive
 from pumptwin.api.export import default_tags, program_text
 from pumptwin.api.hil import hil
 from pumptwin.api.run import run
+from pumptwin.report.alarms import AlarmRules, of_mode
 from tests.gateway.adding_plc import running
 from tests.gateway.fault_proxy import FaultProxy
 from tests.gateway.recorders import ModbusRecorder
@@ -223,3 +225,17 @@ def test_a_plc_that_declines_the_setpoints_is_in_control_and_its_mode_says_why()
         plc.set(3, [1, 2])
         remote.observe()
         assert remote.control.who == "agent"
+
+
+@pytest.mark.parametrize(("plant", "kinds"), [("poster", ["dead_sensor"]), ("sewer-network", ["fallback"])])
+def test_a_program_on_its_fallback_is_an_alarm_though_its_levels_look_good(plant, kinds):
+    plant = load_plant(plant)
+    names = ["mode", *(f"{tank}.level" for tank in plant.tanks)]
+    tags = TagMap(tags={name: Tag(at=str(40001 + place)) for place, name in enumerate(names)})
+    with (
+        ModbusRecorder({0: [Mode.FALLBACK.value] + [2] * len(plant.tanks)}) as plc,
+        connect(plc.url, tags) as link,
+    ):
+        readings = PlantReader(plant, link).read()
+    alarms = AlarmRules(plant).standing(readings, of_mode(readings.mode, readings.levels_m))
+    assert [alarm.kind for alarm in alarms] == kinds

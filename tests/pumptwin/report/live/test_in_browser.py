@@ -4,6 +4,7 @@ import math
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
+from itertools import pairwise
 
 import pytest
 from playwright.sync_api import expect
@@ -48,14 +49,10 @@ class Screens:
         for tab in self.tabs:
             expect(tab.locator(selector)).to_have_count(count, **PATIENCE)
 
-    def find(self, condition):
-        for tab in self.tabs:
-            tab.wait_for_function(f"() => {condition}", **PATIENCE)
-
 
 @contextmanager
-def opened(browser, page):
-    """No script may fail, and nothing may be asked of another address."""
+def opened(browser, page, charted=()):
+    """No script may fail, or ask anything of another address. Only the `charted` widths draw, which is slow."""
     faults, tabs = [], []
     with ExitStack() as stack:
         for width in (1280, 390):
@@ -64,6 +61,8 @@ def opened(browser, page):
             )
             tab.on("pageerror", faults.append)
             tab.on("request", lambda request: request.url.startswith(page.url) or faults.append(request.url))
+            if width not in charted:
+                tab.route("**/plotly.js", lambda route: route.abort())
             tab.goto(page.url)
         yield Screens(tabs)
     assert faults == []
@@ -74,7 +73,6 @@ def test_hil_through_a_trip_and_a_spill_to_its_verdict(browser, monkeypatch):
     faults = [{"kind": "trip", "pump": "p1", "at": "10min", "duration": "10min"}]
     faults += [{"kind": "trip", "pump": pump, "at": "1h"} for pump in STORM.pumps]
     scenario, steps = Scenario.model_validate({"flow_scale": 5, "faults": faults}), []
-    policy = pumptwin.train(STORM)
 
     def on_step(_):
         steps.append(None)
@@ -87,24 +85,27 @@ def test_hil_through_a_trip_and_a_spill_to_its_verdict(browser, monkeypatch):
             screens.say(count="well is spilling", alarms="p3 has tripped", past="00:10:00, for 10 min")
             screens.count("#schematic .bad", 4)
         if len(steps) == 365:
-            screens.say(control="The agent is in control", advice="asks for", planned="if the inflow comes")
+            screens.say(control="The agent is in control", advice="asks for")
+            expect(phone.locator("#planned")).to_contain_text("if the inflow comes", **PATIENCE)
             screens.count("#alarms p", 0)
         if len(steps) == 390:
             screens.say(control="The guard is in control")
-            screens.count("#planned[hidden]", 1)  # It counted on the pump that has tripped.
+            expect(phone.locator("#planned")).to_be_hidden(
+                **PATIENCE
+            )  # It counted on the pump that has tripped.
             for tab in screens.tabs:
                 tab.evaluate("scrollTo(0, 1e5)")
                 expect(tab.locator("#control")).to_be_in_viewport()
 
-    with LivePage(STORM, "Bench") as page, opened(browser, page) as screens:
+    with LivePage(STORM, "Bench") as page, opened(browser, page, [390]) as screens:
         screens.say(control="Waiting for the first reading", count="Alarms unknown")
-        controllers = {"plc": "plc", MARKUP: policy}
+        phone, controllers = screens.tabs[1], {"plc": "plc", MARKUP: pumptwin.train(STORM)}
         summary = pumptwin.hil(
             STORM, controllers, duration="3h", scenario=scenario, page=page, progress=on_step
         )
         for finding in summary.to_dict()["findings"]:
             screens.say(control="The run has finished", ending=finding["text"], past="under plc")
-        screens.find(f"{LINES}.length === 2 && {LINES}.every(({{x}}) => x.at(-1) - x[0] === 359 * 30_000)")
+        assert phone.evaluate(f"{LINES}.map(({{x}}) => x.at(-1) - x[0])") == [359 * 30_000] * 2
         screens.count("img", 0)
     assert len(steps) == 720
 
@@ -146,6 +147,8 @@ def test_drive_through_a_hung_agent_and_a_lost_link(browser, monkeypatch):
             plc.set(0, [9500])
             plc.set(3, [0])
             screens.say(control="The agent has hung, and the PLC has taken over", schematic="9.50 m")
+            plc.set(0, [9600])
+            screens.say(schematic="9.60 m")
             monkeypatch.setattr(feeds, "HUNG_S", math.inf)
             plc.set(3, [1])
             agent.awake.set()
@@ -160,8 +163,9 @@ def test_drive_through_a_hung_agent_and_a_lost_link(browser, monkeypatch):
         finally:
             agent.leaving = True
             agent.awake.set()
-        findings = driving.result().to_dict()["findings"]
+        findings = (seen := driving.result()).to_dict()["findings"]
         screens.say(control="The run has finished", ending="Hanging hung for")
+    assert seen.followed < 1 and not any("hung for 0 s" in finding["text"] for finding in findings)
     assert {"no_agent", "link_down"} <= {finding["kind"] for finding in findings}
     assert {"Hanging has hung.", "The link to the PLC is down."} <= set(events)
 
@@ -179,9 +183,9 @@ def test_a_resumed_trial_shows_its_whole_history_and_a_dead_run_says_so(browser,
         watch(tmp_path, Replayed(history(), first_s=10 * 3600), hours=9, page=page)
         screens.say(control="The PLC is in control", count="No alarms", past="p2 was tripped")
         screens.say(past="The link to the PLC was down")
-        screens.find(f"{LINES}?.[0].x.at(-1) - {LINES}?.[0].x[0] >= 10.9 * 3.6e6")
-        gaps = f"{LINES}[0].y.filter((y, at, all) => y === null && all[at - 1] !== null).length"
-        assert [tab.evaluate(gaps) for tab in screens.tabs] == [2, 2]
+        (line,) = page.charts(0)["levels"]["data"]
+        assert line["x"][-1] - line["x"][0] >= 10.9 * 3_600_000
+        assert sum(level is None and before is not None for before, level in pairwise(line["y"])) == 2
         monkeypatch.setattr(board, "STALE_S", 0)
         screens.say(control="The run has stopped giving values", freshness="No values for")
         monkeypatch.setattr(page, "end", lambda *_: None)  # as under SIGKILL
