@@ -89,4 +89,5 @@ def tables_for(plant: Plant, limits: Mapping[str, tuple[float, float]]) -> Stati
         (*groups,),
         (*stations,),
         (*plant.meters,),
+        bool(plant.rules),
     )

@@ -92,6 +92,7 @@ class StationTables:
     groups: tuple[DutyRow, ...]
     stations: tuple[StationRow, ...]
     meters: tuple[str, ...]
+    has_rules: bool
 
     @property
     def on_off(self) -> bool:

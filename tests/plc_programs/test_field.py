@@ -92,3 +92,9 @@ def test_the_clock_tags_overrule_the_plc_s_clock_until_they_stand_still():
     station.plc.write("clock_valid", 1)
     assert station.after(170, 3.6) == (Mode.POLICY, 0)
     assert station.after(20, 3.6) == (Mode.NO_CLOCK, 2)
+
+
+def test_the_checklist_says_that_the_switches_keep_no_operating_rule():
+    plants = STORM, STORM.changed(rules={"well": {"max_running": 2}})
+    checklists = [pumptwin.export(plant, field=True)["commissioning.md"] for plant in plants]
+    assert ["do not keep them" in checklist for checklist in checklists] == [False, True]
