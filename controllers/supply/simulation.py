@@ -102,11 +102,8 @@ def _row(terms: Floats, first: int, inputs: Floats, count: int) -> float:
 
 
 @inlined
-def _solve(net: Network, tanks: Rows, drives: Rows, zone: Record, demand: float, work: Floats) -> None:
-    """Leaves the zone's rows in `work[0]`.
-
-    A full tank's inlet opens and shuts as fast as the model is stepped, so its rows are the mean that keeps it full.
-    """
+def _solve(net: Network, tanks: Rows, drives: Rows, zone: Record, demand: float, work: Floats) -> int:
+    """Leaves the zone's rows in `work[0]`, with every tank open, and its terms in `work[1]`. Returns its state."""
     rows, inputs, count, size = work[0], work[1], zone.tank_count, zone.term_count
     state, term = 0, count + 2
     for place in range(zone.drive_count):
@@ -125,15 +122,56 @@ def _solve(net: Network, tanks: Rows, drives: Rows, zone: Record, demand: float,
             term += 1
     for number in range(count + 2):
         rows[number] = _row(net.terms, zone.first_term + (state * (count + 2) + number) * size, inputs, size)
+    return state
+
+
+@inlined
+def _shut_full_tanks(net: Network, tanks: Rows, zone: Record, state: int, work: Floats) -> None:
+    """A full tank's inlet opens and shuts as fast as the model is stepped, so the rows are the mean that keeps it full.
+
+    The tanks' rates are those of all other zones.
+    """
+    rows, inputs, count, size = work[0], work[1], zone.tank_count, zone.term_count
     for place in range(count if zone.full_states else 0):
-        if tanks[net.zone_tanks[zone.first_tank + place]].fill >= FULL and rows[place] > 0:
+        tank = tanks[net.zone_tanks[zone.first_tank + place]]
+        surplus_m3s = rows[place] + tank.rate * tank.capacity_m3
+        if tank.fill >= FULL and rows[place] > 0 and surplus_m3s > 0:
             shut = state | 1 << (zone.drive_count + place)
             first = zone.first_term + shut * (count + 2) * size
-            shut_m3s = _row(net.terms, first + place * size, inputs, size)
-            share = rows[place] / (rows[place] - min(shut_m3s, 0.0))
+            saved_m3s = rows[place] - _row(net.terms, first + place * size, inputs, size)
+            share = surplus_m3s / max(saved_m3s, surplus_m3s)
             for number in range(count + 2):
                 rows[number] += share * (_row(net.terms, first + number * size, inputs, size) - rows[number])
             state = shut if share > 0.5 else state
+
+
+@inlined
+def _add_rates(net: Network, tanks: Rows, zone: Record, rows: Floats, sign: float) -> None:
+    for place in range(zone.tank_count):
+        tank = tanks[net.zone_tanks[zone.first_tank + place]]
+        tank.rate += sign * rows[place] / tank.capacity_m3
+
+
+@inlined
+def _solve_all(net: Network, tanks: Rows, drives: Rows, demands: Floats, work: Floats) -> tuple[float, float]:
+    """Sets each tank's rate. Returns the kW, and the metres of pressure that lack."""
+    any_full = False
+    for tank in tanks:
+        tank.rate, any_full = 0.0, any_full or tank.fill >= FULL
+    for shutting in range(
+        1 + any_full
+    ):  # what a full tank takes from one zone depends on what the others draw
+        power_kw = deficit_m = 0.0
+        for index in range(len(net.zones)):
+            zone = net.zones[index]
+            state = _solve(net, tanks, drives, zone, demands[index], work)
+            if shutting:
+                _add_rates(net, tanks, zone, work[0], -1.0)
+                _shut_full_tanks(net, tanks, zone, state, work)
+            _add_rates(net, tanks, zone, work[0], 1.0)
+            power_kw += max(work[0, zone.tank_count], 0.0)
+            deficit_m += min(max(zone.min_pressure_m - work[0, zone.tank_count + 1], 0.0), MOST_DEFICIT_M)
+    return power_kw, deficit_m
 
 
 @inlined
@@ -242,22 +280,13 @@ def _run(
             drive.starts_in_day *= not period.new_day
         time_s = period.start_s
         while time_s < period.end_s - 1e-6:
-            step_s, power_kw, deficit_m = period.end_s - time_s, 0.0, 0.0
+            step_s = period.end_s - time_s
             if timed:
                 step_s = _follow_schedule(drives, switches_s, time_s + 1e-6, step_s - 1e-6) + 1e-6
             else:
                 _follow_rule(net, tanks, drives, stations, levels[period.slot])
             cost += _switch(drives, time_s)
-            for tank in tanks:
-                tank.rate = 0.0
-            for index in range(len(net.zones)):
-                zone = net.zones[index]
-                _solve(net, tanks, drives, zone, horizon.demands[number, index], work)
-                for place in range(zone.tank_count):
-                    tank = tanks[net.zone_tanks[zone.first_tank + place]]
-                    tank.rate += work[0, place] / tank.capacity_m3
-                power_kw += max(work[0, zone.tank_count], 0.0)
-                deficit_m += min(max(zone.min_pressure_m - work[0, zone.tank_count + 1], 0.0), MOST_DEFICIT_M)
+            power_kw, deficit_m = _solve_all(net, tanks, drives, horizon.demands[number], work)
             for index in range(len(tanks)):
                 tank = tanks[index]
                 if tank.fill < FULL or tank.rate < -1e-9:

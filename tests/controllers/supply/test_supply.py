@@ -7,8 +7,9 @@ import pytest
 
 import pumptwin
 from controllers.supply import optimum, training
-from controllers.supply.checks import Check
+from controllers.supply.checks import NO_RULE, Check
 from controllers.supply.probing import problem_for
+from controllers.supply.simulation import simulate
 from controllers.switches import LevelSwitches
 from twin.errors import InputError
 from twin.model.plant import Plant
@@ -45,6 +46,14 @@ def test_the_simulation_moves_the_water_as_epanet_does(plant, probed):
     check = Check.of(problem, LevelSwitches())
     missed = np.abs(check.corrections(problem.horizon(900_000))).sum() * 900
     assert missed < 0.03 * np.abs(np.diff(check.fills)).sum()
+
+
+def test_a_full_tank_takes_what_another_zone_draws_from_it(plant):
+    problem = problem_for(plant, pumptwin.conditions_for(plant, duration="6h"))
+    net = problem.network()
+    net.tanks["fill"] = 1.0, 0.9999
+    simulate(net, problem.horizon(3_600_000), NO_RULE, np.array([[0, 1e6], [0, 1e6]]), True)
+    assert net.tanks["fill"][1] == pytest.approx(1)
 
 
 def test_the_schedule_holds_in_epanet_and_is_kept(plant, tmp_path):
