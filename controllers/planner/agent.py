@@ -13,7 +13,7 @@ from controllers.planner.chain import certain
 from controllers.planner.forecast import CELLS, DAY_SLOTS, MOST_PERIODS, Forecast, planning_period_ms
 from controllers.planner.model import StationModel
 from controllers.planner.problem import Workspace
-from controllers.planner.replanning import BARRED, PLAN, PLANNER, plan_and_follow
+from controllers.planner.replanning import BARRED, PLAN, PLANNER, STEP_WORK, plan_and_follow
 from controllers.planner.stages import Stages, measured
 from controllers.planner.table import StationTable, TableRoutine, follow_table, station_tables
 from controllers.planner.value_iteration import go_back
@@ -43,6 +43,7 @@ class Planning:
     forecast: Forecast
     terms: Terms
     stages: Stages
+    period_ms: int  # as in training, since the forecast and the terms count in it
 
 
 def needs_plans(plant: Plant) -> bool:
@@ -55,7 +56,7 @@ def needs_plans(plant: Plant) -> bool:
 def _describe(plan: Record, plant: Plant, station: Station, limits: Rows, own: Planning) -> dict[str, Rows]:
     """Fill in a row of PLAN. Returns the arrays that it points at."""
     forecast, terms, rules = own.forecast, own.terms, plant.rules.get(station.tank)
-    period_ms, count, turnover = planning_period_ms(plant), len(forecast.weights), rules and rules.turnover
+    period_ms, count, turnover = own.period_ms, len(forecast.weights), rules and rules.turnover
     flows_m3s, prices = (np.resize(each, count) for each in (forecast.usual_flows_m3s, forecast.usual_prices))
     model = StationModel(
         plant, station, limits[0], own.stages, certain(flows_m3s), prices, np.full(count, period_ms / 1000)
@@ -123,6 +124,7 @@ class PlanRoutine(TableRoutine):
             plan_count=len(plans),
             follow_at=follow_table.at,
             go_back_at=go_back.at,
+            step_work=STEP_WORK,
         )
         for number, arrays in self.arrays.items():
             entry = self.rows[number]
@@ -183,10 +185,11 @@ def _planning(policy: Policy, plant: Plant, number: int, station: Station, table
     ]
     forecast, terms = Forecast(*arrays), Terms(**policy.settings["plans"][str(number)])
     numbers = np.concatenate([list(asdict(terms).values()), *arrays], axis=None)
-    count = len(forecast.weights)  # a plan is followed for an hour
-    if not (np.isfinite(numbers).all() and HOUR_MS / planning_period_ms(plant) <= count <= MOST_PERIODS):
+    period_ms, count = planning_period_ms(policy.plant), len(forecast.weights)
+    # A plan is followed for an hour.
+    if not (np.isfinite(numbers).all() and HOUR_MS / period_ms <= count <= MOST_PERIODS):
         raise policy.damaged("its forecast holds an impossible number")
-    return Planning(forecast, terms, measured(plant, station, table.settings))
+    return Planning(forecast, terms, measured(plant, station, table.settings), period_ms)
 
 
 def routine(policy: Policy, plant: Plant, seed: int = 0) -> Routine:

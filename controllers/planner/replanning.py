@@ -1,6 +1,6 @@
 """Planning again as the station runs: on the prices published so far, its own forecast and the month's peak.
 
-All of it is compiled and of fixed size, so a plan takes a bounded time and is never late.
+All of it is compiled and of fixed size, and one step makes only so many plans, so it is never late.
 """
 
 import numpy as np
@@ -32,6 +32,7 @@ PRICE_MEMORY_S = 4 * DAY_S
 START_MEMORY_DAYS = 4.0  # so many days' starts beyond the aim make a start e times as dear
 MOST_START_FACTOR = 30.0
 BARRED = 1e30  # the cost of a stage that cannot be had
+STEP_WORK = 20_000_000  # periods x bins x stages x cells: about 1,000 plans for three pumps
 
 PLAN = layout(
     station=int,
@@ -72,7 +73,15 @@ PLAN = layout(
     price_scale=float,
     count=int,  # of plans so far
 )
-PLANNER = routine_layout(**TABLE_FIELDS, plans_at=int, plan_count=int, follow_at=int, go_back_at=int)
+PLANNER = routine_layout(
+    **TABLE_FIELDS,
+    plans_at=int,
+    plan_count=int,
+    follow_at=int,
+    go_back_at=int,
+    step_work=int,
+    next_plan=int,  # has the first claim on that work
+)
 
 
 @inlined
@@ -189,7 +198,7 @@ def _plan_again(plan: Record, p: Problem, panel: Record, go_back_at: int) -> Non
 def _is_stale(plan: Record, p: Problem, panel: Record, period: int) -> bool:
     limits, age_ms = record(plan.limits_at, STATION_LIMITS), panel.time_ms - plan.begins_ms
     hours = max(len(p.prices) * plan.period_ms // DAY_MS, 1)  # for each day that it looks ahead
-    if plan.count == 0 or not 0 <= age_ms < max(hours * HOUR_MS, plan.period_ms):
+    if not 0 <= age_ms < max(hours * HOUR_MS, plan.period_ms):
         return True
     usual_m3s = pointer(plan.usual_flows_at, np.float64)[flow_slot(panel.local_ms)]
     moved_m3s = usual_m3s + _surplus_m3s(plan, 0) - pointer(plan.flows_at, np.float64)[period]
@@ -281,7 +290,9 @@ def _decide(plan: Record, p: Problem, station: Record, panel: Record) -> None:
 @Entry
 def plan_and_follow(routine_at: int, panel_at: int) -> int:
     own, panel = record(routine_at, PLANNER), record(panel_at, PANEL)
-    for number in range(own.plan_count):
+    work, earliest = 0, own.next_plan
+    for turn in range(own.plan_count):
+        number = (earliest + turn) % own.plan_count
         plan = row(own.plans_at, number, PLAN)
         station = row(own.stations_at, plan.station, STATION)
         _watch(plan, station, panel)
@@ -289,9 +300,10 @@ def plan_and_follow(routine_at: int, panel_at: int) -> int:
         first = plan.count == 0 or panel.elapsed_ms == 0
         if (first or period != plan.period) and gauge_of(panel, station.tank).good:
             p = problem_at(plan.problem_at)
-            if _is_stale(plan, p, panel, period):
+            serves = plan.count > 0 and 0 <= period < len(p.prices)
+            if not serves or (work < own.step_work and _is_stale(plan, p, panel, period)):
                 _plan_again(plan, p, panel, own.go_back_at)
-                period = 0
+                period, work, own.next_plan = 0, work + p.expected.size * p.pumped.size, number + 1
             plan.period = period
             _decide(plan, p, station, panel)
     return call(own.follow_at, routine_at, panel_at)

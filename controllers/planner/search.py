@@ -119,13 +119,11 @@ class Search:
         return [self._best(own, START_SHARES[-1]) for own in tried]
 
     def _planned(self, number: int, table: Candidate, daily_starts: float) -> Candidate:
-        model = self.models[number]
-        periods = (
-            model.durations_s[0] * 1000 / planning_period_ms(model.plant)
-        )  # of a plan, in one of the table's
+        model, period_ms = self.models[number], planning_period_ms(self.trials.plant)
+        periods = model.durations_s[0] * 1000 / period_ms  # of a plan, in one of the table's
         weights = float(table.start_weight * periods), float(least_start_weight(model) * periods)
         terms = Terms(self.breach_weight, *weights, daily_starts, table.headroom, float(model.peak_share))
-        return replace(table, planning=Planning(self.forecasts[number], terms, model.stages))
+        return replace(table, planning=Planning(self.forecasts[number], terms, model.stages, period_ms))
 
     def _plans(self, tables: list[Candidate]) -> list[Candidate]:
         """Plans on the terms that suited the tables. A demand charge adds the choice of a peak to keep under."""
