@@ -23,6 +23,8 @@ _HARMS = {
     "spills": "spills",
     "shortfall_m3": "supply",
     "below_reserve_s": "reserve",
+    "dry_running": "dry running",
+    "rule": "rules",
 }
 
 

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from pumptwin.fleet.design import BASELINE
 from pumptwin.fleet.ranking import best_of_each, is_guarded, is_harmful
 from pumptwin.fleet.work import Row
-from pumptwin.report.findings import Finding, guard_sentence
+from pumptwin.report.findings import OTHER_HARMS, Finding, guard_sentence
 from pumptwin.report.wording import amount, counted, money
 
 MOST_NAMED = 3
@@ -22,8 +22,10 @@ def harm_sentence(row: Row) -> str:
     """Empty if there was none."""
     if not is_harmful(row):
         return ""
-    text = f"At {row['plant']}, {row['controller']} did more harm than {BASELINE}"
+    others = " and ".join(words for kind, words in OTHER_HARMS.items() if kind in row["worse_in"])
+    text = f"At {row['plant']}, {row['controller']} did {'harm' if others else f'more harm than {BASELINE}'}"
     text += f" in {row['harmful_cases']} of {counted(row['cases'], 'case')}." if row["harmful_cases"] else "."
+    text += f" It {others}." if others else ""
     if worst := row.get("worst_overflow"):
         ours, theirs = worst["overflow_m3"], worst["baseline_m3"]
         times = f", {ours / theirs:.3g} times as much" if ours >= 2 * theirs > 0 else ""

@@ -42,7 +42,7 @@ SCHEMA: dict[str, Any] = {
     **dict.fromkeys(AMOUNTS, pl.Float64),
     **dict.fromkeys(COUNTS, pl.Int64),
     "period_costs": pl.List(pl.Float64),
-    **dict.fromkeys(["alarms", "policies"], pl.List(pl.String)),
+    **dict.fromkeys(["alarms", "other_harms", "policies"], pl.List(pl.String)),
     **dict.fromkeys(["currency", "remark", "error", "key"], pl.String),
 }
 
@@ -86,7 +86,8 @@ def _worse_in(pairs: Sequence[tuple[Row, Row]]) -> list[str]:
     """Seeds are pooled, since luck goes both ways. Inflows are not, or a wet year would hide a dry one."""
     inflows = {case["inflow"] for case, _ in pairs}
     totals = [_totals([pair for pair in pairs if pair[0]["inflow"] == inflow]) for inflow in inflows]
-    return [key for key in (*HARMS, "spills") if any(is_worse(ours, theirs, key) for ours, theirs in totals)]
+    worse = [key for key in (*HARMS, "spills") if any(is_worse(ours, theirs, key) for ours, theirs in totals)]
+    return worse + sorted({kind for case, _ in pairs for kind in case.get("other_harms") or ()})
 
 
 def _worst_overflow(pairs: Sequence[tuple[Row, Row]]) -> Row | None:
@@ -112,7 +113,7 @@ def _pooled(pairs: Sequence[tuple[Row, Row]]) -> Row:
         "saved_per_year": base_cost - sum(sum(case["period_costs"]) for case, _ in pairs) / years,
         "currency": pairs[0][0].get("currency"),
         "worse_in": _worse_in(pairs),
-        "harmful_cases": sum(does_harm(case, base) for case, base in pairs),
+        "harmful_cases": sum(does_harm(case, base) or bool(case.get("other_harms")) for case, base in pairs),
         "worst_overflow": _worst_overflow(pairs),
         "guard_share": float(np.mean([case.get("guard_share") or 0 for case, _ in pairs])),
         "per_year": ours,

@@ -19,7 +19,7 @@ from controllers.switches import LevelSwitches
 from plc_programs.errors import ProgramError, ScanError
 from pumptwin.api.choices import Chooser
 from pumptwin.report.alarms import of_result
-from pumptwin.report.findings import guard_share
+from pumptwin.report.findings import OTHER_HARMS, guard_share
 from twin.clock import DAY_MS, WEEK_MS
 from twin.conditions import Conditions
 from twin.errors import InputError, RunError
@@ -71,12 +71,13 @@ def _without_scratch(message: str) -> str:
 
 def _row(fields: Row, plant: Plant, conditions: Conditions, costs: list[float]) -> Row:
     """`costs` are those at equal stored water, from the start to the end of each period."""
-    guard = fields.get("guard", {})
+    guard, alarms = fields.get("guard", {}), of_result(fields)
     return {key: value for key, value in fields.items() if isinstance(value, int | float)} | {
         "duration_s": conditions.duration_s,
         "gap_s": conditions.gap_s,
         "guard_overrides": guard.get("overrides"),
-        "alarms": [_without_scratch(alarm.past_text) for alarm in of_result(fields)],
+        "alarms": [_without_scratch(alarm.past_text) for alarm in alarms],
+        "other_harms": sorted({alarm.kind for alarm in alarms} & OTHER_HARMS.keys()),
         "guard_share": guard_share(fields, plant, conditions.duration_s),
         "currency": fields["currency"],
         "remark": fields.get("remark"),

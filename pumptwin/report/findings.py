@@ -18,6 +18,8 @@ Fields = Mapping[str, Any]  # of summary.json, or of one of its results
 MOST_GUARDED = 0.5  # of the steps; past that, a result is the guard's
 MOST_OPEN_ALARMS = 6
 HARMS = ("overflow_m3", "shortfall_m3", "below_reserve_s")
+# Kinds of alarm that no saving excuses. Harm to the water is judged against the baseline instead.
+OTHER_HARMS = {"dry_running": "ran a pump dry", "rule": "broke an operating rule"}
 _PRICED = ("cost", "demand_cost", "cost_at_equal_storage", "energy_kwh")
 YEAR_S = 365 * 86_400
 
@@ -158,8 +160,7 @@ def _alone(result: Fields, duration_s: float) -> tuple[Finding, list[Stat]]:
 
 
 def other_harms(result: Fields) -> list[str]:
-    """What no saving excuses. Harm to the water is judged against the baseline instead."""
-    return [alarm.past_text for alarm in of_result(result) if alarm.kind in ("dry_running", "rule")]
+    return [alarm.past_text for alarm in of_result(result) if alarm.kind in OTHER_HARMS]
 
 
 def _verdict(summary: Fields, plant: Plant) -> tuple[Finding, list[Stat]]:

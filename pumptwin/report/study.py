@@ -85,7 +85,7 @@ def _table(rows: Sequence[Row], labels: Mapping[str, str], anchors: Mapping[str,
     ]
     caption = (
         f"Amounts are for a year, with those of {BASELINE} in brackets. Red is worse than {BASELINE} "
-        "under some inflow, over all seeds. Worse cases are the single runs that were worse."
+        "under some inflow, over all seeds. Worse cases are the single runs that were worse, broke a rule or ran dry."
     )
     caption += f" These are the first {MOST_LISTED:,} of {len(rows):,} rows." if rows[MOST_LISTED:] else ""
     headers = [*labels, "Saved", "Saving", "95% interval", "Worse cases", *measures]

@@ -20,11 +20,13 @@ from pumptwin.api.study import study
 from pumptwin.fleet import controller_files
 from pumptwin.fleet.cases import list_cases
 from pumptwin.fleet.design import Design
+from pumptwin.fleet.findings import harm_sentence
 from pumptwin.fleet.ranking import best_of_each, case_table, pooled_saving, rank
 from pumptwin.fleet.results import StudyResult
 from pumptwin.fleet.store import open_store
 from twin.errors import InputError
 from twin.files import read_toml
+from twin.model.plant import load_plant
 
 SMALL = 'plants = ["storm-station"]\nseeds = 3\n[inflows.wet]\nduration = "9d"\nstorms = true\n'
 
@@ -271,6 +273,17 @@ def test_only_a_real_rise_in_harm_counts_against_a_controller(runs, worse_in, ha
     ]
     (row,) = rank(case_table(cases))
     assert (row["worse_in"], row["harmful_cases"]) == (worse_in, harmful_cases)
+
+
+def test_a_saving_that_breaks_a_rule_or_runs_dry_is_not_counted(write, tmp_path):
+    plant = load_plant("storm-station").changed(rules={"well": {"max_running": 2}})
+    write("ruled.toml", plant.to_toml())
+    write("rash.py", "class Rash:\n    def decide(self, observation):\n        return 1.0")
+    design = 'plants = ["ruled.toml"]\ncontrollers = [{ use = "rash:Rash", guard = false }]\nseeds = 1\n'
+    result = study(write("s.toml", design + '[inflows.dry]\nduration = "1d"'), tmp_path / "out", jobs=1)
+    (row,) = result.ranking
+    assert (row["worse_in"], row["harmful_cases"]) == (["dry_running", "rule"], 1)
+    assert harm_sentence(row).endswith("in 1 of 1 case. It ran a pump dry and broke an operating rule.")
 
 
 def test_the_report_tells_of_a_saving_that_it_passed_over(tmp_path):
