@@ -8,6 +8,7 @@ from typing import Any, Unpack
 
 import numpy as np
 import polars as pl
+from pydantic import ValidationError
 
 from controllers.switches import LevelSwitches
 from plc_programs.tags import TagMap
@@ -27,7 +28,7 @@ from twin.estimation.meter_fit import best_efficiency
 from twin.estimation.meters import compare
 from twin.estimation.station_log import StationLog
 from twin.estimation.switch_events import RUNNING, Duty
-from twin.files import atomic_folder, write_summary
+from twin.files import atomic_folder, first_fault, write_summary
 from twin.logs import LogOptions
 from twin.logs.units import split_header
 from twin.model.nameplates import rated_flow_m3s
@@ -135,7 +136,10 @@ def calibrate(
     modes = [f"{pump}.{state}" for pump in plant.actuators for state in STATES]
     read = station_log(plant, log, column, tags, level_unit, options, modes)
     report(0.1)
+    # Rules say nothing of what the pumps really do, so they must not stop the fit.
+    rules, plant = plant.rules, plant.model_copy(update={"rules": {}})
     whole = fit(plant, read)
+    fitted = whole.plant.model_copy(update={"rules": rules})
     report(0.5)
     summary = {
         "format": 1,
@@ -144,11 +148,19 @@ def calibrate(
         "flows": {name: _flow_summary(flow, name in read.flows) for name, flow in whole.flows.items()},
         "tanks": {name: _tank_summary(whole, name) for name in whole.noise},
         "held_out": _held_out(plant, whole),
-        "notes": whole.notes + _blind_notes(whole),
+        "notes": _rule_notes(fitted) + whole.notes + _blind_notes(whole),
         "log": read.columns,
     }
     report(1)
-    return Calibration(whole.plant, whole.flows, summary)
+    return Calibration(fitted, whole.flows, summary)
+
+
+def _rule_notes(fitted: Plant) -> list[str]:
+    try:
+        fitted.changed()
+    except ValidationError as error:
+        return [f"The fitted pumps cannot keep a rule, so the plant file needs mending: {first_fault(error)}"]
+    return []
 
 
 def _pump_summary(filed: Plant, found: Fit, name: str) -> dict[str, Any]:

@@ -55,6 +55,18 @@ def test_capacities_switch_levels_and_daily_inflow_from_a_noisy_swmm_log(fitted,
     assert abs(starts["calibrated"] - starts["log"]) <= 2 < abs(starts["before"] - starts["log"])
 
 
+@pytest.mark.parametrize(("max_flow_m3s", "kept"), [(0.06, True), (0.04, False)])
+def test_rules_are_carried_over_and_one_that_the_real_pumps_cannot_keep_is_named(
+    fitted, truth, max_flow_m3s, kept
+):
+    worn = {"p1": {"flow_m3s": 0.039}, "p2": {"flow_m3s": 0.033}}
+    plant = STATION.plant().changed(pumps=worn, rules={"well": {"max_flow_m3s": max_flow_m3s}})
+    found = fitted(plant, scada_log(truth, 300))
+    assert_recovers(found)
+    assert f"max_flow_m3s = {max_flow_m3s}" in found.plant.to_toml()
+    assert kept != any("rules.well: max_flow_m3s is too low" in note for note in found.summary["notes"])
+
+
 def test_the_held_out_period_exposes_a_pump_that_changed(fitted, truth, tmp_path):
     worn = replace(STATION, flows=(0.04, 0.044)).simulate(tmp_path)
     log = scada_log(pl.concat([truth[: len(truth) * 3 // 4], worn[len(truth) * 3 // 4 :]]), 60)
