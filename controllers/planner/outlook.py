@@ -119,6 +119,14 @@ def _outlook(agent: TableRoutine, number: int, observation: Observation) -> Outl
     )
 
 
+def prepare_outlooks(routine: Routine) -> None:
+    """Compile now what `outlooks` would compile at its first call, which a heartbeat could not wait for."""
+    for agent in routine.family():
+        if isinstance(agent, PlanRoutine):
+            number, plan = next(iter(agent.plans.items()))
+            _choice(plan, 0, 0, 0.0, *(each.copy() for each in agent.levels_mm(number)))
+
+
 def outlooks(routine: Routine, observation: Observation) -> list[Outlook]:
     """For the first stations of a planner agent that has just decided on `observation`, guarded or not.
 

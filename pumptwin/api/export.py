@@ -1,6 +1,7 @@
 """`export`: a plant's PLC program and tag map. Also a user's own program as a controller."""
 
 import os
+from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -22,6 +23,9 @@ if TYPE_CHECKING:
     from plc_programs.compiler import Program
 
 DEFAULT_SERVE = "127.0.0.1:5021"
+FIXED_TABLE = (
+    "This agent plans ahead, which it can do only under drive. The PLC gets its fixed table, as a fallback."
+)
 
 
 def station_tables(plant: Plant) -> StationTables:
@@ -129,6 +133,7 @@ def export(
     remote_io: str | None = None,
     out: PathLike | None = None,
     overwrite: bool = False,
+    on_event: Callable[[str], None] | None = None,
 ) -> dict[str, str]:
     """Write a plant's level switches, or a policy, as a PLC program.
 
@@ -145,6 +150,7 @@ def export(
         remote_io: The HOST:PORT of the Modbus I/O on which a field build's wiring ends, if not on the PLC.
         out: A folder for the files. A name that ends in .st gets the program alone, with its map beside it.
         overwrite: Replace an earlier result.
+        on_event: Hears if the PLC gets only the fixed table of an agent that plans ahead.
 
     Returns:
         Each file's text, by name.
@@ -167,7 +173,10 @@ def export(
         raise InputError("mbconfig.cfg is written for Modbus TCP. Give HOST:PORT.")
     tables = station_tables(plant)
     build: Build = "remote-io" if remote_io else "field" if field else "simulation"
-    sources = Sources(tables, _policy_tables(plant, controller or "plc", tables), build, supervisor)
+    policy = _policy_tables(plant, controller or "plc", tables)
+    if on_event and policy and policy.get("plans"):
+        on_event(FIXED_TABLE)
+    sources = Sources(tables, policy, build, supervisor)
     files = {"program.st": sources.program(), "program.tags.toml": dump_tags(wire(tables, build).tag_map)}
     files["program.xml"] = project_xml(plant.name, files["program.st"], sources.task_ms)
     if field:

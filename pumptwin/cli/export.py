@@ -65,6 +65,7 @@ def export(
         remote_io=remote_io,
         out=out,
         overwrite=force,
+        on_event=lambda sentence: print(sentence, file=sys.stderr),
     )
     if out is None:
         print(files["program.st"], end="")

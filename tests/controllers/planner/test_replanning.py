@@ -10,6 +10,7 @@ from controllers.planner.stages import stages_of
 from controllers.stations import stations
 from twin.clock import DAY_MS, HOUR_MS, instant_ms
 from twin.conditions import generated, logged
+from twin.loop import Loop
 from twin.saving import savings
 from twin.series import Series
 
@@ -148,6 +149,34 @@ def test_it_decides_the_same_through_a_plc_and_in_a_vote(plant, policy):
     alone, voted = pumptwin.run(plant, [policy, pumptwin.Vote([policy] * 3)], duration="12h").results
     (linked,) = pumptwin.hil(plant, policy, duration="12h").results
     assert alone.cost == pytest.approx(voted.cost) == pytest.approx(linked.cost) != 0
+
+
+def test_a_rule_that_came_after_training_leaves_the_plans_horizon_alone(plant, policy):
+    ruled = plant.changed(rules={"well": {"max_flow_change": {"flow_m3s": 5, "within": "1h"}}})
+    free, held = (pumptwin.run(each, policy, duration="3d").results[0] for each in (plant, ruled))
+    assert held.cost == pytest.approx(free.cost)
+
+
+def test_stations_beyond_one_steps_work_take_turns_to_plan(plant, policy, monkeypatch):
+    keys = plant.model_dump(by_alias=True, exclude_defaults=True)
+    network = plant.changed(
+        tanks={"other": keys["tanks"]["well"]},
+        pumps={f"other_{name}": pump | {"from": "other"} for name, pump in keys["pumps"].items()},
+    )
+    arrays = {f"{number}{name[1:]}": array for number in "01" for name, array in policy.arrays.items()}
+    settings = policy.settings | {"plans": dict.fromkeys("01", policy.settings["plans"]["0"])}
+    policy = replace(policy, plant=network, arrays=arrays, settings=settings)
+    monkeypatch.setattr("controllers.planner.agent.STEP_WORK", 1)
+    agent = policy.routine(network)
+    with Loop(pumptwin.Twin(network, generated(network, "6h")), agent) as loop:
+        counts = np.array([[plan["count"] for plan in agent.plans.values()] for _ in loop])
+    assert np.diff(counts.sum(axis=1)).max() == 1 < counts.shape[1]
+    assert counts[-1].min() >= 3
+
+
+def test_export_says_that_the_plc_gets_the_fixed_table(policy, cli, tmp_path):
+    policy.save(path := tmp_path / "a.policy")
+    assert "The PLC gets its fixed table" in cli("export", path, "--out", tmp_path / "plc").stderr
 
 
 def test_a_damaged_forecast_is_refused(plant, policy):
