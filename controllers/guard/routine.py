@@ -195,8 +195,8 @@ class GuardRoutine(Routine):
             **({"rules": self._rules} if self._rules else {}),
             **({"zones": self._zones} if self._zones else {}),
         )
-        for part in filter(None, (self._rules, self._zones)):  # they work on the guard's own settings
-            part.record["settings_at"] = self.record["settings_at"]
+        for later in filter(None, (self._rules, self._zones)):  # they work on the guard's own settings
+            later.record["settings_at"] = self.record["settings_at"]
 
     def overrides(self) -> dict[str, str]:
         """For each tank at which it has taken over, why."""

@@ -54,7 +54,7 @@ def leads_s(plant: Plant) -> dict[str, float]:
     """For each tank, how long after leaving it water is still being pumped further down."""
     onward, pumped = defaultdict(list), {pump.source for pump in plant.pumps.values() if not pump.fills}
     for link in plant.links.values():
-        if link.to in pumped:
+        if link.to and link.to in pumped:
             onward[link.source].append((link.to, link.travel_time_s + PASSING_S))
     found: dict[str, float] = {}
     for tank in reversed(downstream_order(plant)):
