@@ -197,9 +197,9 @@ def _outcome(trials: Trials, chosen: list[Candidate], verdict: Verdict) -> list[
         )
     failures = [f"{tank} ({', '.join(verdict.failures(tank))})" for tank in sorted(verdict.failed_tanks)]
     sentences.append(
-        f"It FAILS the stress battery at {', '.join(failures)}; `pumptwin stress` shows how."
+        f"It FAILS the stress tests at {', '.join(failures)}; `pumptwin stress` shows how."
         if failures
-        else "It passes the stress battery."
+        else "It passes the stress tests."
     )
     if worse := [each.test.title.lower() for each in verdict.outcomes if each.grade == "worse"]:
         sentences.append(

@@ -51,9 +51,7 @@ def _print_room(plant: "Plant", rows: list[dict[str, Any]]) -> None:
     ]
     headers = ["operating_range_m", "Saving", margin_heading(plant), "Overflow m3", "Starts"]
     print_table("\nWhat more room would buy, on the training flows:", headers, cells)
-    print(
-        "The wider ranges have not been through the battery. To grant one, set it on the tank and train again."
-    )
+    print("The wider ranges have had no stress tests. To grant one, set it on the tank and train again.")
 
 
 @app.command()
