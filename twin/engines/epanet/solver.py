@@ -69,8 +69,8 @@ class EpanetSolver(Solver):
 
     def _node(self, index: int) -> Node:
         kind, floor = _NODE_KINDS[en.getnodetype(self.project, index)], self.node(index, en.ELEVATION)
-        height = self.node(index, en.MAXLEVEL) if kind == "tank" else 0.0
-        return Node(en.getnodeid(self.project, index), kind, floor * self.length_m, height * self.length_m)
+        height_m = round(self.node(index, en.MAXLEVEL) * self.length_m, 9) if kind == "tank" else 0.0
+        return Node(en.getnodeid(self.project, index), kind, floor * self.length_m, height_m)
 
     def _link(self, index: int) -> Link:
         source, target = en.getlinknodes(self.project, index)
