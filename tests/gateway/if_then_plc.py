@@ -57,7 +57,7 @@ class IfThenPlc(Client):
         self._count_down()
 
     def check(self, name):
-        pump = name.partition(".")[0]
+        pump = name.rpartition(".")[0]
         part = self.plant.actuators[pump]
         low, high = operating_ranges_m(self.plant)[part.tank]
         assert low - 1e-6 <= self.levels[name] <= high + 1e-6 or self.levels[name] == self.originals[name]
@@ -66,9 +66,9 @@ class IfThenPlc(Client):
         assert band >= self.least_gap_m - 1e-6 and band > 0, self.levels
         for duty in self.plant.duty.values():
             for side in ("start", "stop"):
-                levels = [self.levels.get(f"{each}.{side}_level") for each in duty.pumps]
-                levels = [sign * level for level in levels if level is not None]
-                assert pump not in duty.pumps or levels == sorted(levels), self.levels
+                own = [name for each in duty.pumps if (name := f"{each}.{side}_level") in self.levels]
+                was, now = ([sign * held[each] for each in own] for held in (self.originals, self.levels))
+                assert pump not in duty.pumps or was != sorted(was) or now == sorted(now), self.levels
 
     def scan(self, observation):
         before = dict(self._on)

@@ -10,6 +10,7 @@ from gateway.steering.writer import steers_by_levels
 from plc_programs.errors import ProgramError
 from plc_programs.tags import TagMap
 from tests.gateway.if_then_plc import IfThenPlc, Killed
+from tests.plc_programs.random_plants import hard_conditions, random_plant
 from twin.conditions import generated
 from twin.errors import InputError, RunError
 from twin.model.plant import load_plant
@@ -72,6 +73,29 @@ def test_killed_at_any_moment_it_leaves_working_levels_and_the_next_start_restor
         dirty += plc.levels != plc.originals
     plc.writer().close()
     assert dirty > 10 and plc.levels == pytest.approx(plc.originals)
+
+
+@pytest.mark.parametrize("seed", range(12, 18))
+def test_any_plant_keeps_working_levels_through_faults_and_failed_writes(seed):
+    plant, noise = random_plant(seed), random.Random(seed)
+    plc, twin = (
+        IfThenPlc(plant, type="float64"),
+        Twin(plant, hard_conditions(plant, seed, 200), Inbox(plant, True)),
+    )
+
+    def fail_at_times(name, value):
+        if noise.random() < 0.1:
+            raise noise.choice([LinkError, RunError])("No.")
+        return value
+
+    plc.on_write, writer = fail_at_times, plc.writer(recorded=False)
+    while observation := twin.observe():  # The PLC checks its levels after each write.
+        writer.send([noise.random() for _ in plant.actuators], observation)
+        twin.apply(plc.scan(observation))
+    assert plc.written and writer.control.who != "other"
+    plc.on_write = lambda name, value: value
+    writer.close()
+    assert plc.levels == pytest.approx(plc.originals, abs=0.0005)
 
 
 @pytest.mark.parametrize("plant", [STORM, SUPPLY, ROTATING])
