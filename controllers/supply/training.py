@@ -173,7 +173,7 @@ def _checked(conditions: Conditions) -> Conditions:
     return replace(conditions, end_ms=int(end_ms), scenario=conditions.scenario.model_copy(update=changes))
 
 
-def _remark(present: Check, check: Check, busy: bool) -> str:
+def _remark(present: Check, check: Check, busy: bool, kept: bool) -> str:
     plant, model, ours, theirs = (
         check.problem.plant,
         check.problem.conditions.model,
@@ -181,7 +181,11 @@ def _remark(present: Check, check: Check, busy: bool) -> str:
         present.result,
     )
     where = f"In EPANET, on {model.path.name}," if model else "On the training flows"
-    sentences = ["It plans all the network's pumps together."]
+    sentences = [
+        "It keeps the present levels, since no joint plan did better within the limits."
+        if kept
+        else "It plans all the network's pumps together."
+    ]
     if (saving := savings(plant, [theirs, ours])[1]) is not None:
         sentences.append(
             f"{where} it costs {abs(saving):.1%} {'less' if saving >= 0 else 'MORE'} than the present controls over "
@@ -263,11 +267,10 @@ def train(plant: Plant, runs: Sequence[Conditions], progress: Progress | None = 
             days.corrections[:] = np.tile(_usual(_day_slots(seen), check.corrections(seen)), (DAYS, 1))
         leasts, margin_m = leasts + HEADWAY * check.emptied, margin_m + min(check.pressure_deficit_m, 1.0)
         start_cost *= 4 if busy else 1
+    fixed = [fixed_table(plant, own, present_levels(plant, own), prices.size) for own in problem.stations]
     if min(rank for rank, *_ in tried) > (0, False, costs_at_equal_storage(plant, [present.result])[0]):
-        attempt(
-            [fixed_table(plant, own, present_levels(plant, own), prices.size) for own in problem.stations]
-        )
+        attempt(fixed)
     (_, busy, _), tables, check = min(tried, key=lambda each: each[0])
-    training = training_range(plant, runs[0]) | {"remark": _remark(present, check, busy)}
+    training = training_range(plant, runs[0]) | {"remark": _remark(present, check, busy, tables is fixed)}
     training |= {"source": "model"} if runs[0].model else {}
     return replace(_policy(problem, _with_usual_flows(check, seen, tables)), training=training)
