@@ -144,7 +144,10 @@ class Policy:
 
     def tariff_alarms(self, plant: Plant) -> list[str]:
         """A sentence if the plant's prices are not those that it was trained on."""
-        if not (changed := plant.tariff.differences(self.plant.tariff)):
+        changed = plant.tariff.differences(self.plant.tariff)
+        if self.settings.get("plans") and plant.tariff.log and self.plant.tariff.log:
+            changed = [part for part in changed if part != "price log"]  # plans follow whichever it is
+        if not changed:
             return []
         return [
             f"The tariff is not the one that this policy was trained on: it differs in its {' and '.join(changed)}. "

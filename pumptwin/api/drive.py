@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable
 from contextlib import closing, suppress
 
+from controllers.planner.outlook import prepare_outlooks
 from gateway.links.registry import connect
 from gateway.remote_agent import RemoteAgent
 from gateway.remote_plant import RemotePlant
@@ -81,6 +82,8 @@ def drive(
     ((name, choice),) = named([controller]).items()
     tag_map = tags_for(plant, tags)
     agent = RemoteAgent(attach(Chooser(plant, None, None, guard)(choice), plant, seed))
+    if page:
+        prepare_outlooks(agent)
     unpriced_s, tell = 0.0, on_event or (lambda event: None)
     with signals_as_ctrl_c(), closing(agent), connect(plc, tag_map) as link:
         remote = RemotePlant(plant, link, duration_s, poll_s, level_writes)

@@ -67,6 +67,7 @@ def test_it_follows_prices_that_it_never_saw_within_the_start_limit(policy, tmp_
     assert saving(summary) > max(saving(summary, 2) + 0.15, 0.8 * saving(summary, 3))
     assert summary.results[1].starts <= 2 * summary.results[0].starts
     assert summary.results[1].tanks["well"].outside_range_s < 300
+    assert [len(each.tariff_alarms(other)) for each in (policy, table)] == [0, 1]
 
 
 @pytest.mark.parametrize("seed", range(2))
