@@ -6,11 +6,13 @@ import pytest
 
 import pumptwin
 from controllers import planner
+from controllers.planner import outlook
 from controllers.planner.stages import stages_of
 from controllers.stations import stations
 from twin.clock import DAY_MS, HOUR_MS, instant_ms
 from twin.conditions import generated, logged
 from twin.loop import Loop
+from twin.outside import attach
 from twin.saving import savings
 from twin.series import Series
 
@@ -178,6 +180,15 @@ def test_stations_beyond_one_steps_work_take_turns_to_plan(plant, policy, monkey
 def test_export_says_that_the_plc_gets_the_fixed_table(policy, cli, tmp_path):
     policy.save(path := tmp_path / "a.policy")
     assert "The PLC gets its fixed table" in cli("export", path, "--out", tmp_path / "plc").stderr
+
+
+def test_drawing_a_plan_compiles_nothing_once_prepared(plant, policy):
+    agent = attach(pumptwin.Guard(policy), plant, 0)
+    outlook.prepare_outlooks(agent)
+    prepared = list(outlook._choice.signatures)
+    with Loop(pumptwin.Twin(plant, generated(plant, "1h")), agent) as loop:
+        assert outlook.outlooks(agent, next(iter(loop)))
+    assert outlook._choice.signatures == prepared
 
 
 def test_a_damaged_forecast_is_refused(plant, policy):
