@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from controllers.network.rule import TERMS, Rule, RuleRoutine
+from controllers.network.rule import TERMS, NetworkRoutine, Rule
 from controllers.network.topology import Feeder, feeders
 from controllers.switches import LevelSwitches
 from twin.errors import InputError
@@ -33,6 +33,6 @@ class EqualFilling(StationLogic):
             raise InputError(
                 f"equal-filling needs a pump or valve that empties one tank of {plant.name} into another."
             )
-        return RuleRoutine(
+        return NetworkRoutine(
             plant, LevelSwitches().routine(plant), [equal_filling(plant, each) for each in found]
         )

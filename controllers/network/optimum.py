@@ -4,7 +4,7 @@ from dataclasses import replace
 from typing import Any
 
 from controllers.modelled import as_twin
-from controllers.network.rule import RuleRoutine
+from controllers.network.rule import NetworkRoutine
 from controllers.network.search import best_rules, coarse, spilled_m3
 from controllers.network.storms import wettest
 from controllers.network.topology import feeders
@@ -17,7 +17,7 @@ from twin.saving import costs_at_equal_storage
 from twin.simulation import part_of, simulate
 
 
-class _Fitted(RuleRoutine):
+class _Fitted(NetworkRoutine):
     def notes(self) -> dict[str, Any]:
         remark = (
             "Its network rule is fitted to this very rain, so it is a baseline only, and no strict bound."

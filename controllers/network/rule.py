@@ -86,7 +86,7 @@ class Rule:
         return " ".join([f"{self.terms[0]:g}", *terms])
 
 
-class RuleRoutine(Routine):
+class NetworkRoutine(Routine):
     """`inner` makes each station's own choice. `terms` may be changed between runs."""
 
     needs_estimate = False
@@ -151,4 +151,4 @@ def rules_of(policy: Policy, plant: Plant) -> list[Rule]:
 
 def routine(policy: Policy, plant: Plant, seed: int = 0) -> Routine:
     alone, rules = planner.routine(policy, plant, seed), rules_of(policy, plant)
-    return RuleRoutine(plant, alone, rules) if rules else alone
+    return NetworkRoutine(plant, alone, rules) if rules else alone

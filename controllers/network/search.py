@@ -7,7 +7,7 @@ import numpy as np
 from controllers.guard import GuardRoutine
 from controllers.guard.downstream import FULL
 from controllers.network.equal_filling import equal_filling
-from controllers.network.rule import TERMS, Rule, RuleRoutine
+from controllers.network.rule import TERMS, NetworkRoutine, Rule
 from controllers.network.topology import Feeder
 from controllers.stations import stations
 from twin.conditions import Conditions
@@ -53,7 +53,7 @@ class _Trials:
     """One twin, which runs any rule through any batch of storms."""
 
     def __init__(self, plant: Plant, batches: list[Conditions], rules: list[Rule], alone: Routine) -> None:
-        self._batches, self._routine = batches, RuleRoutine(plant, alone, rules)
+        self._batches, self._routine = batches, NetworkRoutine(plant, alone, rules)
         # At a throttle that may use its whole tank the guard acts only at the brim, which is not worth twice the time.
         guarded = not all(own.throttles and own.range_m[1] > FULL * own.high_m for own in stations(plant))
         self._twin = Twin(plant, batches[0], GuardRoutine(plant, self._routine) if guarded else self._routine)

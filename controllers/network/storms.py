@@ -18,14 +18,9 @@ DAY_ROWS, LEAD_ROWS = DAY_MS // ROW_MS, 18 * HOUR_MS // ROW_MS
 STORM_ROWS = 2 * DAY_ROWS
 STORMS, STRENGTHS, BATCHES = 4, 4, 24
 WETTEST = 30  # storms
-LADDER = np.geomspace(
-    1 / 16, 16, 17
-)  # the strengths at which a storm is tried, to find where it first spills
-STRETCH, LOCAL_LUCK, LAG_ROWS = (
-    0.4,
-    0.25,
-    3,
-)  # the spreads of a storm's length, and of an inflow's strength and time
+TRIED_STRENGTHS = np.geomspace(1 / 16, 16, 17)  # of a storm, to find where it first spills
+# The spreads of a storm's length, and of an inflow's strength and time
+STRETCH, LOCAL_LUCK, LAG_ROWS = 0.4, 0.25, 3
 
 
 def _flows_m3s(plant: Plant, conditions: Conditions) -> Floats:
@@ -99,7 +94,9 @@ def storms(plant: Plant, conditions: Conditions, spills: Callable[[Conditions], 
     for rows in _heaviest(surplus_m3s.sum(axis=0), STORMS):
         usual_m3s, storm_m3s = (flows_m3s - surplus_m3s)[:, rows], surplus_m3s[:, rows]
         tried = (
-            each for each in LADDER if spills(_as_conditions(plant, conditions, usual_m3s + each * storm_m3s))
+            each
+            for each in TRIED_STRENGTHS
+            if spills(_as_conditions(plant, conditions, usual_m3s + each * storm_m3s))
         )
         if least := next(tried, None):
             found += [
