@@ -18,6 +18,7 @@ from twin.conditions import Conditions, logged
 from twin.engines.importing.check import Conversion, convert
 from twin.errors import InputError
 from twin.model.plant import Plant
+from twin.results import Result
 from twin.saving import savings
 from twin.series import Series
 from twin.simulation import simulate
@@ -82,9 +83,9 @@ def as_twin(plant: Plant, runs: Sequence[Conditions]) -> tuple[Plant, Conditions
     return twin, logged(twin, _joined(twin, imports, runs), runs[0].seed, runs[0].scenario), imports
 
 
-def _check(plant: Plant, run: Conditions, policy: Policy) -> dict[str, Any]:
+def _check(plant: Plant, run: Conditions, own: Result, policy: Policy) -> dict[str, Any]:
     assert run.model
-    own, agent = (simulate(plant, run, controller) for controller in (PresentControls(), Guard(policy)))
+    agent = simulate(plant, run, Guard(policy))
     return {
         "model": run.model.path.name,
         "engine": run.model.engine.upper(),
@@ -114,12 +115,15 @@ def train_on_models(
     """Each of `runs` holds a model. `learn` gets them as a twin."""
     twin, conditions, imports = as_twin(plant, runs)
     policy = replace(learn(twin, conditions), plant=plant)
-    checks = [_check(plant, run, policy) for run in runs]
+    present = [simulate(plant, run, PresentControls()) for run in runs]
+
+    def checked(tried: Policy) -> list[dict[str, Any]]:
+        return [_check(plant, run, own, tried) for run, own in zip(runs, present, strict=True)]
+
+    checks = checked(policy)
     training = {**policy.training, "source": "model", "models": checks}
     if "network.terms" in policy.arrays and any(check["worse"] for check in checks):
-        tried = {1.0: checks} | {
-            share: [_check(plant, run, weakened(policy, share)) for run in runs] for share in RULE_SHARES
-        }
+        tried = {1.0: checks} | {share: checked(weakened(policy, share)) for share in RULE_SHARES}
         share = min(tried, key=lambda own: sum(check["weighted_m3"] for check in tried[own]))
         policy, checks = weakened(policy, share), tried[share]
         training["models"] = checks

@@ -41,7 +41,7 @@ class NetworkOptimum(Hindsight):
             return alone
         quick = coarse(plant, found)
         storms = [replace(wettest(quick, conditions), seed=0)]
-        rules = best_rules(quick, storms, found, LevelSwitches().routine(quick), part_of(self.progress, 1, 2))
+        rules = best_rules(quick, storms, found, LevelSwitches().routine, part_of(self.progress, 1, 2))
         joint = within_rules(_Fitted(plant, alone, rules))
         joined = joint.snapshot()
         results = [apart, simulate(plant, conditions, joint)]

@@ -86,6 +86,11 @@ class Rule:
         return " ".join([f"{self.terms[0]:g}", *terms])
 
 
+def idle_terms(plant: Plant, feeder: Feeder) -> Floats:
+    """The rule that leaves gates at their present setting, and lets every pump run."""
+    return np.eye(TERMS)[0] * (plant.actuators[feeder.names[0]].on_setting if feeder.gates else 1)
+
+
 class NetworkRoutine(Routine):
     """`inner` makes each station's own choice. `terms` may be changed between runs."""
 

@@ -1,15 +1,20 @@
 """Search for the network rule that spills least, with CMA-ES on the twin."""
 
+import os
+from collections.abc import Callable
 from dataclasses import replace
+from itertools import zip_longest
+from queue import SimpleQueue
 
 import numpy as np
 
 from controllers.guard import GuardRoutine
 from controllers.guard.downstream import FULL
 from controllers.network.equal_filling import equal_filling
-from controllers.network.rule import TERMS, NetworkRoutine, Rule
-from controllers.network.topology import Feeder
+from controllers.network.rule import NetworkRoutine, Rule, idle_terms
+from controllers.network.topology import Feeder, networks
 from controllers.stations import stations
+from controllers.trials import in_threads
 from twin.conditions import Conditions
 from twin.model.plant import Plant
 from twin.results import Result
@@ -19,7 +24,9 @@ from twin.simulation import Progress, Twin
 
 WORK = 300_000_000  # steps x tanks, over the whole search
 PUMP_WORK = 4  # tanks: pumps take longer to run, and their rules are simpler
-FEWEST_RUNS, RUNS_PER_NUMBER = 100, 100
+FEWEST_RUNS, FEWEST_GENERATIONS = 100, 4
+GATE_RUNS, PUMP_RUNS = 100, 30  # at most, for each number of a rule
+LEAST_GAIN = 0.002  # of the spill: for less, a station should not depend on another's level
 FIRST_SPREAD = 1.5
 MOST_COUPLED = 60  # numbers; with more, the search learns only a scale for each
 PIVOT = 0.75  # the filling about which a line turns, since that is where spills are decided
@@ -36,7 +43,7 @@ def spilled_m3(plant: Plant, result: Result) -> float:
 def coarse(plant: Plant, found: list[Feeder]) -> Plant:
     """With the longest step that divides the control interval, and in which no feeder's tank changes much.
 
-    It has no price log, since storms are taken out of their dates.
+    It has no tariff: only spills are counted, and storms are taken out of their dates.
     """
     tops_m, interval_ms = plant.spill_levels_m, plant.control_interval_ms
     longest_s = min(
@@ -46,25 +53,56 @@ def coarse(plant: Plant, found: list[Feeder]) -> Plant:
     )
     steps_ms = range(plant.step_ms, min(int(1000 * longest_s), interval_ms // 2) + 1, plant.step_ms)
     step_ms = max((ms for ms in steps_ms if interval_ms % ms == 0), default=plant.step_ms)
-    return plant.changed(step_s=step_ms / 1000, tariff={"log": None})
+    return plant.changed(step_s=step_ms / 1000, tariff=None)
+
+
+class _Trial:
+    """One twin, which runs any rule through any batch of storms."""
+
+    def __init__(self, plant: Plant, batch: Conditions, rules: list[Rule], alone: Routine) -> None:
+        self._routine = NetworkRoutine(plant, alone, rules)
+        # At a throttle that may use its whole tank the guard acts only at the brim, which is not worth twice the time.
+        guarded = not all(own.throttles and own.range_m[1] > FULL * own.high_m for own in stations(plant))
+        self._twin = Twin(plant, batch, GuardRoutine(plant, self._routine) if guarded else self._routine)
+        self._beginning = self._twin.snapshot()
+
+    def overflows_m3(self, terms: Floats, batch: Conditions) -> Floats:
+        self._twin.restore(replace(self._beginning, conditions=batch))
+        self._routine.terms[:] = terms
+        self._twin.run()
+        return self._twin.network.tanks["overflow_m3"].copy()
 
 
 class _Trials:
-    """One twin, which runs any rule through any batch of storms."""
+    """A twin for each core."""
 
-    def __init__(self, plant: Plant, batches: list[Conditions], rules: list[Rule], alone: Routine) -> None:
-        self._batches, self._routine = batches, NetworkRoutine(plant, alone, rules)
-        # At a throttle that may use its whole tank the guard acts only at the brim, which is not worth twice the time.
-        guarded = not all(own.throttles and own.range_m[1] > FULL * own.high_m for own in stations(plant))
-        self._twin = Twin(plant, batches[0], GuardRoutine(plant, self._routine) if guarded else self._routine)
-        self._beginning = self._twin.snapshot()
-        self._weights = np.array([tank.spill_weight for tank in plant.tanks.values()])
+    def __init__(
+        self,
+        plant: Plant,
+        batches: list[Conditions],
+        rules: list[Rule],
+        alone: Callable[[Plant], Routine],
+        parts: list[set[str]],
+        most_twins: int,
+    ) -> None:
+        self._batches, self._free = batches, SimpleQueue[_Trial]()
+        for _ in range(min(os.cpu_count() or 1, most_twins)):
+            self._free.put(_Trial(plant, batches[0], rules, alone(plant)))
+        self._weights = np.array(
+            [[tank.spill_weight * (name in own) for name, tank in plant.tanks.items()] for own in parts]
+        )
 
-    def spilled_m3(self, terms: Floats, batch: int) -> float:
-        self._twin.restore(replace(self._beginning, conditions=self._batches[batch % len(self._batches)]))
-        self._routine.terms[:] = terms
-        self._twin.run()
-        return float(self._weights @ self._twin.network.tanks["overflow_m3"])
+    def spilled_m3(self, points: list[Floats], batch: int) -> Floats:
+        """By point and network, with each tank's weight."""
+
+        def run(terms: Floats) -> Floats:
+            trial = self._free.get()
+            try:
+                return self._weights @ trial.overflows_m3(terms, self._batches[batch % len(self._batches)])
+            finally:
+                self._free.put(trial)
+
+        return np.array(in_threads(run, points))
 
 
 class _Space:
@@ -79,7 +117,11 @@ class _Space:
         for own, rule in zip(self._strides, rules, strict=True):
             gains = [GAIN_STEP / (tops_m[tank] or 1) for tank in rule.feeder.tanks]
             own[: len(gains) + 1] = [SHARE_STEP, *gains]
-        self.size = np.count_nonzero(self._strides)
+        sizes = np.count_nonzero(self._strides, axis=1)
+        self.size, self.most_runs = (
+            int(sizes.sum()),
+            int(sizes @ np.where(self._pumped, PUMP_RUNS, GATE_RUNS)),
+        )
 
     def terms(self, point: Floats) -> Floats:
         moves = np.zeros(self._origin.shape)
@@ -94,36 +136,77 @@ class _Space:
         return terms.round(4)
 
 
+class _Search:
+    """CMA-ES for the rules of one network."""
+
+    def __init__(self, space: _Space, population: int, seed: int) -> None:
+        from cmaes import CMA, SepCMA  # type: ignore[import-untyped]
+
+        self.space, self._means = space, list[Floats]()
+        self._optimizer = (CMA if space.size <= MOST_COUPLED else SepCMA)(
+            np.zeros(space.size), FIRST_SPREAD, seed=seed % 2**32, population_size=population
+        )
+
+    def ask(self) -> list[Floats]:
+        self._points = [self._optimizer.ask() for _ in range(self._optimizer.population_size)]
+        return [self.space.terms(point) for point in self._points]
+
+    def tell(self, spilled_m3: Floats) -> None:
+        tried = zip(self._points, spilled_m3, strict=True)
+        self._optimizer.tell([(x, own_m3 * (1 + RESTRAINT * x @ x)) for x, own_m3 in tried])
+        self._means.append(self._optimizer.mean.copy())
+
+    def best(self) -> Floats:
+        """The mean of the last generations, which evens out the batches' luck."""
+        return self.space.terms(np.mean(self._means[-len(self._means) // 4 :], axis=0))
+
+
+def _pruned(trials: _Trials, terms: Floats, idle: Floats, groups: list[list[Feeder]], batch: int) -> Floats:
+    """A station should not depend on another's level for nothing. Each run drops a rule in each network."""
+    places, least_m3 = iter(range(len(terms))), trials.spilled_m3([terms], batch)[0]
+    numbers = [[(next(places), feeder) for feeder in group] for group in groups]
+    for turn in zip_longest(*([n for n, feeder in own if not feeder.gates] for own in numbers)):
+        dropped = {network: number for network, number in enumerate(turn) if number is not None}
+        (without := terms.copy())[[*dropped.values()]] = idle[[*dropped.values()]]
+        after_m3 = trials.spilled_m3([without], batch)[0]
+        for network, number in dropped.items():
+            if after_m3[network] <= least_m3[network]:
+                terms[number], least_m3[network] = idle[number], after_m3[network]
+    return terms
+
+
 def best_rules(
     plant: Plant,
     batches: list[Conditions],
     found: list[Feeder],
-    alone: Routine,
+    alone: Callable[[Plant], Routine],
     progress: Progress | None = None,
 ) -> list[Rule]:
-    """Each generation meets other storms, so that none is learned by heart. `alone` makes each station's own choice."""
-    from cmaes import CMA, SepCMA  # type: ignore[import-untyped]
+    """Each generation meets other storms, so that none is learned by heart. `alone` makes each station's own choice.
 
-    rules = [equal_filling(plant, feeder) for feeder in found]
-    trials, space = _Trials(plant, batches, rules, alone), _Space(plant, rules)
+    Networks that no link joins are searched side by side: each run tries a rule in every one, and scores it alone.
+    """
+    parts = [own for own in networks(plant) if any(feeder.to in own for feeder in found)]
+    groups = [[feeder for feeder in found if feeder.to in own] for own in parts]
+    origins = [[equal_filling(plant, feeder) for feeder in group] for group in groups]
+    rules, spaces = [rule for own in origins for rule in own], [_Space(plant, own) for own in origins]
+    population = 4 + int(3 * np.log(max(space.size for space in spaces)))  # CMA-ES's usual
+    trials = _Trials(plant, batches, rules, alone, parts, population)
+    searches = [_Search(space, population, batches[0].seed) for space in spaces]
     steps = batches[0].duration_s / plant.step_s * (len(plant.tanks) + PUMP_WORK * len(plant.pumps))
-    runs = min(max(WORK / steps, FEWEST_RUNS), RUNS_PER_NUMBER * space.size)
-    optimizer = (CMA if space.size <= MOST_COUPLED else SepCMA)(
-        np.zeros(space.size), FIRST_SPREAD, seed=batches[0].seed % 2**32
-    )
-    generations, means = max(int(runs // optimizer.population_size), 4), []
+    runs = min(max(WORK / steps, FEWEST_RUNS), max(space.most_runs for space in spaces))
+    generations = max(int(runs // population), FEWEST_GENERATIONS)
+    idle, gained = np.array([idle_terms(plant, rule.feeder) for rule in rules]), False
     for generation in range(generations):
-        points = [optimizer.ask() for _ in range(optimizer.population_size)]
-        harms = (trials.spilled_m3(space.terms(x), generation) * (1 + RESTRAINT * x @ x) for x in points)
-        optimizer.tell(list(zip(points, harms, strict=True)))
-        means.append(optimizer.mean.copy())
+        points = [np.vstack(own) for own in zip(*(search.ask() for search in searches), strict=True)]
+        tried_m3 = trials.spilled_m3(points + [idle] * (not gained), generation)
+        gained = gained or bool((tried_m3 < (1 - LEAST_GAIN) * tried_m3[-1]).any())
+        if not gained and generation + 1 >= max(generations // 4, FEWEST_GENERATIONS):
+            return [Rule(feeder, idle_terms(plant, feeder)) for feeder in found]
+        for search, own_m3 in zip(searches, tried_m3[:population].T, strict=True):
+            search.tell(own_m3)
         if progress:
             progress((generation + 1) / generations)
-    terms = space.terms(np.mean(means[-generations // 4 :], axis=0))  # which evens out the batches' luck
-    # A station should not depend on another's level for nothing.
-    spilled_m3 = trials.spilled_m3(terms, generations)
-    for number in (number for number, feeder in enumerate(found) if not feeder.gates):
-        (without := terms.copy())[number] = np.eye(TERMS)[0]
-        if (after_m3 := trials.spilled_m3(without, generations)) <= spilled_m3:
-            terms, spilled_m3 = without, after_m3
-    return [Rule(*each) for each in zip(found, terms, strict=True)]
+    terms = _pruned(trials, np.vstack([search.best() for search in searches]), idle, groups, generations)
+    by_feeder = {rule.feeder: own for rule, own in zip(rules, terms, strict=True)}
+    return [Rule(feeder, by_feeder[feeder]) for feeder in found]

@@ -1,14 +1,16 @@
 """Plan each station alone, and then search for a rule that makes the network spill less."""
 
 from dataclasses import asdict, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from controllers import planner
 from controllers.guard import Guard
-from controllers.network.rule import TERMS, Rule, rules_of
-from controllers.network.search import best_rules, coarse, spilled_m3
+from controllers.network.drawdown import drawdowns
+from controllers.network.rule import Rule, idle_terms, rules_of
+from controllers.network.search import LEAST_GAIN, best_rules, coarse, spilled_m3
 from controllers.network.storms import storms
 from controllers.network.topology import Feeder, feeders, leads_s
 from controllers.papers.learned import Weight, checking_options
@@ -18,13 +20,13 @@ from controllers.policy import Policy, training_range
 from controllers.stations import Station, stations
 from controllers.supply import training as supply
 from controllers.switches import LevelSwitches
+from controllers.trials import in_threads
 from twin.clock import DAY_MS
 from twin.conditions import Conditions
 from twin.errors import InputError
 from twin.model.plant import Plant
+from twin.results import Result
 from twin.simulation import Progress, part_of, simulate
-
-LEAST_GAIN = 0.002  # of the spill: for less, a station should not depend on another's level
 
 
 def _present_table(plant: Plant, station: Station, slot_count: int) -> StationTable:
@@ -76,9 +78,9 @@ def _with_rules(policy: Policy, rules: list[Rule]) -> Policy:
 
 def weakened(policy: Policy, share: float) -> Policy:
     """With only that share of what its network rule adds to each station's own choice."""
-    parts, rules = policy.plant.actuators, []
+    rules = []
     for rule in rules_of(policy, policy.plant):
-        own = np.eye(TERMS)[0] * (parts[rule.feeder.names[0]].on_setting if rule.feeder.gates else 1)
+        own = idle_terms(policy.plant, rule.feeder)
         rules.append(Rule(rule.feeder, (own + share * (rule.terms - own)).round(4)))
     return _with_rules(policy, rules)
 
@@ -104,26 +106,42 @@ def _coordinated(
         return _remarked(
             alone, "No storm makes a tank spill that another feeds, so each station decides alone."
         )
-    tables, cycle_ms = planner.station_tables(base), base.settings["cycle_s"] * 1000
-    own = (
-        TableRoutine(quick, tables, cycle_ms, switch_each_step=True)
-        if plant.pumps
-        else LevelSwitches().routine(quick)
+
+    def checked(policy: Policy) -> list[Result]:
+        return in_threads(lambda flows: simulate(plant, flows, Guard(policy)), (conditions, stormy[0]))
+
+    usual, heavy = checked(alone)
+    emptier = drawdowns(
+        plant,
+        conditions,
+        stormy[0],
+        planner.station_tables(base),
+        lambda tables: Guard(_with_tables(base, tables)),
+        (usual, heavy),
     )
-    joint = _with_rules(base, rules := best_rules(quick, stormy[1:], found, own, progress))
-    before_m3, after_m3, alone_m3, joint_m3 = (
-        spilled_m3(plant, simulate(plant, flows, Guard(policy)))
-        for flows in (stormy[0], conditions)
-        for policy in (alone, joint)
+    joint = _with_tables(base, emptier)
+    tables, cycle_ms = planner.station_tables(joint), joint.settings["cycle_s"] * 1000
+    following = partial(TableRoutine, tables=tables, cycle_ms=cycle_ms, switch_each_step=True)
+    rules = best_rules(
+        quick, stormy[1:], found, following if plant.pumps else LevelSwitches().routine, progress
     )
-    if after_m3 >= (1 - LEAST_GAIN) * before_m3 or joint_m3 > (1 + LEAST_GAIN) * alone_m3:
-        return _remarked(alone, "No network rule spilled less, so each station decides alone.")
-    names = ", ".join(dict.fromkeys(rule.feeder.station.tank for rule in rules if rule.gains))
-    return _remarked(
-        joint,
-        f"A network rule coordinates {names}. In heavy storms that the search did not see, it spills "
-        f"{1 - after_m3 / before_m3:.1%} less than each station alone.",
-    )
+    sentences = []
+    if names := dict.fromkeys(rule.feeder.station.tank for rule in rules if rule.gains):
+        joint = _with_rules(joint, rules)
+        sentences.append(f"A network rule coordinates {', '.join(names)}.")
+    if drawn := [own.tank for number, own in enumerate(stations(plant)) if number in emptier]:
+        sentences.append(f"In wet weather it draws down {', '.join(drawn)}.")
+    if sentences:
+        alone_m3, before_m3, joint_m3, after_m3 = (
+            spilled_m3(plant, result) for result in (usual, heavy, *checked(joint))
+        )
+        if after_m3 < (1 - LEAST_GAIN) * before_m3 and joint_m3 <= (1 + LEAST_GAIN) * alone_m3:
+            return _remarked(
+                joint,
+                f"{' '.join(sentences)} In heavy storms that the rule's search did not see, it spills "
+                f"{1 - after_m3 / before_m3:.1%} less than each station alone.",
+            )
+    return _remarked(alone, "No network rule spilled less, so each station decides alone.")
 
 
 @checking_options

@@ -1,7 +1,12 @@
+from dataclasses import replace
+
+import numpy as np
 import pytest
 
 import pumptwin
+from controllers import network
 from controllers.network import search
+from controllers.network.rule import TERMS
 
 # A gate holds `upper` back from `lower`, which has room for far more than it gets.
 MODEL = """[OPTIONS]
@@ -46,6 +51,30 @@ def test_a_policy_learns_from_several_models_and_runs_on_another_year(tmp_path, 
     plant = pumptwin.import_model(unseen).plant
     own, agent, best = pumptwin.run(plant, ["plc", policy, "optimum"], model=unseen).results
     assert max(agent.overflow_m3, best.overflow_m3) < 0.5 * own.overflow_m3
+
+
+def test_a_rule_that_does_harm_in_the_engine_is_weakened(tmp_path, monkeypatch):
+    learn = network.train
+
+    def opening_the_gate(*given, **options):
+        policy = learn(*given, **options)
+        return replace(
+            policy,
+            arrays={**policy.arrays, "network.terms": np.eye(1, TERMS)},
+            settings={**policy.settings, "network_tanks": [["upper", "lower"]]},
+        )
+
+    monkeypatch.setattr(search, "WORK", 0)
+    monkeypatch.setattr(network, "train", opening_the_gate)
+    narrow = MODEL.replace("0 0 400", "0 0 30").replace(
+        "0.1 0.25", "0.1 0.1"
+    )  # now `lower` is the bottleneck
+    (model := tmp_path / "2005.inp").write_text(narrow.format(year=2005, peak_m3s=0.07))
+    policy = pumptwin.train(pumptwin.import_model(model).plant, model=model)
+    (check,) = policy.training["models"]
+    assert "did harm in the engine" in policy.training["remark"]
+    assert 0.3 <= policy.arrays["network.terms"][0, 0] < 0.5
+    assert check["overflow_m3"] == check["own_overflow_m3"] == 0
 
 
 def test_a_model_and_a_log_do_not_go_together(tmp_path):

@@ -7,10 +7,14 @@ import pumptwin
 from controllers import network
 from controllers.guard import Guard
 from controllers.network import search
+from controllers.network.drawdown import drawn_down
 from controllers.network.equal_filling import EqualFilling
-from controllers.network.topology import PASSING_S, leads_s
+from controllers.network.topology import PASSING_S, feeders, leads_s
+from controllers.planner.table import StationTable
+from controllers.stations import stations
 from controllers.switches import LevelSwitches
 from tests.controllers.network.plants import GATES, PUMPS, rain
+from twin.model.plant import Plant
 from twin.model.scenario import Fault, Scenario
 from twin.simulation import simulate
 
@@ -46,6 +50,41 @@ def test_gates_spill_less_than_equal_filling_which_spills_less_than_fixed_settin
 def test_pumps_spill_less_than_when_each_station_is_planned_alone(pumps):
     alone = trained(PUMPS, start_weight=0.3, coordinate=False)
     assert spilled_m3(PUMPS, Guard(pumps)) < 0.9 * spilled_m3(PUMPS, Guard(alone))
+
+
+def test_a_drawdown_lowers_only_the_levels_for_wet_weather_and_keeps_to_the_range():
+    east = stations(PUMPS.changed(tanks={"east": {"operating_range_m": [0.3, 2.3]}}))[0]
+    starts_mm, stops_mm = (np.tile(np.int32(own), (1, 3, 1)) for own in ([1000, 1500], [200, 700]))
+    table = StationTable(np.tri(3, 2, -1), np.array([0.01]), np.array([0.01, 0.04, 9]), starts_mm, stops_mm)
+    emptier = drawn_down(east, table, 0.5)  # from 0.04 m3/s, which only the last bin is sure to reach
+    assert emptier.starts_mm.tolist() == [[[1000, 1500], [1000, 1500], [420, 540]]]
+    assert emptier.stops_mm.tolist() == [[[200, 700], [200, 700], [200, 300]]]
+
+
+def searched(plant, storm, monkeypatch, progress=None):
+    monkeypatch.setattr(search, "WORK", 10_000_000)
+    monkeypatch.setattr(search, "GATE_RUNS", 25)
+    return search.best_rules(plant, [storm], feeders(plant), LevelSwitches().routine, progress)
+
+
+def test_a_network_gets_the_same_rule_beside_another_that_is_not_linked_to_it(monkeypatch):
+    tables = GATES.model_dump(by_alias=True, exclude_defaults=True)
+    for table in ("tanks", "inflows", "orifices", "valves"):
+        tables[table] |= {
+            f"{name}_2": part | {end: f"{part[end]}_2" for end in part.keys() & {"from", "to"}}
+            for name, part in tables[table].items()
+        }
+    both = Plant.model_validate(tables)
+    single, double = (searched(plant, rain(plant, 1, days=2), monkeypatch) for plant in (GATES, both))
+    assert [rule.formula() for rule in double[:2]] == [rule.formula() for rule in single]
+    assert [rule.feeder.to for rule in double[2:] if rule.gains] == ["last_2"] * 2
+
+
+def test_a_search_that_gains_nothing_ends_early_and_leaves_the_gates_alone(monkeypatch):
+    done = []
+    rules = searched(GATES, rain(GATES, 1, days=1, peak_m3s=0), monkeypatch, done.append)
+    assert [rule.formula() for rule in rules] == ["0.5", "0.5"]
+    assert max(done) < 0.5
 
 
 def test_a_weight_moves_the_spills_away_from_a_sensitive_water(gates):
