@@ -130,7 +130,7 @@ def _set_periods(plan: Record, p: Problem, panel: Record) -> float:
     size = mean = 0.0
     for price in usual_prices:
         size, mean = size + abs(price) / DAY_SLOTS, mean + price / DAY_SLOTS
-    plan.price_scale = plan.price_size / max(size, 0.01 * plan.price_size)
+    plan.price_scale = plan.price_size / max(size, 0.01 * plan.price_size) if size > 0 else 1.0
     plan.begins_ms, plan.until_ms = panel.time_ms - panel.local_ms % plan.period_ms, published_until_ms(panel)
     for period in range(len(p.prices)):
         end_ms = plan.begins_ms + (period + 1) * plan.period_ms

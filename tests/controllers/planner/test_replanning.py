@@ -108,6 +108,12 @@ def test_a_second_pump_runs_only_if_it_earns_its_demand_charge(price_per_kw, pum
         assert saving(summary, place) > 0.03
 
 
+def test_a_bill_that_is_all_demand_charge_keeps_the_start_limit():
+    plant = STORM.changed(tariff={"bands": [], "price_per_kwh": 0, "demand_charge": {"price_per_kw": 10}})
+    plc, agent = pumptwin.run(plant, ["plc", trained(plant, "4d")], duration="14d").results
+    assert agent.starts <= 2 * plc.starts
+
+
 def test_a_peak_that_is_paid_for_is_used_until_the_month_ends():
     plant = SUPPLY.changed(tariff={"demand_charge": {"price_per_kw": 60}})
     edges_ms = instant_ms("2024-01-24", plant.timezone) + HOUR_MS * np.array([0, 48, 60, 24 * 14])
