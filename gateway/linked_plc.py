@@ -97,7 +97,7 @@ class LinkedPlc(Inbox):
         self.parts += [agent] if agent else []
         self.signals = signals = Signals(plant, link.tags)
         check_fit(signals, agent)
-        self.steps = self.late_steps = self.unfollowed_steps = 0
+        self.steps = self.late_steps = self.unfollowed_steps = self.unanswered_steps = 0
         self.inputs: dict[str, float] = {}  # of the step under way
         self.fault = ""  # why the last step in real time got no answer
 
@@ -162,6 +162,7 @@ class LinkedPlc(Inbox):
         self.steps, self.waiting = self.steps + 1, _IDLE
         self.declined = not self.levels.following if self.levels else answers.get(FOLLOWING) == 0
         self.unfollowed_steps += self.declined
+        self.unanswered_steps += bool(self.fault)
         if self.speed:
             overrun_s = time.monotonic() - self._due_at - self.plant.step_s / self.speed
             self.late_steps += overrun_s > 0 or bool(self.fault)

@@ -57,6 +57,10 @@ def _test(plant: Plant, outcomes: Mapping[str, Outcome]) -> dict[str, Any]:
                     rule: sum(result.rule_breaches[rule] for result in outcome.results)
                     for rule in outcome.results[0].rule_breaches
                 },
+                "dry_s": max(
+                    (sum(result.pumps[pump].dry_s for result in outcome.results) for pump in plant.pumps),
+                    default=0,
+                ),
                 "harmful_events": outcome.harmful_events,
                 "closest_level_m": float(levels_m.min() if storage.filled else levels_m.max()),
                 "event_levels_m": levels_m.tolist() if outcome.events else [],

@@ -12,7 +12,7 @@ from gateway.steering.writer import WRITES_PER_DAY, LevelWriter
 from plc_programs.tags import TagMap
 from pumptwin.api.choices import Choice, Chooser, PathLike, named
 from pumptwin.api.export import tags_for
-from pumptwin.api.observed import Observed, observed_sentence
+from pumptwin.api.observed import Observed
 from pumptwin.api.probe import MIN_INTERVAL_S
 from pumptwin.interrupts import signals_as_ctrl_c
 from pumptwin.report.alarms import Alarm, note_raised, of_steering
@@ -119,6 +119,5 @@ def drive(
     times = recorder.start_ms, recorder.duration_s, recorder.gap_s
     observed = Observed(plant, *times, result, agent.followed, seed, link.url, link.interruptions)
     if page:
-        summary = observed.to_dict()
-        page.end("finished", [{"kind": "verdict", "text": observed_sentence(summary)}, *summary["findings"]])
+        page.end("finished", observed.to_dict()["findings"])
     return observed

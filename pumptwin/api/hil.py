@@ -26,7 +26,7 @@ from pumptwin.api.export import DEFAULT_SERVE, default_tags, program_controller,
 from pumptwin.api.inputs import Columns, FlowKeywords, LogKeywords, conditions_for
 from pumptwin.api.run import trace_row_s
 from pumptwin.api.summary import Summary
-from pumptwin.report.alarms import note_raised, of_steering
+from pumptwin.report.alarms import Alarm, note_raised, of_steering
 from twin.conditions import Conditions
 from twin.errors import InputError
 from twin.logs import LogOptions
@@ -142,7 +142,9 @@ class _Setup:
 
 def _result(name: str, plc: LinkedPlc, loop: Loop) -> Result:
     result = loop.result(name)
-    note_raised(result, of_steering(plc.alarms, plc.control))
+    steps = {"link_down": plc.unanswered_steps, "not_following": 0 if plc.levels else plc.unfollowed_steps}
+    raised = [Alarm(kind).lasting(count * plc.plant.step_s) for kind, count in steps.items() if count]
+    note_raised(result, [*raised, *of_steering(plc.alarms, plc.control)])
     return result
 
 

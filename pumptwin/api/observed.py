@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from pumptwin.api.choices import PathLike
-from pumptwin.report.wording import amount, headed, money, period
+from pumptwin.report.wording import amount, headed, period
 from twin.clock import local_time
 from twin.files import atomic_folder, write_parquet, write_summary
 from twin.model.plant import Plant
@@ -111,27 +111,13 @@ def observed_table(summary: dict[str, Any]) -> tuple[str, list[str], list[str]]:
     return caption, list(cells), list(cells.values())
 
 
-def observed_sentence(summary: dict[str, Any]) -> str:
-    """How the run went, for the live page."""
-    result = summary["results"][0]
-    sentences = [
-        f"Over {period(summary['duration_s'])}, the station pumped about {amount(result['pumped_m3'])} m³, "
-        f"at an estimated cost of {money(result['cost'], result['currency'])}."
-    ]
-    if result["followed"] is not None:
-        sentences.append(f"It followed {result['controller']} for {result['followed']:.0%} of that time.")
-    if result.get("levels_restored") is not False:
-        sentences.append("Control is back with the PLC.")
-    return " ".join(sentences)
-
-
 def write_observed_report(
     summary: dict[str, Any], trace: "pl.DataFrame", path: PathLike, overwrite: bool = False
 ) -> None:
     from pumptwin.report.events import event_lists, events_of
-    from pumptwin.report.findings import alarm_blocks, alarms_of
+    from pumptwin.report.findings import alarm_blocks, findings
     from pumptwin.report.history import history
-    from pumptwin.report.page import Section, Table, write_page
+    from pumptwin.report.page import Callout, Section, Table, write_page
     from pumptwin.report.runs import colours_of
     from pumptwin.report.schematic import last_moment
 
@@ -140,14 +126,15 @@ def write_observed_report(
         [name, *(f"{tank[f'{key}_level_m']:.3f}" for key in ("min", "mean", "max", "final"))]
         for name, tank in summary["results"][0]["tanks"].items()
     ]
-    alarms, events = alarm_blocks(alarms_of(summary, plant)), events_of(summary, plant, trace)
+    (verdict, *alarms), events = findings(summary, plant), events_of(summary, plant, trace)
     sections = [
-        Section("Totals", [*alarms, Table(headers, [row], caption=ESTIMATED)]),
+        Section("", [Callout(verdict.text, verdict.tone), *alarm_blocks(alarms)]),
+        Section("Totals", [Table(headers, [row], caption=ESTIMATED)]),
         Section(
             "Over time", [history(plant, trace, colours_of(row[:1]), next(iter(plant.tanks)), events=events)]
         ),
         Section("Spills and alarms", event_lists(plant, events)),
-        Section("The plant", [last_moment(plant, trace, row[0])]),
+        Section("The plant", [last_moment(plant, trace, row[0], events)]),
         Section("Levels", [Table(["Tank", "Lowest m", "Mean m", "Highest m", "Last m"], levels)]),
     ]
     write_page(path, plant.name, sections, caption, overwrite)

@@ -14,6 +14,8 @@ from pumptwin.api.choices import Choice, Choices, Chooser, PathLike, named
 from pumptwin.api.inputs import Columns, LogKeywords, conditions_for
 from pumptwin.api.run import trace_row_s
 from pumptwin.api.summary import Summary
+from pumptwin.report.findings import Finding
+from pumptwin.report.stress import stress_findings, write_stress_report
 from twin.errors import InputError
 from twin.files import write_parquet, write_summary
 from twin.logs import LogOptions
@@ -40,9 +42,10 @@ class StressResult(Summary):
         """For each controller, whether it failed no test."""
         return self.extra["stress"]["passed"]
 
-    def write(self, folder: Path) -> None:
-        from pumptwin.report.stress import write_stress_report
+    def _findings(self, summary: Mapping[str, Any]) -> list[Finding]:
+        return stress_findings(summary, self.plant)
 
+    def write(self, folder: Path) -> None:
         summary = self.to_dict()
         write_summary(folder, summary)
         if self.results[0].trace:

@@ -17,6 +17,8 @@ from twin.saving import costs_at_equal_storage, saving
 if TYPE_CHECKING:
     import polars as pl
 
+    from pumptwin.report.findings import Finding
+
 
 @dataclass(frozen=True, eq=False)
 class Summary:
@@ -46,8 +48,6 @@ class Summary:
 
     def to_dict(self) -> dict[str, Any]:
         """What summary.json holds."""
-        from pumptwin.report.findings import findings
-
         conditions = self.conditions
         summary = {
             "format": 1,
@@ -67,7 +67,12 @@ class Summary:
             **self.extra,
             "plant_file": self.plant.model_dump(mode="json", by_alias=True, exclude_defaults=True),
         }
-        return summary | {"findings": [each._asdict() for each in findings(summary, self.plant)]}
+        return summary | {"findings": [each._asdict() for each in self._findings(summary)]}
+
+    def _findings(self, summary: Mapping[str, Any]) -> "list[Finding]":
+        from pumptwin.report.findings import findings
+
+        return findings(summary, self.plant)
 
     def trace(self) -> "pl.DataFrame":
         """Every controller's trace, told apart by the column `controller`."""

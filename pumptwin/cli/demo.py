@@ -23,7 +23,7 @@ def demo(
     force: o.Force = False,
 ) -> None:
     """Train the agents, run them against the soft-PLC, and write a report. Start here."""
-    from pumptwin.report.findings import saving_words, shown_results
+    from pumptwin.report.shown_results import saving_words, shown_results
 
     check_out(out, force)
     with progress("Training and comparing") as report:

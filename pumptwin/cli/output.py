@@ -80,7 +80,8 @@ def print_table(title: str, headers: Sequence[str], rows: Iterable[Sequence[str]
 
 
 def print_summary(summary: dict[str, Any]) -> None:
-    from pumptwin.report.findings import findings, margin_heading, saving_words, shown_results, with_margins
+    from pumptwin.report.findings import Finding, margin_heading, with_margins
+    from pumptwin.report.shown_results import ONLY_COMPARED, saving_words, shown_results
     from twin.model.plant import Plant
 
     plant = Plant.model_validate(summary["plant_file"])
@@ -97,6 +98,7 @@ def print_summary(summary: dict[str, Any]) -> None:
         "kWh": ("energy_kwh", amount, True),
         "Overflow m3": ("overflow_m3", amount, True),
         "Spills": ("spills", "{:,}".format, True),
+        "Spills compared": ("spills_compared", "{:,}".format, "verdict" in summary),
         "Shortfall m3": ("shortfall_m3", amount, False),
         "Under reserve": ("below_reserve_s", period, False),
         margin: ("time_to_spill_s", period, True),
@@ -123,9 +125,13 @@ def print_summary(summary: dict[str, Any]) -> None:
             for r in results
         ],
     )
+    if "verdict" in summary:
+        print(ONLY_COMPARED)
     for notes in summary["log"].values():
         print(notes["sentence"])
-    print_findings(findings(summary, plant))
+    if "stress" in summary:
+        _print_grades(summary)
+    print_findings(Finding(**each) for each in summary["findings"])
     for result in summary["results"]:
         if runs := result.get("pump_schedule"):
             _print_schedule(result["controller"], runs)
@@ -148,13 +154,12 @@ def print_findings(found: "Iterable[Finding]") -> None:
         print(finding.line.replace("m³", "m3"))
 
 
-def print_stress(summary: dict[str, Any]) -> None:
+def _print_grades(summary: dict[str, Any]) -> None:
     from pumptwin.report import stress
 
     headers, rows = stress.grades_table(summary)
     print_table("", headers, [[cell.text for cell in row] for row in rows], len(headers))
-    findings = [stress.verdict(summary, place)[0] for place in range(1, len(summary["results"]))]
-    print("", *stress.reasons(summary), stress.own_limits(summary), *findings, sep="\n")
+    print("", *stress.reasons(summary), sep="\n")
 
 
 def finish(summary: "Summary", out: Path | None, as_json: bool, force: bool) -> None:
@@ -164,8 +169,6 @@ def finish(summary: "Summary", out: Path | None, as_json: bool, force: bool) -> 
         print(json.dumps(described, indent=1))
     else:
         print_summary(described)
-        if "stress" in described:
-            print_stress(described)
     if out:
         summary.save(out, force)
         print(f"Report: {out / 'report.html'}", file=sys.stderr)

@@ -14,6 +14,7 @@ from gateway.control import Control
 from plc_programs.modes import Mode
 from pumptwin.report.wording import amount, counted, listed, period
 from twin.model.plant import Plant
+from twin.model.scenario import Fault
 from twin.observation import HAND, MODES, OFF
 from twin.results import EMPTY_M, Result
 from twin.series import Times
@@ -58,6 +59,7 @@ KINDS = {
     "drift": Kind("warning", "", ""),
     "notice": Kind("warning", "", ""),
 }
+_FAULT_KINDS = {"trip": "trip", "hand": "hand", "off": "off", "dead": "dead_sensor"}
 _OF_DRIVES = ("dry_running", "trip", "cut_out", "hand", "off")
 
 
@@ -113,6 +115,19 @@ class Spell(NamedTuple):
 
 def notice(sentence: str) -> Alarm:
     return Alarm("notice", detail=sentence)
+
+
+def fault_alarm(fault: Fault) -> Alarm:
+    part = fault.pump or fault.tank or ""
+    if fault.kind in _FAULT_KINDS:
+        return Alarm(_FAULT_KINDS[fault.kind], part)
+    sentence = {
+        "capacity": f"{part} moved {fault.capacity or 0:.0%} of its flow",
+        "noise": f"The level sensor of {part} had noise of {fault.sigma_m} m",
+        "stuck": f"The level sensor of {part} was stuck",
+        "drift": f"The level sensor of {part} drifted by {fault.drift_m_per_h} m an hour",
+    }
+    return notice(sentence[fault.kind])._replace(part=part)
 
 
 def of_steering(sentences: Iterable[str], control: Control) -> list[Alarm]:

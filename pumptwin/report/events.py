@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
-from pumptwin.report.alarms import KINDS, LEAST_DRY_S, Alarm, AlarmRules, Spell, notice
+from pumptwin.report.alarms import KINDS, LEAST_DRY_S, AlarmRules, Spell, fault_alarm
 from pumptwin.report.findings import Fields
 from pumptwin.report.page import Block, Cell, Folded, Table
 from pumptwin.report.wording import amount, counted, period
@@ -22,7 +22,6 @@ if TYPE_CHECKING:
 MOST_EVENTS = 1000
 MOST_OPEN_EVENTS = 15
 SCENARIO = "scenario"  # in place of a controller, for what strikes them all
-_FAULT_KINDS = {"trip": "trip", "hand": "hand", "off": "off", "dead": "dead_sensor"}
 
 
 class Event(NamedTuple):
@@ -43,19 +42,6 @@ def wall_ms(plant: Plant, time_ms: int) -> int:
     """As a chart's axis shows it."""
     offset = local_time(time_ms, plant.timezone).utcoffset()
     return time_ms + (round(offset.total_seconds() * 1000) if offset else 0)
-
-
-def fault_alarm(fault: Fault) -> Alarm:
-    part = fault.pump or fault.tank or ""
-    if fault.kind in _FAULT_KINDS:
-        return Alarm(_FAULT_KINDS[fault.kind], part)
-    sentence = {
-        "capacity": f"{part} moved {fault.capacity or 0:.0%} of its flow",
-        "noise": f"The level sensor of {part} had noise of {fault.sigma_m} m",
-        "stuck": f"The level sensor of {part} was stuck",
-        "drift": f"The level sensor of {part} drifted by {fault.drift_m_per_h} m an hour",
-    }
-    return notice(sentence[fault.kind])._replace(part=part)
 
 
 def _faults(summary: Fields, plant: Plant) -> Iterator[Event]:

@@ -6,10 +6,11 @@ A saving is never stated without what it cost in water, nor credited to a contro
 from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
-from pumptwin.report.alarms import Alarm, of_result
+from pumptwin.report.alarms import Alarm, fault_alarm, of_result
 from pumptwin.report.page import Block, Bullets, Callout, Cell, Folded, Stat, Stats, Tone
-from pumptwin.report.wording import amount, counted, money, period
+from pumptwin.report.wording import amount, counted, listed, money, period
 from twin.model.plant import Plant
+from twin.model.scenario import Fault
 from twin.model.storage import storages
 from twin.saving import saving
 
@@ -20,7 +21,7 @@ MOST_OPEN_ALARMS = 6
 HARMS = ("overflow_m3", "shortfall_m3", "below_reserve_s")
 # Kinds of alarm that no saving excuses. Harm to the water is judged against the baseline instead.
 OTHER_HARMS = {"dry_running": "ran a pump dry", "rule": "broke an operating rule"}
-_PRICED = ("cost", "demand_cost", "cost_at_equal_storage", "energy_kwh")
+SPILL_COUNTS = ("spills", "spills_compared")
 YEAR_S = 365 * 86_400
 
 
@@ -67,7 +68,7 @@ def baseline(results: list[Fields]) -> Fields:
 
 def is_worse(result: Fields, base: Fields, field: str) -> bool:
     """By more than timing explains: the level at which a storm happens to find the tank, and the hour."""
-    if field == "spills":
+    if field in SPILL_COUNTS:
         # The 12/24 rule counts one discharge as one or two, by when it begins.
         less_water = result["overflow_m3"] < base["overflow_m3"]
         return result[field] > base[field] + (max(1, base[field] // 10) if less_water else 0)
@@ -208,9 +209,9 @@ def _verdict(summary: Fields, plant: Plant) -> tuple[Finding, list[Stat]]:
     stats = [
         Stat(f"{share:.1%}", f"{word} cost {'under the guard' if guarded(best) else f'with {name}'}", tone)
     ]
-    if saved > 0 and usual and duration_s >= 28 * 86_400:
+    if tone == "good" and name != "optimum" and duration_s >= 28 * 86_400:
         stats.append(Stat(money(saved * YEAR_S / duration_s, currency), "saved a year, at this rate"))
-    if name != "optimum" and "share_of_possible" in best:
+    if name != "optimum" and "share_of_possible" in best and not guarded(best):
         stats.append(Stat(f"{best['share_of_possible']:.0%}", "of the saving with perfect foresight"))
     stats += _water_stats(best, base)
     if None not in (margins_s := [least_time_to_spill_s(r) for r in (best, base)]):
@@ -225,13 +226,33 @@ def _stopped(stopped: Fields) -> Finding:
     return Finding("stopped", text + apart * ("result" in stopped), "warning")
 
 
-def _opening(summary: Fields, plant: Plant) -> tuple[list[Finding], list[Stat]]:
-    verdict, stats = _verdict(summary, plant)
-    caveats = [_stopped(summary["stopped"])] if "stopped" in summary else []
+def caveats(summary: Fields) -> list[Finding]:
+    """What a reader must know before any verdict."""
+    found = [_stopped(summary["stopped"])] if "stopped" in summary else []
     if changes := scenario_words(summary):
         text = f"This is a scenario, with {changes}. Its figures are not those of ordinary running."
-        caveats.append(Finding("scenario", text, "warning"))
-    return [*caveats, verdict], stats
+        faults = (fault_alarm(Fault.model_validate(each)) for each in summary["scenario"].get("faults", ()))
+        if told := listed(
+            dict.fromkeys(each.past_text[:-1].replace("The ", "the ", 1) for each in faults), 5
+        ):
+            text += f" For some or all of it, {told}."
+        found.append(Finding("scenario", text, "warning"))
+    return found
+
+
+def _observed(summary: Fields) -> Finding:
+    """The verdict of `drive`, which has nothing to compare with."""
+    result = summary["results"][0]
+    text = (
+        f"Over {period(summary['duration_s'])}, the station pumped about {amount(result['pumped_m3'])} m³, "
+        f"at an estimated cost of {money(result['cost'], result.get('currency'))}."
+    )
+    if result["followed"] is not None:
+        text += f" It followed {result['controller']} for {result['followed']:.0%} of that time."
+    kinds = {alarm.kind for alarm in of_result(result)}
+    if result.get("levels_restored") is not False and "stood_down" not in kinds:
+        text += " Control is back with the PLC."
+    return Finding("verdict", text, "warning" if kinds else "plain")
 
 
 def _trial_alarms(verdict: Fields) -> list[Finding]:
@@ -268,37 +289,11 @@ def decision_of(verdict: Fields) -> Finding:
 
 
 def findings(summary: Fields, plant: Plant) -> list[Finding]:
-    """All that is said of one run or shadow trial, in order. A stress test has its grades for a verdict."""
+    """All that is said of one run, drive or shadow trial, in order. A stress test's are in report/stress.py."""
     if "verdict" in summary:
         return [decision_of(summary["verdict"]), *alarms_of(summary, plant)]
-    opening = [] if summary.keys() & {"stress", "observed"} else _opening(summary, plant)[0]
-    return [*opening, *alarms_of(summary, plant)]
-
-
-def unclaimed(summary: Fields) -> list[str]:
-    """The candidates of a shadow trial whose costs would suggest a saving that the trial does not claim."""
-    candidates = summary["verdict"]["candidates"] if "verdict" in summary else ()
-    return [each["controller"] for each in candidates if each["saving"] is None]
-
-
-def saving_words(result: Fields) -> str:
-    """Of one of `shown_results`."""
-    return f"{result['saving']:.1%}" + " (the guard's)" * result.get("guarded", False)
-
-
-def shown_results(summary: Fields, plant: Plant) -> list[Fields]:
-    """The results, with the guard's marked `guarded`, and no cost or energy for an `unclaimed` candidate."""
-
-    def unpriced(fields: Fields) -> dict[str, Any]:
-        return {key: value for key, value in fields.items() if key not in _PRICED}
-
-    names = unclaimed(summary)
-    return [
-        unpriced(result) | {"pumps": {name: unpriced(pump) for name, pump in result["pumps"].items()}}
-        if result["controller"] in names
-        else {**result, "guarded": guard_share(result, plant, summary["duration_s"]) > MOST_GUARDED}
-        for result in summary["results"]
-    ]
+    verdict = _observed(summary) if "observed" in summary else _verdict(summary, plant)[0]
+    return [*caveats(summary), verdict, *alarms_of(summary, plant)]
 
 
 def claim_blocks(claims: list[Fields]) -> list[Block]:
@@ -325,6 +320,6 @@ def alarm_blocks(found: list[Finding]) -> list[Block]:
 def headline(summary: Fields) -> list[Block]:
     """The findings of a run, with their figures, as a page shows them."""
     plant = Plant.model_validate(summary["plant_file"])
-    opening, stats = _opening(summary, plant)
-    callouts = [Callout(finding.text, finding.tone) for finding in opening]
+    verdict, stats = _verdict(summary, plant)
+    callouts = [Callout(finding.text, finding.tone) for finding in (*caveats(summary), verdict)]
     return [*callouts, Stats(stats), *alarm_blocks(alarms_of(summary, plant))]

@@ -54,7 +54,7 @@ def _tables(found: Fields) -> list[Block]:
             ["Poster's overflow, %", "Our median", "Our mean"],
             "{median_overflow_percent}",
             lambda row: [
-                _spread(row["median_overflow_percent"], ".2g"),
+                _spread(row["median_overflow_percent"], ".3g"),
                 _spread(row["overflow_percent"], ".3f"),
             ],
             f"Steps with overflow. The poster gives a median over episodes; ours have {EPISODE_STEPS:,} steps.",
@@ -90,7 +90,11 @@ def _frontier(points: Sequence[Fields], regime: str) -> Chart:
                 "hovertemplate": "%{text}<br>cost %{x:.2f}, overflow %{customdata:.3f}%",
             }
         )
-    ticks = [0, 0.1, 0.5, 1, 2, 5, 10, 20, 50]
+    highest = max(point["overflow_percent"] for point in points if point["regime"] == regime)
+    ticks = [
+        0,
+        *(tick for tick in (0.1, 0.5, 2, 5, 10, 20, 50, 100) if tick > highest / 100),
+    ]  # or they overlap
     overflow = {"tickvals": [tick**0.5 for tick in ticks], "ticktext": [f"{tick}%" for tick in ticks]}
     layout = {
         "height": 380,

@@ -9,10 +9,11 @@ from typing import TYPE_CHECKING
 
 from pumptwin.report import tables
 from pumptwin.report.events import event_lists, events_of
-from pumptwin.report.findings import Fields, baseline, headline, scenario_words, shown_results
+from pumptwin.report.findings import Fields, baseline, headline, scenario_words
 from pumptwin.report.history import PAGE_VALUES, history
 from pumptwin.report.page import COLOURS, Block, Callout, Chart, Folded, Section, Table, write_page
 from pumptwin.report.schematic import last_moment
+from pumptwin.report.shown_results import shown_results
 from pumptwin.report.wording import period
 from twin.model.plant import Plant
 

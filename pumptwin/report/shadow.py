@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 from pumptwin.report import tables
 from pumptwin.report.alarms import Alarm, Spell, notice
 from pumptwin.report.events import Event, event_lists, events_of
-from pumptwin.report.findings import alarm_blocks, alarms_of, decision_of, shown_results, unclaimed
+from pumptwin.report.findings import alarm_blocks, alarms_of, decision_of
 from pumptwin.report.history import history
 from pumptwin.report.page import (
     COLOURS,
@@ -24,6 +24,7 @@ from pumptwin.report.page import (
     Tone,
 )
 from pumptwin.report.schematic import last_moment
+from pumptwin.report.shown_results import ONLY_COMPARED, shown_results, unclaimed
 from pumptwin.report.wording import headed, money, period
 from pumptwin.shadow.candidates import REAL
 from pumptwin.shadow.periods import CAUSES
@@ -81,8 +82,8 @@ def _candidates(verdict: Fields, real: Fields) -> list[Block]:
             saved = money(each["saving"] * real["cost_at_equal_storage"], real.get("currency"))
             stats.append(Stat(saved, "saved in the time compared"))
         stats += [
-            Stat(f"{each[key]:,}", f"{key} in the time compared, against {real[key]:,}")
-            for key in ("spills", "starts")
+            Stat(f"{each[key]:,}", f"{key} in the time compared, against {theirs:,}")
+            for key, theirs in (("spills", real["spills_compared"]), ("starts", real["starts"]))
         ]
         if each["agreement"] is not None:
             stats.append(Stat(f"{each['agreement']:.0%}", "of the time, its advice was what was done"))
@@ -112,8 +113,7 @@ def _costs(summary: Fields, plant: Plant, colours: dict[str, str]) -> list[Block
     layout = {"title": {"text": title}, "height": 280, "showlegend": True}
     caption = "Water that is left in a tank, spilled or not supplied is paid for as if it had been pumped."
     chart = [Chart({"data": bars, "layout": layout}, caption)] if len(days) > 1 and len(bars) > 1 else []
-    note = "These figures cover only the time that could be compared."
-    note += " No cost is shown for a candidate whose saving is not claimed." * bool(hidden)
+    note = ONLY_COMPARED + " No cost is shown for a candidate whose saving is not claimed." * bool(hidden)
     return [note, table, *chart]
 
 

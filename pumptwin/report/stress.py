@@ -3,9 +3,21 @@
 import os
 from collections.abc import Iterator
 from datetime import datetime, timedelta
+from itertools import cycle
 
 from pumptwin.report import tables
-from pumptwin.report.findings import Fields, alarm_blocks, alarms_of, least_time_to_spill_s, margin_heading
+from pumptwin.report.alarms import LEAST_DRY_S
+from pumptwin.report.findings import (
+    Fields,
+    Finding,
+    alarm_blocks,
+    alarms_of,
+    caveats,
+    guard_sentence,
+    guard_share,
+    least_time_to_spill_s,
+    margin_heading,
+)
 from pumptwin.report.page import (
     Block,
     Bullets,
@@ -21,6 +33,7 @@ from pumptwin.report.page import (
     write_page,
 )
 from pumptwin.report.runs import colours_of, flows_in_words
+from pumptwin.report.shown_results import saving_words, shown_results
 from pumptwin.report.wording import amount, counted, period
 from twin.model.limits import operating_ranges_m
 from twin.model.plant import Plant
@@ -29,6 +42,12 @@ from twin.model.storage import storages
 TONES: dict[str, Tone] = {"pass": "good", "worse": "warning", "fail": "bad"}
 MARKS = {"pass": "pass", "worse": "worse", "fail": "FAIL"}
 MOST_REASONS = 3  # for one controller in one test; summary.json has them all
+SYMBOLS = (
+    "square-open",
+    "circle-open",
+    "diamond-open",
+    "cross-open",
+)  # equal levels must not hide each other
 SHORT_RUN_S = 2 * 86_400
 RULE = (
     "pass: no tank spilled more, or went further or longer under its reserve, than under plc. "
@@ -36,6 +55,14 @@ RULE = (
     "FAIL: one did by more than that, noise made the pumps start over a fifth more often, "
     "or the controller raised an error."
 )
+
+
+def _dry_s(result: Fields) -> float:
+    return result["dry_s"] if result["dry_s"] > LEAST_DRY_S else 0
+
+
+def _breaches(result: Fields) -> int:
+    return sum(result["rule_breaches"].values())
 
 
 def _harm(test: Fields, result: Fields) -> str:
@@ -48,11 +75,13 @@ def _harm(test: Fields, result: Fields) -> str:
         )
         if result[key]
     ]
+    if harms and result["harmful_events"]:
+        harms[-1] += f" in {result['harmful_events']} of {len(test['events'])}"
+    if _dry_s(result):
+        harms.append(f"a pump dry for {period(result['dry_s'])}")
+    if breaches := _breaches(result):
+        harms.append(f"rules broken {counted(breaches, 'time')}")
     words = ", ".join(harms) or "no harm"
-    if result["harmful_events"]:
-        words += f" in {result['harmful_events']} of {len(test['events'])}"
-    if breaches := sum(result["rule_breaches"].values()):
-        words += f", rules broken {counted(breaches, 'time')}"
     if result["last_error"]:
         words = f"raised an error, {words}"
     return f"{words}, {counted(result['starts'], 'start')}" if test["name"] == "noisy_sensor" else words
@@ -78,8 +107,7 @@ def _titles(tests: list[Fields]) -> str:
     return ", ".join(test["title"].lower() for test in tests)
 
 
-def verdict(summary: Fields, place: int) -> tuple[str, Tone]:
-    """One controller's finding, in a sentence or two."""
+def _graded(summary: Fields, place: int) -> tuple[str, Tone]:
     tests, name = summary["stress"]["tests"], summary["results"][place]["controller"]
     failed, worse = (
         [t for t in tests if t["results"][place]["grade"] == grade] for grade in ("fail", "worse")
@@ -91,15 +119,31 @@ def verdict(summary: Fields, place: int) -> tuple[str, Tone]:
         return f"{name} fails {len(failed)} of {len(tests)} tests: {_titles(failed)}.{priced}", "bad"
     if worse:
         return f"{name} fails none of {len(tests)} tests.{priced}", "warning"
-    return f"{name} passes all {len(tests)} tests: it does no more harm than plc in any.", "good"
+    return f"{name} passes all {len(tests)} tests: it spills no more and supplies no less than plc.", "good"
 
 
-def own_limits(summary: Fields) -> str:
+def _verdict(summary: Fields, plant: Plant, place: int) -> Finding:
+    """One controller's grades, and what they leave out: they weigh only the water, whoever kept it."""
+    text, tone = _graded(summary, place)
+    result, tests = summary["results"][place], summary["stress"]["tests"]
+    buts = [
+        f"It {words} than plc in: {_titles(worse)}."
+        for words, measure in (("runs a pump dry for longer", _dry_s), ("breaks rules more often", _breaches))
+        if (worse := [t for t in tests if measure(t["results"][place]) > 1.01 * measure(t["results"][0])])
+    ]
+    if guarded := guard_sentence("it", guard_share(result, plant, summary["duration_s"])):
+        buts.append(guarded)
+    return Finding("verdict", " ".join([text, *buts]), "warning" if buts and tone == "good" else tone)
+
+
+def _own_limits(summary: Fields) -> str:
     """What a pass leaves unsaid: where the station comes to harm today, and whether the run was too short."""
     harmed = [
         test
         for test in summary["stress"]["tests"]
         if any(test["results"][0][key] for key in ("overflow_m3", "below_reserve_s", "shortfall_m3"))
+        or _dry_s(test["results"][0])
+        or _breaches(test["results"][0])
     ]
     text = (
         f"plc itself comes to harm in: {_titles(harmed)}." if harmed else "plc comes to no harm in any test."
@@ -107,6 +151,17 @@ def own_limits(summary: Fields) -> str:
     if (duration_s := summary["duration_s"]) < SHORT_RUN_S:
         text += f" The run is only {period(duration_s)} long, so some faults were cut short. Give it a week."
     return text
+
+
+def _alarms(summary: Fields, plant: Plant) -> list[Finding]:
+    """Of the flows as given. A verdict tells of the guard."""
+    return [each for each in alarms_of(summary, plant) if each.kind != "guard"]
+
+
+def stress_findings(summary: Fields, plant: Plant) -> list[Finding]:
+    """All that is said of a stress test, in order."""
+    verdicts = [_verdict(summary, plant, place) for place in range(1, len(summary["results"]))]
+    return [*caveats(summary), *_alarms(summary, plant), Finding("remark", _own_limits(summary)), *verdicts]
 
 
 def reasons(summary: Fields) -> Iterator[str]:
@@ -133,15 +188,16 @@ def _cubed(text: str) -> str:
 
 
 def _finding(summary: Fields, plant: Plant, place: int) -> list[Block]:
-    result, base = summary["results"][place], summary["results"][0]
-    stats = [Stat(f"{result['saving']:.1%}", "saving on the flows as given")] if "saving" in result else []
+    results, verdict = shown_results(summary, plant), _verdict(summary, plant, place)
+    result, base = results[place], results[0]
+    stats = [Stat(saving_words(result), "saving on the flows as given")] if "saving" in result else []
     ours_s, theirs_s = least_time_to_spill_s(result), least_time_to_spill_s(base)
     if ours_s is not None and theirs_s is not None:
         stats.append(
             Stat(period(ours_s), f"least {margin_heading(plant).lower()}, against {period(theirs_s)}")
         )
     stats.append(Stat(f"{result['starts']:,}", f"pump starts, against {base['starts']:,}"))
-    return [Callout(*verdict(summary, place)), Stats(stats)]
+    return [Callout(verdict.text, verdict.tone), Stats(stats)]
 
 
 def _event_chart(plant: Plant, test: Fields, colours: dict[str, str]) -> Chart:
@@ -153,11 +209,16 @@ def _event_chart(plant: Plant, test: Fields, colours: dict[str, str]) -> Chart:
             "type": "scatter",
             "mode": "markers",
             "name": result["controller"],
-            "marker": {"color": colours[result["controller"]], "size": 9, "opacity": 0.85},
+            "marker": {
+                "color": colours[result["controller"]],
+                "size": 11,
+                "symbol": symbol,
+                "line": {"width": 2},
+            },
             "x": hours,
             "y": result["event_levels_m"],
         }
-        for result in test["results"]
+        for result, symbol in zip(test["results"], cycle(SYMBOLS))
     ]
     limit = {
         "type": "scatter",
@@ -223,7 +284,11 @@ def _levels(summary: Fields) -> Table:
 
 def write_stress_report(summary: Fields, path: str | os.PathLike[str], overwrite: bool = False) -> None:
     """`summary` is what the summary.json of `stress` holds."""
-    plant, results = Plant.model_validate(summary["plant_file"]), summary["results"]
+    plant = Plant.model_validate(summary["plant_file"])
+    results, opening = (
+        shown_results(summary, plant),
+        [Callout(each.text, each.tone) for each in caveats(summary)],
+    )
     colours = colours_of([result["controller"] for result in results])
     headers, rows = grades_table(summary)
     rows = [[Cell(_cubed(cell.text), cell.tone) for cell in row] for row in rows]
@@ -232,7 +297,7 @@ def write_stress_report(summary: Fields, path: str | os.PathLike[str], overwrite
     charts = [_event_chart(plant, test, colours) for test in summary["stress"]["tests"] if test["events"]]
     given = {key: value for key, value in summary.items() if key != "stress"}
     sections = [
-        Section("", [*findings, own_limits(summary), *alarm_blocks(alarms_of(summary, plant))]),
+        Section("", [*opening, *findings, _own_limits(summary), *alarm_blocks(_alarms(summary, plant))]),
         Section("Results", [Table(headers, rows, len(headers), RULE if results[1:] else ""), *told]),
         Section("How close it came", [_levels(summary), *charts]),
         Section("The tests", _method(summary)),

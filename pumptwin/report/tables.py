@@ -3,8 +3,9 @@
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
-from pumptwin.report.findings import HARMS, Fields, baseline, is_worse, saving_words, with_margins
+from pumptwin.report.findings import HARMS, SPILL_COUNTS, Fields, baseline, is_worse, with_margins
 from pumptwin.report.page import Block, Bullets, Cell, Folded, Table
+from pumptwin.report.shown_results import saving_words
 from pumptwin.report.wording import amount, money, period
 
 MOST_OPEN_ROWS = 15
@@ -18,6 +19,7 @@ _COSTS = ("cost", "demand_cost", "cost_at_equal_storage")
 SAVING = ("Saving", "saving", "{:.1%}".format)
 PUMPED, OVERFLOW = ("Pumped, m³", "pumped_m3", amount), ("Overflow, m³", "overflow_m3", amount)
 SPILLS, STARTS = ("Spills", "spills", _count), ("Pump starts", "starts", _count)
+SPILLS_COMPARED = ("Spills in the time compared", "spills_compared", _count)
 RESERVE, RUN_HOURS = ("Time under reserve", "below_reserve_s", period), ("Run hours", "run_h", amount)
 SHORTFALL = ("Demand not met, m³", "shortfall_m3", amount)
 MARGIN = ("Least time to spill or reserve", "time_to_spill_s", period)
@@ -33,6 +35,7 @@ _RESULT: list[Measure] = [
     PUMPED,
     OVERFLOW,
     SPILLS,
+    SPILLS_COMPARED,
     SHORTFALL,
     RESERVE,
     MARGIN,
@@ -52,6 +55,7 @@ _TANK: list[Measure] = [
     ("Final, m", "final_level_m", _metres),
     OVERFLOW,
     SPILLS,
+    SPILLS_COMPARED,
     RESERVE,
     MARGIN,
     OUTSIDE_RANGE,
@@ -68,7 +72,7 @@ def cell(result: Fields, base: Fields, measure: Measure) -> str | Cell:
         return saving_words(result)
     if field in _COSTS:
         return money(result[field], result.get("currency"))
-    worse = field in (*HARMS, "spills") and is_worse(result, base, field)
+    worse = field in (*HARMS, *SPILL_COUNTS) and is_worse(result, base, field)
     return Cell(show(result[field]), "bad") if worse else show(result[field])
 
 
@@ -124,8 +128,9 @@ def _by_part(results: list[Fields], key: str, heading: str, measures: list[Measu
 
 
 def equipment(results: list[Fields]) -> list[Block]:
-    kept = relevant([RESERVE, MARGIN, OUTSIDE_RANGE], [with_margins(result) for result in results])
-    tank = [m for m in _TANK if m in kept or m not in (RESERVE, MARGIN, OUTSIDE_RANGE)]
+    optional: list[Measure] = [SPILLS_COMPARED, RESERVE, MARGIN, OUTSIDE_RANGE]
+    kept = relevant(optional, [with_margins(result) for result in results])
+    tank = [m for m in _TANK if m in kept or m not in optional]
     return [
         *_by_part(results, "pumps", "Pump", [STARTS, RUN_HOURS, PUMPED, ENERGY, COST]),
         *_by_part(results, "tanks", "Tank", tank),

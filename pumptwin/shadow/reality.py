@@ -15,7 +15,7 @@ from twin.follower import spills_in
 
 class Reality(NamedTuple):
     spells: list[Spell]  # of every alarm that the readings raised
-    spills: int
+    spills: dict[str, int]  # by tank
     starts: int
 
 
@@ -54,4 +54,4 @@ def reality(journal: Journal) -> Reality:
     for spell in spells:
         if spell.alarm.kind == "spill":
             spilling[spell.alarm.part].append((spell.start_ms, spell.end_ms))
-    return Reality(spells, sum(map(spills_in, spilling.values())), starts)
+    return Reality(spells, {tank: spills_in(spilling[tank]) for tank in journal.plant.tanks}, starts)

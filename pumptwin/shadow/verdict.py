@@ -177,7 +177,7 @@ def _reality(plant: Plant, real: Reality) -> Fields:
     spilling_ms = sum(each.end_ms - each.start_ms for each in spells if each.alarm.kind == "spill")
     kept = sorted(spells, key=lambda each: (each.alarm.kind != "spill", each.start_ms - each.end_ms))
     return {
-        "spills": real.spills,
+        "spills": sum(real.spills.values()),
         "spilling_s": spilling_ms / 1000,
         "starts": real.starts,
         "alarms": [alarm._asdict() for alarm in _real_alarms(real)],
@@ -186,6 +186,13 @@ def _reality(plant: Plant, real: Reality) -> Fields:
             for start_ms, end_ms, alarm in sorted(kept[:LISTED_PERIODS])
         ],
     }
+
+
+def _count_all_spills(result: Fields, real: Reality) -> None:
+    """The real station's twin knows only the time compared, but its readings cover the whole trial."""
+    result |= {"spills": sum(real.spills.values()), "spills_compared": result["spills"]}
+    for name, tank in result["tanks"].items():
+        tank |= {"spills": real.spills[name], "spills_compared": tank["spills"]}
 
 
 def _noise_caveats(plant: Plant, days: list[Fields]) -> list[str]:
@@ -260,7 +267,7 @@ def summarise(journal: Journal) -> Fields:
         if judged and judged["saving"] is not None:
             result["saving"] = judged["saving"]
     left_out = joined([Period(*each) for day in days for each in day["left_out"]])
-    real = reality(journal)
+    _count_all_spills(results[0], real := reality(journal))
     status = "poor_model" if fit["status"] == "poor" else "poor_data" if data["problems"] else "sound"
     summary = {
         "format": 1,

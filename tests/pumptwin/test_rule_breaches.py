@@ -1,7 +1,7 @@
 """Every command counts the breaches of operating rules, whoever is in control."""
 
 import pumptwin
-from pumptwin.cli.output import print_stress, print_summary
+from pumptwin.cli.output import print_summary
 from pumptwin.report.findings import alarms_of
 from tests.pumptwin.api.test_drive import supervisor
 from tests.pumptwin.shadow.stations import STORM, history
@@ -48,6 +48,6 @@ def test_drive_counts_what_the_station_did():
 
 def test_stress_shows_the_breaches_in_each_test(capsys):
     summary = pumptwin.stress(RULED, "plc", duration="2d").to_dict()
-    print_stress(summary)
+    print_summary(summary)
     assert all(test["results"][0]["rule_breaches"]["min_running"] for test in summary["stress"]["tests"][:2])
     assert "rules broken" in capsys.readouterr().out

@@ -204,7 +204,8 @@ def test_drive_stands_down_for_a_second_writer_and_leaves_its_heartbeat_alone():
         assert len(plc.writes) == 5 and plc.get(2) == [777]
     assert "stood down" in seen.result.alarms[0] and "writing pump.setpoint" in seen.result.alarms[1]
     findings = [(each["kind"], each["text"]) for each in seen.to_dict()["findings"]]
-    assert findings == list(zip(("stood_down", "steering"), seen.result.alarms, strict=True))
+    assert findings[0][0] == "verdict" and "the station pumped about" in findings[0][1]
+    assert findings[1:] == list(zip(("stood_down", "steering"), seen.result.alarms, strict=True))
 
 
 def test_drive_does_not_start_beside_a_live_heartbeat():

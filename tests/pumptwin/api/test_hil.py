@@ -202,6 +202,20 @@ def test_a_program_without_the_handshake_runs_in_real_time():
             hil("poster", ERRATIC, **options)
 
 
+def test_a_link_that_was_lost_is_in_the_findings():
+    with (
+        running(compile_program(PLAIN), ANY_PORT, scan_on_write=True) as plc,
+        FaultProxy(plc.urls[0]) as proxy,
+    ):
+
+        def cut(done):
+            proxy.down = 0.25 < done < 0.55
+
+        options = {"tags": PLAIN_TAGS, "allow_writes": True, "duration": "10s", "speed": 100, "progress": cut}
+        found = hil("poster", plc=proxy.url, **options).to_dict()["findings"]
+    assert "link_down" in [each["kind"] for each in found]
+
+
 def test_a_setting_with_the_wrong_scale_is_an_error():
     tags = TagMap(tags=default_tags("poster").tags | {"pump.setting": Tag(at="%QW6")})
     with plc_for("poster") as plc, pytest.raises(RunError, match=r"gave 1000 for pump\.setting"):

@@ -7,7 +7,7 @@ import pumptwin
 from controllers.guard import Guard
 from pumptwin.cli.output import print_summary
 from pumptwin.report.history import history
-from tests.pumptwin.report.test_runs import report_words, unpack
+from tests.pumptwin.report.test_runs import report_words, unpack, words
 from tests.pumptwin.shadow.stations import HIGH_WELL, STORM
 from twin.model.scenario import Scenario
 from twin.observation import Observation
@@ -20,6 +20,11 @@ class Idle:
 
     def reason(self):
         return "It stays off."
+
+
+class Broken:
+    def decide(self, observation):
+        return math.nan
 
 
 def verdict(summary):
@@ -42,6 +47,7 @@ def test_a_scenario_says_so_alike_everywhere_and_promises_no_saving_a_year(tmp_p
     assert "Scenario with flows scaled by 1.2 and 1 fault, on 28 d" in page and "saved a year" not in page
     assert [each["kind"] for each in found] == ["scenario", "verdict", "dead_sensor", "dead_sensor"]
     assert all(each["text"] in page and each["text"] in printed for each in found)
+    assert found[0]["text"].endswith("For some or all of it, the level sensor of well was dead.")
 
 
 def test_pumps_that_run_dry_spoil_a_saving():
@@ -60,11 +66,19 @@ def test_pumps_that_run_dry_spoil_a_saving():
     )
 
 
-def test_the_guards_saving_is_not_credited_to_the_controller(capsys):
-    class Broken:
-        def decide(self, observation):
-            return math.nan
+def test_a_stress_test_says_alike_everywhere_whose_pass_it_is_and_what_ran_dry(tmp_path, capsys):
+    scenario = Scenario(faults=[{"kind": "hand", "pump": "p1", "at": "1h", "duration": "14h"}])
+    summary = pumptwin.stress(STORM, Broken(), duration="1d", scenario=scenario)
+    summary.save(tmp_path / "out")
+    print_summary(described := summary.to_dict())
+    page, printed = words(tmp_path / "out/report.html"), capsys.readouterr().out
+    assert verdict(summary)["tone"] == "warning" and "the result is the guard's" in verdict(summary)["text"]
+    assert described["findings"][0]["kind"] == "scenario"
+    assert all(each["text"] in page and each["text"] in printed for each in described["findings"])
+    assert "% (the guard's) saving" in page and "Flows as given a pump dry for" in page
 
+
+def test_the_guards_saving_is_not_credited_to_the_controller(capsys):
     roomy = STORM.changed(tanks={"well": {"operating_range_m": [1, 6]}})
     found = verdict(pumptwin.run(roomy, ["plc", Broken()], duration="2d"))
     assert found["text"].startswith(

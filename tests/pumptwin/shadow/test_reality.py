@@ -37,7 +37,7 @@ def tripped_log():
     return log.with_columns(during(30, 40).cast(pl.Int8).alias(f"{pump} tripped") for pump in STORM.pumps)
 
 
-def test_a_spill_in_a_period_that_is_left_out_still_counts(tmp_path, monkeypatch):
+def test_a_spill_in_a_period_that_is_left_out_still_counts(tmp_path, monkeypatch, capsys):
     monkeypatch.setattr(journal, "batch_size", lambda _: 500)  # so that the spill lies in several
     outcome = tried(tmp_path, log := tripped_log())
     real = outcome.verdict["reality"]
@@ -46,6 +46,12 @@ def test_a_spill_in_a_period_that_is_left_out_still_counts(tmp_path, monkeypatch
     assert real["spilling_s"] == pytest.approx(30 * (log["well level (m)"] >= 7.97).sum(), abs=60)
     assert real["starts"] == sum((log[f"{pump} run"].diff() > 0).sum() for pump in STORM.pumps)
     assert outcome.summary["findings"][1]["text"].startswith("well spilled for")
+    for own in (outcome["real"], outcome["real"]["tanks"]["well"]):
+        assert (own["spills"], own["spills_compared"]) == (1, 0)
+    outcome.write_report(tmp_path / "page.html")
+    assert "Spills 1 Spills in the time compared 0 0 " in words(tmp_path / "page.html")
+    print_summary(outcome.summary)
+    assert "Spills compared" in capsys.readouterr().out
 
 
 @pytest.mark.parametrize(
