@@ -1,5 +1,4 @@
 import json
-from functools import cache
 
 import numpy as np
 import pytest
@@ -8,7 +7,7 @@ from pumptwin.api.reproduce import reproduce
 from pumptwin.papers.grading import Runs
 from pumptwin.papers.poster import PUBLISHED, claims
 from pumptwin.papers.thesis import claims as thesis_claims
-from tests.pumptwin.report.test_in_browser import whole_text
+from tests.pumptwin.report.test_in_browser import says_at
 from twin.errors import InputError
 
 
@@ -48,24 +47,11 @@ def test_the_posters_claims_hold_on_its_own_table_but_for_the_saving_in_normal_r
     assert all(claim["holds"] for claim in claims(list(table(0.98))))
 
 
-@cache
-def quick(study, seed):
-    return reproduce(study, seed=seed, quick=True)
-
-
-@pytest.mark.parametrize("width", [1280, 390])
-@pytest.mark.parametrize(
-    ("study", "seed", "heading"), [("poster", 3, "Our cost"), ("thesis", 0, "Published: chapter 6")]
-)
-def test_the_pages_fit_and_say_whose_figures_they_show(browser, tmp_path, study, seed, heading, width):
-    quick(study, seed).save(tmp_path / "out")
-    assert heading in whole_text(browser, tmp_path / "out/report.html", width)
-
-
-def test_the_poster_repeats_under_its_seed_and_a_larger_k_trades_overflow_for_cost(cli, tmp_path):
-    found = quick("poster", 3).to_dict()
+def test_the_poster_repeats_under_its_seed_and_a_larger_k_trades_overflow_for_cost(cli, tab, tmp_path):
+    found = reproduce("poster", seed=3, quick=True).to_dict()
     done = cli("reproduce", "poster", "--quick", "--seed", 3, "--out", "poster")
     assert json.loads((tmp_path / "poster/summary.json").read_text()) == found
+    says_at(tab, tmp_path / "poster/report.html", "Our cost")
     assert "no independent confirmation" in " ".join(done.stdout.split())
     assert {claim["holds"] for claim in found["claims"]} == {None}
     assert (
@@ -78,8 +64,8 @@ def test_the_poster_repeats_under_its_seed_and_a_larger_k_trades_overflow_for_co
     assert np.all(np.diff([point["overflow_percent"] for point in frontier]) > 0)
 
 
-def test_the_thesis_grades_every_problem_beside_both_chapters(tmp_path):
-    document = quick("thesis", 0)
+def test_the_thesis_grades_every_problem_beside_both_chapters(tab, tmp_path):
+    document = reproduce("thesis", quick=True)
     found = document.to_dict()
     cases = {(case["problem"], case["actions"], case["agent"]): case for case in found["problems"]}
     assert (len(cases), len(found["variations"]), len(found["further_work"])) == (16, 18, 11)
@@ -96,6 +82,7 @@ def test_the_thesis_grades_every_problem_beside_both_chapters(tmp_path):
         assert [claim["holds"] for claim in thesis_claims(*graded)[1:]] == held
     document.save(tmp_path / "thesis")
     assert "too small to judge" in (tmp_path / "thesis/report.html").read_text(encoding="utf-8")
+    says_at(tab, tmp_path / "thesis/report.html", "Published: chapter 6")
 
 
 def test_an_unknown_study_is_refused():

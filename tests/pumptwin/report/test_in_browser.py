@@ -1,5 +1,4 @@
-from contextlib import contextmanager
-from functools import cache
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 import pytest
@@ -51,30 +50,6 @@ def summary():
     return run(plant, {MARKUP: "plc"}, duration="1y", storms=True, trace=True)
 
 
-@contextmanager
-def opened(browser, report, width=1280):
-    """Nothing may fail in it, and it may ask for nothing from the network."""
-    viewport, faults = {"width": width, "height": 800}, []
-    with browser.new_page(timezone_id="Asia/Tokyo", viewport=viewport, has_touch=width < 600) as page:
-        page.on("pageerror", faults.append)
-        page.on("console", lambda message: message.type == "error" and faults.append(message.text))
-        page.on(
-            "request",
-            lambda request: request.url.startswith(("file:", "data:")) or faults.append(request.url),
-        )
-        page.goto(report.as_uri())
-        page.wait_for_selector("body[data-ready]")
-        yield page
-    assert faults == []
-
-
-@pytest.fixture(scope="module")
-def page(summary, tmp_path_factory, browser):
-    summary.save(folder := tmp_path_factory.mktemp("report"))
-    with opened(browser, folder / "report.html") as page:
-        yield page
-
-
 def scenario_of_fifty(folder):
     scenario = Scenario(faults=[{"kind": "trip", "pump": "p7", "at": "3h", "duration": "8h"}])
     pumptwin.run(network(50), duration="1d", scenario=scenario, trace=True).save(folder)
@@ -123,31 +98,72 @@ CUT_OFF = """() => [...document.querySelectorAll("main :is(p, li, h1, h2, summar
   }).map((each) => each.textContent)"""
 
 
-def whole_text(browser, report, width):
-    with opened(browser, report, width) as page:
-        assert page.evaluate("document.documentElement.scrollWidth") == width
-        assert page.evaluate(CUT_OFF) == []
-        return page.inner_text("main")
+@contextmanager
+def opened(tab, report, width=1280):
+    """Nothing may fail in it or be cut off, and it may ask for nothing from the network."""
+    faults, session = [], tab.context.new_cdp_session(tab)
+    listeners = {
+        "pageerror": lambda error: faults.append(error),
+        "console": lambda message: message.type == "error" and faults.append(message.text),
+        "request": lambda request: request.url.startswith(("file:", "data:")) or faults.append(request.url),
+    }
+    tab.goto("about:blank")  # or the last page would draw itself again at the new width
+    tab.set_viewport_size({"width": width, "height": 800})
+    tab.emulate_media(media="screen")
+    session.send("Emulation.setTouchEmulationEnabled", {"enabled": width < 600})
+    with ExitStack() as stack:
+        stack.callback(session.detach)
+        for event, listener in listeners.items():
+            tab.on(event, listener)
+            stack.callback(tab.remove_listener, event, listener)
+        tab.goto(report.as_uri())
+        tab.wait_for_selector("body[data-ready]", state="attached")
+        assert tab.evaluate("document.documentElement.scrollWidth") == width
+        assert tab.evaluate(CUT_OFF) == []
+        yield tab
+    assert faults == []
+
+
+def says_at(tab, report, piece, widths=(1280, 390)):
+    for width in widths:
+        with opened(tab, report, width):
+            assert piece in tab.inner_text("main")
+
+
+@pytest.fixture
+def shown(tab, tmp_path):
+    """Makes a kind of report and reads it at both widths. It stays open at the one that is asked for."""
+
+    @contextmanager
+    def show(kind, width=1280):
+        (make, piece), report = KINDS[kind], tmp_path / "out/report.html"
+        make(report.parent)
+        says_at(tab, report, piece, {1280, 390} - {width})
+        with opened(tab, report, width):
+            assert piece in tab.inner_text("main")
+            yield tab
+
+    return show
 
 
 @pytest.fixture(scope="module")
-def report(tmp_path_factory):
-    @cache
-    def made(kind):
-        KINDS[kind][0](folder := tmp_path_factory.mktemp(kind) / "out")
-        return folder / "report.html"
-
-    return made
+def page(summary, tmp_path_factory, browser):
+    summary.save(folder := tmp_path_factory.mktemp("report"))
+    with browser.new_page(timezone_id="Asia/Tokyo") as own, opened(own, folder / "report.html"):
+        yield own
 
 
-@pytest.mark.parametrize("width", [1280, 390])
-@pytest.mark.parametrize("kind", KINDS)
-def test_each_kind_of_report_says_its_piece_and_nothing_is_cut_off(browser, report, kind, width):
-    assert KINDS[kind][1] in whole_text(browser, report(kind), width)
+@pytest.mark.parametrize(
+    "kind", ["stress", "explain", "demo", "drive"]
+)  # The others have tests of their own.
+def test_a_report_says_its_piece_and_nothing_is_cut_off(tab, tmp_path, kind):
+    make, piece = KINDS[kind]
+    make(tmp_path / "out")
+    says_at(tab, tmp_path / "out/report.html", piece)
 
 
-def test_a_spill_is_a_click_from_its_place_on_the_chart_where_one_hover_reads_it_all(browser, report):
-    with opened(browser, report("scenario")) as page:
+def test_a_spill_is_a_click_from_its_place_on_the_chart_where_one_hover_reads_it_all(shown):
+    with shown("scenario") as page:
         page.get_by_label("Tank", exact=True).select_option(label="s0")
         page.get_by_text("s7 spilled, up to").evaluate("(summary) => summary.parentNode.open = true")
         page.locator("tr", has_text="s7 spilled").get_by_role("link").first.click()
@@ -173,8 +189,8 @@ def test_a_spill_is_a_click_from_its_place_on_the_chart_where_one_hover_reads_it
         )
 
 
-def test_on_a_phone_a_swipe_over_a_chart_scrolls_and_a_table_keeps_its_labels(browser, report):
-    with opened(browser, report("shadow"), 390) as page:
+def test_on_a_phone_a_swipe_over_a_chart_scrolls_and_a_table_keeps_its_labels(shown):
+    with shown("shadow", 390) as page:
         page.locator(".history .plot").evaluate("(plot) => plot.scrollIntoView()")
         before, touch = page.evaluate("scrollY"), page.context.new_cdp_session(page)
         for kind, y in (("Start", 500), ("Move", 450), ("Move", 350), ("Move", 250), ("End", None)):
@@ -186,8 +202,8 @@ def test_on_a_phone_a_swipe_over_a_chart_scrolls_and_a_table_keeps_its_labels(br
         assert table.get_by_text("well, real").bounding_box()["x"] >= 0
 
 
-def test_a_studys_stations_can_be_sorted_and_opened(browser, report):
-    with opened(browser, report("study")) as page:
+def test_a_studys_stations_can_be_sorted_and_opened(shown):
+    with shown("study") as page:
         table = page.locator("table").first
         expect(table.get_by_role("link")).to_have_text(["large", "wet", "small"])
         table.get_by_role("button", name="Saving").click()
