@@ -23,7 +23,6 @@ def measure() -> list[Figure]:
     plant = pumptwin.import_model(model).plant
     plant = plant.changed(
         model={"hydraulic_step_s": 10},
-        tanks={name: {"operating_range_m": [0, tank.height_m]} for name, tank in plant.tanks.items()},
         pumps={name: {"max_starts_per_day": 3} for name in plant.pumps},
     )
     began_s = _cpu_s()

@@ -12,6 +12,7 @@ from controllers.supply.probing import problem_for
 from controllers.supply.simulation import simulate
 from controllers.switches import LevelSwitches
 from twin.errors import InputError
+from twin.model.limits import operating_ranges_m
 from twin.model.plant import Plant
 
 MODEL = Path(__file__).with_name("booster.inp")
@@ -37,6 +38,17 @@ def without_zones(plant):
 class Boosting:
     def decide(self, observation):
         return {"booster": 1, "lift": 1}
+
+
+@pytest.mark.parametrize(
+    "controls", ["", " LINK booster CLOSED AT TIME 2\n LINK booster OPEN AT TIME 8"], ids=["none", "timed"]
+)
+def test_a_tank_without_level_controls_is_imported_with_its_hard_limits(controls, tmp_path):
+    lines = [line for line in MODEL.read_text().splitlines() if "NODE high" not in line]
+    text = "\n".join(lines).replace(" booster CLOSED\n", "").replace("[CONTROLS]", f"[CONTROLS]\n{controls}")
+    (model := tmp_path / "model.inp").write_text(text)
+    ranges_m = operating_ranges_m(pumptwin.import_model(model).plant)
+    assert ranges_m == {"low": pytest.approx((1.5, 4.7)), "high": (0, 5)}
 
 
 @pytest.mark.parametrize("probed", [False, True])

@@ -117,15 +117,23 @@ def switch_keys(
 
 
 def grant_seen_ranges(tables: Mapping[str, Keys], levels_m: Floats) -> None:
-    """Where no switch levels show how much room the model's controls use, its run does. A column is a tank's."""
+    """Give a range to each tank whose switch levels are stand-ins. A column of `levels_m` is a tank's.
+
+    Without any level control, a tank that is filled or worked by the clock keeps its hard limits. Elsewhere the
+    model's run shows how much room its controls use.
+    """
     worked: dict[str, list[Keys]] = {name: [] for name in tables["tanks"]}
     for keys in (*tables["pumps"].values(), *tables["valves"].values()):
         fills = not keys["from"] or (keys.get("to") and keys["start_level_m"] < keys["stop_level_m"])
         worked[keys["to" if fills else "from"]].append(keys)
     for (name, tank), seen_m in zip(tables["tanks"].items(), levels_m.T, strict=True):
-        switches_m = [(keys["start_level_m"], keys["stop_level_m"]) for keys in worked[name]]
+        untimed = [keys for keys in worked[name] if "schedule" not in keys]
+        switches_m = [(keys["start_level_m"], keys["stop_level_m"]) for keys in untimed]
+        timed = len(untimed) < len(worked[name])
         fixed = all(start_m == stop_m for start_m, stop_m in switches_m)
-        if switches_m and (fixed or any("schedule" in keys for keys in worked[name])):
+        if fixed and (timed or any(not keys["from"] for keys in untimed)):
+            tank["operating_range_m"] = 0.0, tank["height_m"]
+        elif switches_m and (fixed or timed):
             used_m = np.clip(np.append(seen_m, switches_m), 0, tank["height_m"])
             if used_m.max() > max(used_m.min(), tank.get("reserve_m", 0)) + 0.001:
                 tank["operating_range_m"] = float(used_m.min()), float(used_m.max())
