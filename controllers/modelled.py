@@ -1,8 +1,11 @@
 """Training on SWMM or EPANET models: learn from their flows on the twin, and then check in the engine."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import CancelledError, ThreadPoolExecutor
+from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
+from threading import Event
 from typing import Any
 
 import numpy as np
@@ -83,6 +86,23 @@ def as_twin(plant: Plant, runs: Sequence[Conditions]) -> tuple[Plant, Conditions
     return twin, logged(twin, _joined(twin, imports, runs), runs[0].seed, runs[0].scenario), imports
 
 
+@contextmanager
+def _present_results(plant: Plant, runs: Sequence[Conditions]) -> Iterator[Iterator[Result]]:
+    """The models' own controls run in the engine beside the block's work, and stop when it is left."""
+    left = Event()
+
+    def carry_on(share: float) -> None:
+        if left.is_set():
+            raise CancelledError
+
+    with ThreadPoolExecutor(1) as beside:
+        try:
+            yield beside.map(lambda run: simulate(plant, run, PresentControls(), progress=carry_on), runs)
+        finally:
+            left.set()
+            beside.shutdown(cancel_futures=True)
+
+
 def _check(plant: Plant, run: Conditions, own: Result, policy: Policy) -> dict[str, Any]:
     assert run.model
     agent = simulate(plant, run, Guard(policy))
@@ -113,9 +133,10 @@ def train_on_models(
     plant: Plant, runs: Sequence[Conditions], learn: Callable[[Plant, Conditions], Policy]
 ) -> Policy:
     """Each of `runs` holds a model. `learn` gets them as a twin."""
-    twin, conditions, imports = as_twin(plant, runs)
-    policy = replace(learn(twin, conditions), plant=plant)
-    present = [simulate(plant, run, PresentControls()) for run in runs]
+    with _present_results(plant, runs) as coming:
+        twin, conditions, imports = as_twin(plant, runs)
+        policy = replace(learn(twin, conditions), plant=plant)
+        present = list(coming)
 
     def checked(tried: Policy) -> list[dict[str, Any]]:
         return [_check(plant, run, own, tried) for run, own in zip(runs, present, strict=True)]

@@ -158,9 +158,9 @@ def train(
     """The weights and `plan` are the planner's. Without `coordinate`, each station is planned alone."""
     options: dict[str, Any] = {"breach_weight": breach_weight, "start_weight": start_weight, "plan": plan}
     if coordinate and supply.serves(plant, conditions):
-        if start_weight is not None or breach_weight != BREACH_WEIGHT:
+        if plan or start_weight is not None or breach_weight != BREACH_WEIGHT:
             raise InputError(
-                "The weights are for stations that are planned alone. Add --option coordinate=false."
+                "The weights and plan are for stations that are planned alone. Add --option coordinate=false."
             )
         return supply.train(plant, [conditions], progress)
     found = feeders(plant)
