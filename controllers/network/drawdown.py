@@ -66,7 +66,9 @@ def drawdowns(
     ):
         for number, (score, bar) in enumerate(zip(trials.scores(result), bars, strict=True)):
             affordable = score.cost <= bar.cost + MOST_EXTRA_COST * abs(bar.cost)
-            if number in offer and affordable and score.start_share <= max(bar.start_share, 1):
+            tank = found[number].tank
+            harmless = result.tanks[tank].overflow_m3 <= before[0].tanks[tank].overflow_m3
+            if number in offer and affordable and harmless and score.start_share <= max(bar.start_share, 1):
                 chosen.setdefault(number, offer[number])
     after = simulate(plant, stormy, controller(chosen)).tanks if chosen else {}
     return {
