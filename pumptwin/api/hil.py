@@ -1,213 +1,33 @@
 """`hil` and `serve`: the twin against a running PLC, as its client or as the remote I/O that it polls."""
 
-import math
 import tempfile
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass, replace
 from itertools import repeat
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Unpack
+from typing import Unpack
 
-from gateway.linked_plc import LinkedPlc, PlcVoter, check_fit, check_program
+from gateway.linked_plc import check_program
 from gateway.links.addresses import MODBUS, OPC_UA, parse_url, server_url
 from gateway.links.link import Link, Listener
 from gateway.links.registry import connect, listen
 from gateway.locations import check_inputs, check_use, soft_plc_protocol, with_soft_plc_nodes
 from gateway.lockstep import has_handshake
-from gateway.signals import RESET, Sampler, Signals
+from gateway.signals import Sampler, Signals
 from gateway.soft_plc_process import soft_plc_process
-from gateway.steering.writer import WRITES_PER_DAY
 from plc_programs.readers.formats import is_program
 from plc_programs.tags import TagMap
-from pumptwin.api.choices import Choice, Choices, Chooser, PathLike, named
+from pumptwin.api.choices import Choice, Choices, PathLike, named
 from pumptwin.api.export import DEFAULT_SERVE, default_tags, program_controller, program_text, tags_for
-from pumptwin.api.inputs import Columns, FlowKeywords, LogKeywords, conditions_for
-from pumptwin.api.run import trace_row_s
+from pumptwin.api.plc_loop import HilKeywords, prepare, require_reset, resets
 from pumptwin.api.summary import Summary
-from pumptwin.report.alarms import Alarm, note_raised, of_steering
-from twin.conditions import Conditions
 from twin.errors import InputError
-from twin.logs import LogOptions
-from twin.loop import Loop
 from twin.model.plant import Plant, PlantLike, load_plant
-from twin.model.scenario import ScenarioLike
-from twin.outside import attach
-from twin.results import Result
-from twin.routine import Routine
-from twin.simulation import Progress, Twin, part_of
+from twin.simulation import Twin
 
-if TYPE_CHECKING:
-    from pumptwin.report.live import LivePage
-
-DEFAULT_STEPS = 2880  # a day of 30 s steps
-DEFAULT_PACED_S = 60.0  # of the wall clock
 PROTOCOLS = {"modbus": MODBUS, "opcua": OPC_UA}
 _FIRST_WRITE_S, _LOOK_AGAIN_S = 0.5, 0.02
-
-
-class HilKeywords(FlowKeywords, total=False):
-    model: PathLike | None
-    conditions: Conditions | None
-    seed: int
-    guard: bool
-    speed: float | None
-    level_writes: float
-    trace: bool | str
-    progress: Progress | None
-    page: "LivePage | None"
-
-
-@dataclass(frozen=True)
-class _Setup:
-    """All that is settled before any PLC is touched. An agent of None leaves the program to decide alone."""
-
-    signals: Signals
-    conditions: Conditions
-    agents: dict[str, Routine | None]
-    speed: float | None
-    trace: bool | float
-    progress: Progress | None
-    page: "LivePage | None"
-    level_writes: float
-
-    def run(self, links: Iterator[Link], mirrors: Sequence[Link] = (), lasting: bool = True) -> Summary:
-        """`links` gives a PLC in a fresh state, or one that can be reset, for each agent."""
-        plant, conditions = self.signals.plant, self.conditions
-        results: list[Result] = []
-        plcs, stopped = [], {}
-        for number, ((name, agent), link) in enumerate(zip(self.agents.items(), links, strict=False)):
-            plcs.append(plc := LinkedPlc(plant, link, agent, self.speed, self.level_writes, lasting))
-            with Twin(plant, conditions, trace=self.trace) as twin, Loop(twin, plc) as loop:
-                try:
-                    self._steps(
-                        name, plc, twin, loop, mirrors, part_of(self.progress, number, len(self.agents))
-                    )
-                except KeyboardInterrupt:
-                    if not (results or twin.recorder.duration_s):
-                        raise
-                    stopped = {
-                        "controller": name,
-                        "after_s": twin.recorder.duration_s,
-                        "of_s": conditions.duration_s,
-                    }
-                finally:
-                    plc.hand_back()
-                if not stopped:
-                    results.append(_result(name, plc, loop))
-                    continue
-                if not results:
-                    results, conditions = [_result(name, plc, loop)], replace(conditions, end_ms=twin.time_ms)
-                elif twin.recorder.duration_s:  # Beside whole runs, it would pass for a saving.
-                    stopped["result"] = _result(name, plc, loop).to_dict()
-                break
-        facts = {
-            "plc_url": link.url,
-            "timing": "lock-step" if has_handshake(link.tags) else "real time",
-            "steps": sum(plc.steps for plc in plcs),
-            "late_steps": sum(plc.late_steps for plc in plcs),
-            "unfollowed_steps": sum(plc.unfollowed_steps for plc in plcs),
-        }
-        summary = Summary(plant, conditions, results, facts | ({"stopped": stopped} if stopped else {}))
-        if self.page:
-            self.page.end("stopped" if stopped else "finished", summary.to_dict()["findings"])
-        return summary
-
-    def _steps(
-        self,
-        name: str,
-        plc: LinkedPlc,
-        twin: Twin,
-        loop: Loop,
-        mirrors: Sequence[Link],
-        progress: Progress | None,
-    ) -> None:
-        steps, feed = max(self.conditions.duration_s / plc.plant.step_s, 1), None
-        with ExitStack() as stack:
-            if self.page:
-                from pumptwin.report.live.feeds import TwinFeed
-
-                feed = stack.enter_context(
-                    TwinFeed(self.page, name, plc, twin.observation, twin.recorder).running()
-                )
-            for _ in loop:
-                for mirror in mirrors:
-                    mirror.write(plc.inputs)
-                if feed:
-                    feed.step()
-                if progress:
-                    progress(min(plc.steps / steps, 1))
-
-
-def _result(name: str, plc: LinkedPlc, loop: Loop) -> Result:
-    result = loop.result(name)
-    steps = {"link_down": plc.unanswered_steps, "not_following": 0 if plc.levels else plc.unfollowed_steps}
-    raised = [Alarm(kind).lasting(count * plc.plant.step_s) for kind, count in steps.items() if count]
-    note_raised(result, [*raised, *of_steering(plc.alarms, plc.control)])
-    return result
-
-
-def _prepare(
-    plant: Plant,
-    tags: TagMap,
-    controllers: Choices | None,
-    controller_tags: Any = None,  # of a controller that is a program
-    *,
-    conditions: Conditions | None = None,
-    model: PathLike | None = None,
-    duration: str | float | None = None,
-    regime: str | None = None,
-    storms: bool = False,
-    log: PathLike | None = None,
-    column: Columns = None,
-    scenario: ScenarioLike = None,
-    seed: int = 0,
-    guard: bool = True,
-    speed: float | None = None,
-    level_writes: float = WRITES_PER_DAY,
-    trace: bool | str = False,
-    progress: Progress | None = None,
-    page: "LivePage | None" = None,
-    **log_options: Unpack[LogKeywords],
-) -> _Setup:
-    if speed is not None and not 0 < speed < math.inf:
-        raise InputError(f"--speed is a multiple of real time and must be above 0, not {speed:g}.")
-    signals = Signals(plant, tags)
-    paced_steps = max(math.ceil(DEFAULT_PACED_S * (speed or 1) / plant.step_s), 2)
-    steps = min(paced_steps, DEFAULT_STEPS) if speed or not has_handshake(tags) else DEFAULT_STEPS
-    conditions = conditions or conditions_for(
-        plant,
-        model=model,
-        log=log,
-        column=column,
-        options=LogOptions(**log_options),
-        duration=duration,
-        default_duration=steps * plant.step_s,
-        regime=regime,
-        storms=storms,
-        scenario=scenario,
-        seed=seed,
-    )
-    agents: dict[str, Routine | None] = {}
-    for name, choice in named(controllers).items():
-        chosen = Chooser(plant, conditions, controller_tags, guard, voter := PlcVoter(plant))(choice)
-        agents[name] = None if chosen is voter else attach(chosen, plant, conditions.seed)
-        check_fit(signals, agents[name])
-    row_s = trace_row_s(plant, trace)
-    return _Setup(signals, conditions, agents, speed, row_s, progress, page, level_writes)
-
-
-def _resets(tags: TagMap) -> bool:
-    return RESET in tags and has_handshake(tags)
-
-
-def _require_reset(setup: _Setup) -> None:
-    if len(setup.agents) > 1 and not _resets(setup.signals.tags):
-        raise InputError(
-            f"Each controller needs the PLC in a fresh state, but its map has no handshake with a {RESET} tag. "
-            "Run one controller at a time, and restart the PLC in between."
-        )
 
 
 @contextmanager
@@ -231,7 +51,7 @@ def _own_plcs(stack: ExitStack, signals: Signals, program: PathLike, protocol: s
         )
         link = stack.enter_context(connect(url, signals.tags))
         check_program(signals, link, needs_marker=False)
-        yield from repeat(link) if _resets(signals.tags) else [link]
+        yield from repeat(link) if resets(signals.tags) else [link]
 
 
 def _own_tags(plant: Plant, program: PathLike | None, tags: PathLike | TagMap | None) -> TagMap:
@@ -290,9 +110,9 @@ def hil(
     if plc is None:
         if program is None and any(map(_names_program, named(controllers).values())):
             # The soft-PLC runs the exported program, so a map can only be meant for the controller.
-            setup = _prepare(plant, default_tags(plant), controllers, tags, **options)
+            setup = prepare(plant, default_tags(plant), controllers, tags, **options)
         else:
-            setup = _prepare(plant, _own_tags(plant, program, tags), controllers, **options)
+            setup = prepare(plant, _own_tags(plant, program, tags), controllers, **options)
         with program_file(plant, program) as path, ExitStack() as stack:
             return setup.run(
                 _own_plcs(stack, setup.signals, path, protocol or soft_plc_protocol(setup.signals)),
@@ -302,8 +122,8 @@ def hil(
         raise InputError("Give --plc for a PLC that is running, or --program for the soft-PLC, but not both.")
     if parse_url(plc).scheme != PROTOCOLS.get(protocol or "", parse_url(plc).scheme):
         raise InputError(f"{plc} is no {protocol} address. Leave out --protocol: the URL names it.")
-    setup = _prepare(plant, tags_for(plant, tags), controllers, **options)
-    _require_reset(setup)
+    setup = prepare(plant, tags_for(plant, tags), controllers, **options)
+    require_reset(setup)
     with connect(plc, setup.signals.tags) as link:
         check_program(setup.signals, link, needs_marker=not allow_writes)
         return setup.run(repeat(link))
@@ -357,8 +177,8 @@ def serve(
     plant = load_plant(plant)
     places = {MODBUS: modbus, OPC_UA: opcua} if modbus or opcua else {MODBUS: DEFAULT_SERVE}
     urls = [server_url(scheme, place) for scheme, place in places.items() if place]
-    setup = _prepare(plant, tags_for(plant, tags, "remote"), controllers, **options)
-    _require_reset(setup)
+    setup = prepare(plant, tags_for(plant, tags, "remote"), controllers, **options)
+    require_reset(setup)
     with Twin(plant, setup.conditions) as twin:
         signals, first = setup.signals, twin.observe()
         assert first

@@ -178,6 +178,8 @@ class AlarmRules:
         closed = {tank for zone in plant.zones.values() for tank in zone.tanks}  # their inlets shut when full
         self._spill_m[[name in closed for name in plant.tanks]] = np.inf
         self._reserves_m = np.array([tank.reserve_m or -np.inf for tank in tanks])
+        drawn = {demand.tank for demand in plant.demands.values() if not demand.drains_freely}
+        self._supplies = np.array([name in drawn for name in plant.tanks], bool)
         places = {name: place for place, name in enumerate(plant.tanks)}
         sources = [part.source if name in plant.pumps else None for name, part in plant.actuators.items()]
         self._sucks = np.array([source is not None for source in sources], bool)
@@ -203,6 +205,7 @@ class AlarmRules:
         levels_m, running = np.atleast_2d(levels_m), np.atleast_2d(settings) > 0
         found = {
             "spill": levels_m >= self._spill_m,
+            "shortfall": self._supplies & (levels_m <= EMPTY_M),
             "dry_running": running & self._sucks & (levels_m[:, self._sources] <= EMPTY_M),
             "reserve": levels_m < self._reserves_m,
             "trip": tripped,

@@ -50,7 +50,7 @@ SYMBOLS = (
 )  # equal levels must not hide each other
 SHORT_RUN_S = 2 * 86_400
 RULE = (
-    "pass: no tank spilled more, or went further or longer under its reserve, than under plc. "
+    "pass: no tank spilled clearly more, or went further or longer under its reserve, than under plc. "
     "worse: one did, by no more than the water that its operating range lets a controller hold. "
     "FAIL: one did by more than that, noise made the pumps start over a fifth more often, "
     "or the controller raised an error."
@@ -119,7 +119,7 @@ def _graded(summary: Fields, place: int) -> tuple[str, Tone]:
         return f"{name} fails {len(failed)} of {len(tests)} tests: {_titles(failed)}.{priced}", "bad"
     if worse:
         return f"{name} fails none of {len(tests)} tests.{priced}", "warning"
-    return f"{name} passes all {len(tests)} tests: it spills no more and supplies no less than plc.", "good"
+    return f"{name} passes all {len(tests)} tests: in none is it clearly worse than plc.", "good"
 
 
 def _verdict(summary: Fields, plant: Plant, place: int) -> Finding:

@@ -56,6 +56,12 @@ def test_a_weir_spills_above_its_crest_and_a_reserve_is_watched():
     assert flags["reserve"].ravel().tolist() == [True, False, False, False]
 
 
+def test_an_empty_tank_cannot_meet_its_demand():
+    rules = AlarmRules(STORM.changed(demands={"town": {"from": "well", "flow_m3s": 0.1}}))
+    assert texts(rules.standing(reading(0, [0, 0, 0]))) == ["well cannot meet its demand."]
+    assert rules.standing(reading(0.1, [0, 0, 0])) == RULES.standing(reading(0, [0, 0, 0])) == []
+
+
 def test_spells_that_lie_close_are_one():
     starts_ms, flags = np.arange(8) * 10, {"spill": np.array([[1, 1, 0, 1, 0, 0, 0, 1]], bool).T}
     spill = Alarm("spill", "well")
