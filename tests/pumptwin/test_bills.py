@@ -97,10 +97,10 @@ def test_drive_falls_back_on_usual_prices_until_the_download_comes(tmp_path):
         )
     assert [each[0] for each in agent.seen[:4]] == [0.25, 0.25, 0.25, 0.5]
     assert set(agent.seen[0][1].values) == {0.25}
-    assert "prices.csv has no price from" in events[1]
+    assert events[1].startswith("Read 48 samples") and "prices.csv has no price from" in events[2]
     assert "prices.csv" not in events[-1]
     total, told = (each["text"] for each in seen.to_dict()["findings"] if each["kind"] == "prices")
-    assert "the cost takes the usual one" in total and told == events[1]
+    assert "the cost takes the usual one" in total and told == events[2]
 
 
 def test_shadow_keeps_each_days_download_over_a_restart_and_charges_for_the_peak(tmp_path):
