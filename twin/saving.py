@@ -21,12 +21,12 @@ CONFIDENCE = 0.95
 MOST_DENSE_TANKS = 500  # a sparse solver takes longer to import than a dense one takes for this many
 
 
-def _pumped(plant: Plant, result: Fields) -> dict[Route, Floats]:
+def _pumped(plant: Plant, result: Fields, drawn: Mapping[str, str]) -> dict[Route, Floats]:
     """The volume and the cost along each route on which a pump ran."""
     routes: dict[Route, Floats] = {}
     for name, pump in plant.pumps.items():
         if (work := result["pumps"][name])["pumped_m3"] > 0:
-            route = pump.source, pump.to
+            route = pump.source or drawn.get(name), pump.to
             routes[route] = routes.get(route, 0) + np.array([work["pumped_m3"], work["cost"]])
     return routes
 
@@ -38,13 +38,15 @@ def water_prices(plant: Plant, result: Fields, others: Sequence[Fields] = ()) ->
     Where routes disagree, each counts by its volume. A lift that `result` never made is priced from `others`.
     """
     lifts: dict[Route, Floats] = {}
+    # A booster's water has been lifted once already.
+    drawn = {name: tank for zone in plant.zones.values() for name, tank in zone.sources().items()}
     for each in reversed([result, *others]):
-        lifts |= _pumped(plant, each)
+        lifts |= _pumped(plant, each, drawn)
     links = plant.links
     moved = [(route, *work) for route, work in lifts.items()] + [
-        ((link.source, link.to), abs(volume_m3), 0.0)
+        ((source, link.to), abs(volume_m3), 0.0)
         for name, volume_m3 in result["links_m3"].items()
-        if (link := links[name]).source and link.to
+        if (source := (link := links[name]).source or drawn.get(name)) and link.to
     ]
     count = len(plant.tanks)
     if not lifts:

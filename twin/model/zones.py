@@ -10,6 +10,8 @@ from twin.model.schema import Table
 from twin.series import Floats
 
 MAX_STATES = 1024
+_BOOSTED_SHARE = 0.5  # of a link's flow, that a tank must lose to be its source
+_UNEXPLAINED_SHARE = 0.05  # of the largest flow, which is more than the table is out
 
 
 def quadratic_terms(inputs: Floats) -> Floats:
@@ -63,3 +65,26 @@ class PressureZone(Table):
             "states does not fit the zone's tanks and links. Import the model again.",
         )
         return self
+
+    def _usual_m3s(self) -> tuple[Floats, Floats]:
+        """The tanks' inflows and the links' flows in each combination of links, at half height and usual demand."""
+        tanks, links = len(self.tanks), len(self.links)
+        rows = np.array(self.states[: 2**links]) @ quadratic_terms(np.append(np.full(tanks, 0.5), 1))
+        return rows[:, :tanks], rows[:, tanks : tanks + links]
+
+    def sources(self) -> dict[str, str]:
+        """The tank that each booster draws down, through the zone's pipes."""
+        (inflows_m3s, flows_m3s), found = self._usual_m3s(), {}
+        for place, name in enumerate(self.links):
+            on = np.arange(len(flows_m3s)) >> place & 1 == 1
+            losses_m3s = inflows_m3s[~on].mean(axis=0) - inflows_m3s[on].mean(axis=0)
+            if losses_m3s.max() > _BOOSTED_SHARE * flows_m3s[on, place].mean() > 0:
+                found[name] = self.tanks[int(losses_m3s.argmax())]
+        return found
+
+    def is_one_station(self) -> bool:
+        """Whether it has one tank, which gains what its links bring less the demand, and nothing else."""
+        inflows_m3s, flows_m3s = self._usual_m3s()
+        other_m3s = inflows_m3s[:, 0] - flows_m3s.sum(axis=1) + self.demand_m3s * bool(self.demands)
+        scale_m3s = max(np.abs(inflows_m3s).max(), flows_m3s.max(initial=0))
+        return len(self.tanks) == 1 and bool(np.abs(other_m3s).max() <= _UNEXPLAINED_SHARE * scale_m3s)
