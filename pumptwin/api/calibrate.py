@@ -131,6 +131,11 @@ def calibrate(
         InputError: The plant, the log or an option cannot be used.
     """
     plant, options, report = load_plant(plant), LogOptions(**log_options), progress or (lambda share: None)
+    if plant.zones:
+        raise InputError(
+            f"calibrate cannot fit {plant.name}. Its pumps' flows and power come from the tables in [zones], which "
+            "a fitted flow_m3s would not change. Correct the EPANET model, and import it again."
+        )
     if tags and not any(tag.column for tag in tags_for(plant, tags).tags.values()):
         raise InputError('No tag of the map is in a log. Give each its header, as column = "HEADER".')
     modes = [f"{pump}.{state}" for pump in plant.actuators for state in STATES]

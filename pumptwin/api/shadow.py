@@ -48,6 +48,15 @@ def _check_size(plant: Plant) -> None:
         )
 
 
+def _check_zones(plant: Plant) -> None:
+    for name in (name for name, zone in plant.zones.items() if not zone.is_one_station()):
+        raise InputError(
+            f"shadow cannot judge {plant.name}. It infers each tank's demand from that tank's level and pumps, but "
+            f"the pipes of {name} also carry water to or from {', '.join(plant.zones[name].tanks)}. "
+            "Compare controllers with pumptwin run --model instead."
+        )
+
+
 def _timing(
     plant: Plant, duration: str | float | None, poll_every: str | float | None
 ) -> tuple[float, float]:
@@ -154,6 +163,7 @@ def shadow(
     if poll_every is not None and plc is None:
         raise InputError("--poll is for a PLC. Add --plc.")
     _check_size(plant)
+    _check_zones(plant)
     if log is not None:
         if page:
             raise InputError(
