@@ -16,6 +16,7 @@ SWITCH_BAND_SHARE = 2 / 3  # so that riding an edge of the range takes under twi
 STILL_SHARE = 0.02  # of a tank's volume, which any working sensor shows
 STILL_FLOW_SHARE = 0.1  # of the largest pump's flow, which is more than the inflow estimate is out
 SATURATED_SHARE = 0.01  # of a tank's height: this near the floor or the top, a true level may stand still
+DEAD_SHARE = 1e-4  # of a tank's volume: with no more than this, it is empty
 
 STATION_LIMITS = layout(
     tank=int,
@@ -161,7 +162,10 @@ def _set_sensor(limits: Record, plant: Plant, station: Station, drives: Rows) ->
     limits["test_drive"] = station.drives[drives["rated_m3s"].argmax()]
     limits["still_m3"] = STILL_SHARE * tank.volume_m3(tank.height_m)
     limits["still_m3s"] = STILL_FLOW_SHARE * drives["rated_m3s"].max()
-    limits["empty_m"] = SATURATED_SHARE * tank.height_m
+    # EPANET holds a tank at its least level, so an imported one has next to no water under that.
+    dead_m3 = DEAD_SHARE * tank.volume_m3(tank.height_m)
+    floor_m = max((level_m for level_m, own_m3 in tank.volume_curve or () if own_m3 <= dead_m3), default=0.0)
+    limits["empty_m"] = floor_m + SATURATED_SHARE * tank.height_m
     limits["full_m"] = (1 - SATURATED_SHARE) * tank.height_m
 
 

@@ -193,13 +193,17 @@ class Problem:
             paid = _means([prices], *times_ms)
         else:
             paid = plant.tariff.price_at(local_ms[:, None] + within_ms).mean(axis=1)
-        daily_cost = 24 * self._usual_kw * (np.abs(paid).mean() or 1.0)
-        periods["price"], charge = paid / daily_cost, plant.tariff.demand_charge
+        charge = plant.tariff.demand_charge
+        daily_per_kw = charge.price_per_kw * 12 / 365 if charge else 0.0
+        # Penalties are shares of this, so a high demand charge must not outweigh them.
+        daily_cost = self._usual_kw * (24 * (np.abs(paid).mean() or 1.0) + 2 * daily_per_kw)
+        periods["price"] = paid / daily_cost
         demands = np.zeros((len(periods), len(self.zones)))
         for own, zone in zip(demands.T, self.zones, strict=True):
             own += sum(_means(self.demands_m3s[name], *times_ms) for name in zone.demands) / zone.demand_m3s
-        daily_peak_price = charge.price_per_kw * 12 / 365 / daily_cost if charge else 0.0
-        return Horizon(periods, demands, np.zeros((len(periods), len(plant.tanks))), daily_peak_price)
+        return Horizon(
+            periods, demands, np.zeros((len(periods), len(plant.tanks))), daily_per_kw / daily_cost
+        )
 
     def tries(self, horizon: Horizon, work: float) -> int:
         """How many simulations of `horizon` fit in that many multiplications, roughly."""

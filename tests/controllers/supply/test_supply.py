@@ -14,8 +14,10 @@ from controllers.switches import LevelSwitches
 from twin.errors import InputError
 from twin.model.limits import operating_ranges_m
 from twin.model.plant import Plant
+from twin.saving import water_prices
 
 MODEL = Path(__file__).with_name("booster.inp")
+LIGHT = pumptwin.Scenario(flow_scale=0.5)
 NOISY = pumptwin.Scenario(demand_noise=0.1)
 
 
@@ -130,3 +132,36 @@ def test_the_twin_and_epanet_meet_the_same_noisy_demand(plant):
     )
     assert twin == pytest.approx(engine, rel=2e-3)
     assert twin != pytest.approx(usual, rel=1e-2)
+
+
+def test_water_behind_a_booster_is_priced_at_both_lifts(plant):
+    result = pumptwin.run(plant, duration="2d").results[0]
+    lift, booster = (result.pumps[name].cost / result.pumps[name].pumped_m3 for name in ("lift", "booster"))
+    assert water_prices(plant, result.to_dict()) == pytest.approx([-lift, -lift - booster])
+
+
+def test_shadow_and_calibrate_refuse_what_they_would_get_wrong(plant, tmp_path):
+    with pytest.raises(InputError, match="also carry water to or from"):
+        pumptwin.shadow(plant, "plc", simulate=True, out=tmp_path / "trial")
+    with pytest.raises(InputError, match="import it again"):
+        pumptwin.calibrate(plant, tmp_path / "log.csv")
+    assert not any(tmp_path.iterdir())
+
+
+def test_a_tank_that_epanet_holds_at_its_least_level_has_no_dead_sensor(tmp_path):
+    (model := tmp_path / "model.inp").write_text(
+        MODEL.read_text().replace("high  90  3  0", "high  90  1.3  1")
+    )
+    plant, scenario = pumptwin.import_model(model).plant, pumptwin.Scenario(flow_scale=6)
+    (result,) = pumptwin.run(plant, Boosting(), model=model, duration="12h", scenario=scenario).results
+    assert result.tanks["high"].min_level_m == pytest.approx(1, abs=0.01)
+    assert not {"still_level", "dead_sensor"} & set(result.notes["guard"]["causes"])
+
+
+def test_the_schedule_keeps_an_operating_rule(plant):
+    ruled = plant.changed(rules={"high": {"turnover": {"level_m": 2, "every": "14h"}}})
+    free, kept = (
+        pumptwin.run(each, "optimum", duration="1d", scenario=LIGHT).results[0] for each in (plant, ruled)
+    )
+    assert kept.tanks["high"].min_level_m < 2 < free.tanks["high"].min_level_m
+    assert kept.rule_breaches == {"turnover": 0} and not kept.alarms
