@@ -125,6 +125,8 @@ class ReadingsRecorder(Recorder):
         self._spill_m = np.minimum(
             self.network.tanks["height_m"], np.nextafter(list(plant.spill_levels_m.values()), np.inf)
         )
+        closed = {tank for zone in plant.zones.values() for tank in zone.tanks}  # their inlets shut when full
+        self._spill_m[[name in closed for name in plant.tanks]] = np.inf
 
     def note(self, observation: Observation, requested: list[float]) -> None:
         """Take each observation, with the controller's answer to it."""

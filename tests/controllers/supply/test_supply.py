@@ -7,13 +7,15 @@ import pytest
 
 import pumptwin
 from controllers.supply import optimum, training
-from controllers.supply.checks import NO_RULE, Check
+from controllers.supply.checks import NO_RULE, Check, switches_of
 from controllers.supply.probing import problem_for
 from controllers.supply.simulation import simulate
 from controllers.switches import LevelSwitches
 from twin.errors import InputError
 from twin.model.limits import operating_ranges_m
 from twin.model.plant import Plant
+from twin.observation import Observation
+from twin.recorder import ReadingsRecorder
 from twin.saving import water_prices
 
 MODEL = Path(__file__).with_name("booster.inp")
@@ -165,3 +167,33 @@ def test_the_schedule_keeps_an_operating_rule(plant):
     )
     assert kept.tanks["high"].min_level_m < 2 < free.tanks["high"].min_level_m
     assert kept.rule_breaches == {"turnover": 0} and not kept.alarms
+
+
+def test_the_search_weighs_a_demand_charge_against_energy_as_the_bill_does(plant):
+    plant = plant.changed(tariff={"demand_charge": {"price_per_kw": 20}})
+    problem = problem_for(plant, pumptwin.conditions_for(plant, duration="1d"))
+    check, horizon = Check.of(problem, LevelSwitches()), problem.horizon(900_000)
+    switches_s, free = switches_of(check.on, 0, plant.step_s), horizon._replace(peak_price=0.0)
+    unpriced = free._replace(periods=free.periods.copy())
+    unpriced.periods["price"] = 0
+    whole, energy, rest = (
+        simulate(problem.network(), each, NO_RULE, switches_s, False) for each in (horizon, free, unpriced)
+    )
+    billed = check.result.demand_cost / (check.result.cost - check.result.demand_cost)
+    assert (whole - energy) / (energy - rest) == pytest.approx(billed, rel=0.05)
+
+
+def test_a_high_demand_charge_leaves_no_tank_unstocked(plant):
+    plant = plant.changed(tariff={"demand_charge": {"price_per_kw": 500}})
+    (result,) = pumptwin.run(
+        plant, "optimum", duration="1d", scenario=pumptwin.Scenario(flow_scale=0.7)
+    ).results
+    assert all(tank.final_level_m >= 3 for tank in result.tanks.values())
+
+
+def test_readings_of_a_full_tank_in_a_zone_show_no_spill(plant):
+    recorder, observation = ReadingsRecorder(plant), Observation(plant)
+    for step in (1, 2):
+        observation.take(step * 60_000, 60_000, [5, 5], [0, 0])
+        recorder.note(observation, [0, 0])
+    assert recorder.result("plc", {}).overflow_m3 == 0
