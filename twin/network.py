@@ -9,17 +9,17 @@ from twin.breaches import Breaches
 from twin.kernel import records
 from twin.kernel.breaches import count_breaches
 from twin.kernel.compiled import Record, Rows, address
-from twin.kernel.plan import KWH_PER_M3_M
 from twin.kernel.records import NEVER, OUTSIDE
 from twin.model.curves import Points
 from twin.model.limits import operating_ranges_m
 from twin.model.nameplates import describe_shape, least_power_kw, pipe_resistance
-from twin.model.parts import GRAVITY, Actuator, Opening, Orifice, Pump, Valve, Weir
+from twin.model.parts import Actuator, Opening, Orifice, Pump, Valve, Weir
 from twin.model.plant import Plant
 from twin.model.storage import storages
 from twin.model.topology import downstream_order
 from twin.observation import Observation
 from twin.panel import Panel
+from twin.units import GRAVITY, KWH_PER_M3_M
 
 
 def _or(value: float | None, default: float) -> float:

@@ -19,7 +19,7 @@ from twin.kernel.compiled import Entry, Record, address, call, inlined, invoke, 
 from twin.kernel.geometry import set_level
 from twin.kernel.hydraulics import tank_of
 from twin.kernel.panel import drive_of, gauge_of
-from twin.kernel.plan import KWH_PER_M3_M, flow_of
+from twin.kernel.plan import flow_of
 from twin.kernel.records import NETWORK, NEVER, PANEL, PAUSED
 from twin.kernel.step import advance
 from twin.model.nameplates import rated_flow_m3s, static_lift_m
@@ -27,6 +27,7 @@ from twin.model.plant import Plant
 from twin.model.schema import suggest
 from twin.outside import Inbox
 from twin.simulation import Twin
+from twin.units import KWH_PER_M3_M
 
 REWARDS = ["cost", "poster", "thesis"]
 MAX_TWINS = 20_000  # each holds a block of weather, about 0.3 MB

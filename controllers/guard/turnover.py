@@ -2,8 +2,8 @@
 
 from twin.kernel.compiled import Record, inlined
 from twin.model.rules import WET_WEATHER_S
+from twin.units import DAY_S
 
-DAY_S = 86_400.0
 PERSISTENCE_S = 6 * 3600.0  # for about this long, the flow of the past hour says more than the day's mean
 FLOW_SHARE = 0.5  # by which an inflow may prove higher, or a demand lower, than expected
 WET_SHARE = 1.1  # an estimate must pass the threshold by this much, so that the excuse surely holds

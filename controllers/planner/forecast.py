@@ -12,6 +12,7 @@ from twin.clock import DAY_MS, HOUR_MS, is_weekend
 from twin.kernel.compiled import inlined
 from twin.model.plant import Plant
 from twin.series import Floats, Times
+from twin.units import DAY_S, HOUR_S
 
 SLOT_MS = 1_800_000
 DAY_SLOTS = DAY_MS // SLOT_MS
@@ -19,7 +20,6 @@ PERIODS_MS = tuple(minutes * 60_000 for minutes in (5, 10, 15, 30, 60, 120, 240,
 LEAST_HORIZON_MS, MOST_HORIZON_MS = 26 * HOUR_MS, 48 * HOUR_MS
 MOST_PERIODS = 320
 CELLS = 50
-HOUR_S, DAY_S = 3600.0, 86_400.0  # the surplus over the usual flow is also averaged over these
 PRIOR_DAYS = 10  # a short log leans on a surplus that fades by a fifth in an hour
 SURGES = (1.0, 1.25, 1.6)  # each surge that was seen also counts at these sizes
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from controllers.guard.hard_limits import committed_by_m3
 from controllers.guard.limits import STATION_LIMITS, needed_flow_m3s
-from controllers.planner.forecast import DAY_S, DAY_SLOTS, HOUR_S, SLOT_MS, flow_slot
+from controllers.planner.forecast import DAY_SLOTS, SLOT_MS, flow_slot
 from controllers.planner.model import ROOF, paid_stage, set_ceiling
 from controllers.planner.problem import (
     MAY_TURN,
@@ -26,6 +26,7 @@ from twin.kernel.panel import drive_of, gauge_of, start_wait_ms
 from twin.kernel.records import PANEL
 from twin.routine import routine_layout
 from twin.series import Floats, Rows
+from twin.units import DAY_S, HOUR_S
 
 SURPRISE = 0.03  # of the pumps' capacity: a forecast that has moved so far calls for a new plan at once
 PRICE_MEMORY_S = 4 * DAY_S

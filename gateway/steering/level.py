@@ -3,9 +3,8 @@
 import math
 
 from plc_programs.tags import Tag
-from twin.clock import DAY_MS
+from twin.units import DAY_S
 
-DAY_S = DAY_MS / 1000
 LATE_S = 10.0  # A write that has not shown by then did not land.
 _LONGEST_WAIT_S = 3600.0
 _MILLIMETRE = 0.001

@@ -7,15 +7,14 @@ from pumptwin.report.wording import counted, listed
 from pumptwin.shadow.fit import EXCLUDED
 from pumptwin.shadow.metered import MAIN_SHARE
 from pumptwin.shadow.periods import CAUSES, EXCUSED
-from twin.clock import DAY_MS
 from twin.model.plant import Plant
+from twin.units import DAY_S
 
 Fields = dict[str, Any]
 
 SHORTEST_S = 70 * 3600  # three days, less a restart or two
 LEAST_AVAILABILITY = 0.75
 MOST_MORE_DAYS = 90  # a saving that takes longer to show is too small to wait for
-_DAY_S = DAY_MS / 1000
 
 
 class Decision(NamedTuple):
@@ -26,7 +25,7 @@ class Decision(NamedTuple):
 
 
 def _watch(more_s: float, why: str) -> Decision:
-    days = min(max(math.ceil(more_s / _DAY_S), 1), MOST_MORE_DAYS)
+    days = min(max(math.ceil(more_s / DAY_S), 1), MOST_MORE_DAYS)
     step = "Run the same command with a longer --duration, which resumes the trial, or give it a longer log."
     return Decision("watch_longer", f"Watch for {counted(days, 'more day')}. {why}", step, days)
 
@@ -95,7 +94,7 @@ def decide(plant: Plant, data: Fields, fit: Fields, candidates: list[Fields]) ->
         for each in candidates
         if each["finding"] == "no_difference" and each["saving"] > 0.005
     }
-    if waits_s and min(waits_s.values()) <= MOST_MORE_DAYS * _DAY_S:
+    if waits_s and min(waits_s.values()) <= MOST_MORE_DAYS * DAY_S:
         name = min(waits_s, key=waits_s.__getitem__)
         return _watch(waits_s[name], f"{name} may save money, but the days differ too much to be sure.")
     step = "Train a candidate on this station's own inflow and tariff, and begin a new trial."

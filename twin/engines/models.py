@@ -18,9 +18,9 @@ from twin.engines.solver import Job, Layout
 from twin.engines.swmm import text as swmm_text
 from twin.errors import InputError
 from twin.series import Floats
+from twin.units import DAY_S
 
 MAX_BYTES = 1_000_000_000
-DAY_S = 86_400
 _SIGNS = {
     "swmm": {"CONDUITS", "OUTFALLS", "STORAGE", "SUBCATCHMENTS", "XSECTIONS", "RAINGAGES", "DWF", "INFLOWS"},
     "epanet": {"PIPES", "RESERVOIRS", "TANKS", "VALVES", "TIMES", "DEMANDS", "ENERGY"},

@@ -10,9 +10,10 @@ from twin.estimation.signals import Signal
 from twin.estimation.station_log import Meter, PumpLog, StationLog
 from twin.estimation.switch_events import RUNNING
 from twin.model.nameplates import notches, rated_flow_m3s, static_lift_m
-from twin.model.parts import GRAVITY, Actuator, Valve
+from twin.model.parts import Actuator, Valve
 from twin.model.plant import Plant
 from twin.series import Floats
+from twin.units import GRAVITY
 
 _TURNING = 0.05  # of full speed
 _AMPS_PER_KW = 0.03  # half of what a motor draws at 11 kV

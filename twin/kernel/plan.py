@@ -30,8 +30,7 @@ from twin.kernel.records import (
     VALVE,
 )
 from twin.kernel.zones import plan_exchanges, update_zones
-
-KWH_PER_M3_M = 9.81 / 3600
+from twin.units import KWH_PER_M3_M
 
 
 @inlined

@@ -6,8 +6,9 @@ import numpy as np
 
 from twin.kernel.compiled import Record, Rows, address
 from twin.kernel.records import FRUSTUM, PRISM, TABULATED
-from twin.model.parts import GRAVITY, Actuator, Main, Pump, Tank, Valve
+from twin.model.parts import Actuator, Main, Pump, Tank, Valve
 from twin.model.plant import Plant
+from twin.units import GRAVITY
 
 SHUTOFF_SHARE = 0.4  # of its power at its best; the low end of what centrifugal pumps draw at no flow
 

@@ -10,7 +10,6 @@ from twin.clock import TimeOfDay
 from twin.model.curves import Points, head_segments, volumes_from_floor
 from twin.model.schema import Table
 
-GRAVITY = 9.81
 LARGEST = 1e12  # keeps every product of two numbers finite
 SMALLEST = 1e-9  # and every quotient
 

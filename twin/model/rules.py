@@ -7,19 +7,9 @@ import numpy as np
 from pydantic import AfterValidator, Field, model_validator
 
 from twin.durations import seconds
-from twin.model.parts import (
-    GRAVITY,
-    LARGEST,
-    Actuator,
-    Main,
-    NotNegative,
-    Number,
-    Positive,
-    Pump,
-    Tank,
-    require,
-)
+from twin.model.parts import LARGEST, Actuator, Main, NotNegative, Number, Positive, Pump, Tank, require
 from twin.model.schema import Table
+from twin.units import GRAVITY
 
 MAX_PUMPS = 32
 WET_WEATHER_S = 3600.0  # the time constant of the inflow that excuses a turnover

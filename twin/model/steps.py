@@ -7,7 +7,8 @@ of the pump's flow more than it should, and the starts are too few by that share
 import math
 from collections.abc import Iterable, Iterator, Mapping
 
-from twin.model.parts import GRAVITY, Actuator, Link, Orifice, Pump, Tank, Valve, Weir
+from twin.model.parts import Actuator, Link, Orifice, Pump, Tank, Valve, Weir
+from twin.units import GRAVITY
 
 STEPS_MS = (30_000, 20_000, 15_000, 10_000, 5000, 2000, 1000, 500, 200, 100)
 FINE_ERROR = 0.01  # of the starts, with the step left out

@@ -17,9 +17,8 @@ from epanet import toolkit as en
 from twin.engines.epanet.controls import ControlledLink
 from twin.engines.solver import MODEL_FILE, REPORT_FILE, Job, Layout, Link, Node, Solver, refusal
 from twin.errors import InputError, RunError
-from twin.units import FOOT_M, US_GALLON_M3
+from twin.units import DAY_S, FOOT_M, HOUR_S, US_GALLON_M3
 
-HOUR_S, DAY_S = 3600, 86_400
 _FLOW_UNITS_M3S = {
     en.CFS: FOOT_M**3,
     en.GPM: US_GALLON_M3 / 60,

@@ -14,10 +14,10 @@ from twin.engines.importing.draft import Draft, Figures, Log, Note
 from twin.engines.models import Model
 from twin.errors import InputError
 from twin.files import first_fault
-from twin.model.parts import GRAVITY
 from twin.model.plant import Plant
 from twin.results import PumpResult, Result
 from twin.series import Series
+from twin.units import GRAVITY
 
 TOLERANCE = 0.05
 CLOSE = 0.4  # of the tolerance: a twin this good ends the search for a better one

@@ -13,12 +13,12 @@ from scipy.sparse.csgraph import connected_components
 from twin.engines.importing import epanet_runs
 from twin.engines.importing.draft import Draft, Figures, Keys, Log, Notes, Reading, network_digest, timing
 from twin.engines.importing.epanet_runs import Area, Run, Survey
-from twin.engines.importing.switching import DAY_S, Change, grant_seen_ranges, switch_keys
+from twin.engines.importing.switching import Change, grant_seen_ranges, switch_keys
 from twin.engines.models import Model
 from twin.errors import InputError
-from twin.model.parts import GRAVITY
 from twin.model.zones import MAX_STATES, quadratic_terms
 from twin.series import Floats
+from twin.units import DAY_S, GRAVITY
 
 NETWORK = ("PIPES", "VALVES", "CURVES")
 FIRST_DAY = datetime(2024, 1, 1)  # EPANET has no dates

@@ -4,8 +4,8 @@ import numpy as np
 from scipy.optimize import lsq_linear
 
 from twin.model.curves import Points
-from twin.model.parts import GRAVITY
 from twin.series import Floats
+from twin.units import GRAVITY
 
 RATING_BINS = 24
 STORAGE_BINS = 8

@@ -9,8 +9,8 @@ import numpy as np
 
 from twin.engines.importing.draft import Keys
 from twin.series import Floats
+from twin.units import DAY_S
 
-DAY_S = 86_400
 NEAR = 0.1  # of a tank's height: a switch seen this close to a control's level is that control's
 
 

@@ -17,9 +17,8 @@ from swmm.toolkit import solver as swmm
 from twin.engines.solver import MODEL_FILE, REPORT_FILE, Job, Layout, Link, Node, Solver, refusal
 from twin.engines.swmm.text import STAND_IN, stand_in
 from twin.errors import InputError, RunError
-from twin.units import FOOT_M, US_GALLON_M3
+from twin.units import FOOT_M, KWH_PER_M3_M, US_GALLON_M3
 
-KWH_PER_M3_M = 9.81 / 3600
 _FLOW_UNITS_M3S = (FOOT_M**3, US_GALLON_M3 / 60, US_GALLON_M3 * 1e6 / 86_400, 1.0, 1e-3, 1e3 / 86_400)
 _NODE, _LINK = enums.ObjectType.NODE, enums.ObjectType.LINK
 _DEPTH, _HEAD, _INFLOW = swmm.swmm_NODE_DEPTH, swmm.swmm_NODE_HEAD, swmm.swmm_NODE_INFLOW
