@@ -97,7 +97,8 @@ def test_no_controller_takes_the_level_past_a_limit_while_the_assumptions_hold(
     drift = Fault(kind="drift", tank="tank", drift_m_per_h=error_m / 96)
     result = simulate(plant, wandering_flow(plant, seed, faults=[drift]), Guard(controller))
     assert (result.overflow_m3, result.shortfall_m3, result.below_reserve_s) == (0, 0, 0)
-    assert result.alarms == []
+    # The daily start limit gives way to the level's limits, and says so.
+    assert [alarm for alarm in result.alarms if "max_starts_per_day" not in alarm] == []
 
 
 def test_a_misread_level_in_a_wide_well_does_not_drain_its_narrow_sump():
