@@ -48,7 +48,7 @@ def large_model(folder: Path) -> Figure:
 def twin_errors(model: Path, folder: Path) -> dict[str, float] | None:
     """The saved twin's replay against `--model`, in percent. None if the twin is refused, or there is none."""
     try:
-        if (found := pumptwin.import_model(model, folder, overwrite=True)).mismatch:
+        if (found := pumptwin.import_swmm(model, folder, overwrite=True)).mismatch:
             return None
     except (InputError, RunError) as error:
         print(error, file=sys.stderr)

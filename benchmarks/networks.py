@@ -18,7 +18,7 @@ def astlingen() -> list[Figure]:
     ]
     if absent := [file for file in files if not file.is_file()]:
         return [not_measured("Astlingen in SWMM", absent[0])]
-    plant = pumptwin.import_model(training[0]).plant
+    plant = pumptwin.import_swmm(training[0]).plant
     controllers = ["plc", "equal-filling", pumptwin.train(plant, model=training)]
     fixed, equal, agent = pumptwin.run(plant, controllers, model=test).results
     flooded_m3 = {

@@ -20,7 +20,7 @@ def _cpu_s() -> float:
 def measure() -> list[Figure]:
     if not (model := MODELS / "epanet/van_zyl.inp").is_file():
         return [not_measured("Van Zyl in EPANET", model)]
-    plant = pumptwin.import_model(model).plant
+    plant = pumptwin.import_swmm(model).plant
     plant = plant.changed(
         model={"hydraulic_step_s": 10},
         pumps={name: {"max_starts_per_day": 3} for name in plant.pumps},

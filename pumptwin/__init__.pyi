@@ -36,7 +36,6 @@ from pumptwin.api.export import program_controller as program_controller
 from pumptwin.api.hil import hil as hil
 from pumptwin.api.hil import serve as serve
 from pumptwin.api.import_model import ImportedModel as ImportedModel
-from pumptwin.api.import_model import import_model as import_model
 from pumptwin.api.import_model import import_swmm as import_swmm
 from pumptwin.api.inputs import conditions_for as conditions_for
 from pumptwin.api.observed import Observed as Observed

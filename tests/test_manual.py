@@ -117,5 +117,5 @@ def test_the_example_loop_runs_and_the_snapshot_finds_a_saving(capsys):
 
 
 def test_the_example_model_spills_once(tmp_path):
-    pumptwin.import_model(ROOT / "examples" / "mill-lane.inp", tmp_path)
+    pumptwin.import_swmm(ROOT / "examples" / "mill-lane.inp", tmp_path)
     assert pumptwin.replay(tmp_path / "plant.toml", tmp_path / "inflows.csv").results[0].spills == 1

@@ -57,7 +57,7 @@ class ImportedModel(Conversion):
                 )
 
 
-def import_model(
+def import_swmm(
     model: str | os.PathLike[str], out: str | os.PathLike[str] | None = None, *, overwrite: bool = False
 ) -> ImportedModel:
     """Measure a plant from a run of SWMM or EPANET, and replay it against that run.
@@ -83,6 +83,3 @@ def import_model(
     if out is not None:
         imported.save(out, overwrite)
     return imported
-
-
-import_swmm = import_model

@@ -39,12 +39,12 @@ def import_(
     force: o.Force = False,
 ) -> None:
     """Turn a SWMM or EPANET model into a plant file and a log, and check the twin against the engine."""
-    from pumptwin.api.import_model import LOG_FILE, PLANT_FILE, import_model
+    from pumptwin.api.import_model import LOG_FILE, PLANT_FILE, import_swmm
 
     out = out or Path(model.stem)
     if model.is_file():
         check_out(out, force)
-    imported = import_model(model, out, overwrite=force)
+    imported = import_swmm(model, out, overwrite=force)
     plant, log = out / PLANT_FILE, None if imported.log is None else out / LOG_FILE
     summary = imported.to_dict()
     if as_json:

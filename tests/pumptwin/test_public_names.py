@@ -17,7 +17,7 @@ CODE = " ".join(re.findall(r"```.*?```|`[^`]+`", MANUAL, re.DOTALL))
 @pytest.mark.parametrize("name", pumptwin.__all__)
 def test_each_public_name_is_in_the_manual_and_describes_itself(name):
     thing = getattr(pumptwin, name)
-    assert getattr(pumptwin, thing.__name__) is thing and re.search(rf"\b{name}\b", CODE)
+    assert thing.__name__ == name and re.search(rf"\b{name}\b", CODE)
     assert thing.__doc__ and not thing.__doc__.startswith(f"{name}(")
     if "Args:" in thing.__doc__:
         described = re.findall(r"\w+", thing.__doc__)

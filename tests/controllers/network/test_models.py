@@ -46,9 +46,9 @@ def test_a_policy_learns_from_several_models_and_runs_on_another_year(tmp_path, 
     *training, unseen = files = [tmp_path / f"{year}.inp" for year in (2005, 2008, 2010)]
     for file, peak_m3s in zip(files, (0.15, 0.2, 0.17), strict=True):
         file.write_text(MODEL.format(year=file.stem, peak_m3s=peak_m3s))
-    policy = pumptwin.train(pumptwin.import_model(training[0]).plant, model=training)
+    policy = pumptwin.train(pumptwin.import_swmm(training[0]).plant, model=training)
     assert [check["model"] for check in policy.training["models"]] == ["2005.inp", "2008.inp"]
-    plant = pumptwin.import_model(unseen).plant
+    plant = pumptwin.import_swmm(unseen).plant
     own, agent, best = pumptwin.run(plant, ["plc", policy, "optimum"], model=unseen).results
     assert max(agent.overflow_m3, best.overflow_m3) < 0.5 * own.overflow_m3
 
@@ -70,7 +70,7 @@ def test_a_rule_that_does_harm_in_the_engine_is_weakened(tmp_path, monkeypatch):
         "0.1 0.25", "0.1 0.1"
     )  # now `lower` is the bottleneck
     (model := tmp_path / "2005.inp").write_text(narrow.format(year=2005, peak_m3s=0.07))
-    policy = pumptwin.train(pumptwin.import_model(model).plant, model=model)
+    policy = pumptwin.train(pumptwin.import_swmm(model).plant, model=model)
     (check,) = policy.training["models"]
     assert "did harm in the engine" in policy.training["remark"]
     assert 0.3 <= policy.arrays["network.terms"][0, 0] < 0.5

@@ -25,7 +25,7 @@ NOISY = pumptwin.Scenario(demand_noise=0.1)
 
 @pytest.fixture(scope="module")
 def plant():
-    imported = pumptwin.import_model(MODEL).plant
+    imported = pumptwin.import_swmm(MODEL).plant
     return imported.changed(pumps={name: {"max_starts_per_day": 2} for name in imported.pumps})
 
 
@@ -51,7 +51,7 @@ def test_a_tank_without_level_controls_is_imported_with_its_hard_limits(controls
     lines = [line for line in MODEL.read_text().splitlines() if "NODE high" not in line]
     text = "\n".join(lines).replace(" booster CLOSED\n", "").replace("[CONTROLS]", f"[CONTROLS]\n{controls}")
     (model := tmp_path / "model.inp").write_text(text)
-    ranges_m = operating_ranges_m(pumptwin.import_model(model).plant)
+    ranges_m = operating_ranges_m(pumptwin.import_swmm(model).plant)
     assert ranges_m == {"low": pytest.approx((1.5, 4.7)), "high": (0, 5)}
 
 
@@ -154,7 +154,7 @@ def test_a_tank_that_epanet_holds_at_its_least_level_has_no_dead_sensor(tmp_path
     (model := tmp_path / "model.inp").write_text(
         MODEL.read_text().replace("high  90  3  0", "high  90  1.3  1")
     )
-    plant, scenario = pumptwin.import_model(model).plant, pumptwin.Scenario(flow_scale=6)
+    plant, scenario = pumptwin.import_swmm(model).plant, pumptwin.Scenario(flow_scale=6)
     (result,) = pumptwin.run(plant, Boosting(), model=model, duration="12h", scenario=scenario).results
     assert result.tanks["high"].min_level_m == pytest.approx(1, abs=0.01)
     assert not {"still_level", "dead_sensor"} & set(result.notes["guard"]["causes"])

@@ -110,7 +110,7 @@ Units LPS
 
 def imported(folder, text, name="model"):
     (model := folder / f"{name}.inp").write_text(text)
-    return pumptwin.import_model(model, folder / name)
+    return pumptwin.import_swmm(model, folder / name)
 
 
 def replayed(folder, plant=None):
@@ -119,7 +119,7 @@ def replayed(folder, plant=None):
 
 @pytest.mark.parametrize("case", RIGHT)
 def test_the_saved_twin_gives_swmms_figures(tmp_path, case):
-    pumptwin.import_model(CASES / f"swmm_{case}.inp", tmp_path)
+    pumptwin.import_swmm(CASES / f"swmm_{case}.inp", tmp_path)
     result = replayed(tmp_path)
     assert (result.pumped_m3, result.overflow_m3, result.starts) == approx(RIGHT[case], rel=0.02)
     assert result.balance_error_m3 < 1e-6
