@@ -18,9 +18,9 @@ from twin.model.plant import Plant
 from twin.model.zones import PressureZone, quadratic_terms
 from twin.observation import Observation
 from twin.series import Floats, Rows, Series, Times
+from twin.units import DAY_S
 from twin.weather import flow_blocks
 
-DAY_S = DAY_MS / 1000
 HEIGHT_STEPS = 64
 MOST_RULED_PUMPS = 12  # beyond that, only the guard holds a station's rules
 TURNOVER_LEAD = 0.06  # of its time, so that the guard need not take over

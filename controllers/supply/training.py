@@ -8,7 +8,7 @@ from itertools import pairwise
 import numpy as np
 
 from controllers.guard import Guard
-from controllers.planner.forecast import SLOT_MS
+from controllers.planner.forecast import DAY_SLOTS, SLOT_MS
 from controllers.planner.table import ANY_FLOW_M3S, StationTable, fixed_table
 from controllers.planner.training import cycle_ms
 from controllers.policy import Policy, training_range
@@ -28,7 +28,6 @@ from twin.saving import costs_at_equal_storage, savings
 from twin.series import Floats, Times
 from twin.simulation import Progress
 
-DAY_SLOTS = DAY_MS // SLOT_MS
 DAYS = 14  # that a rule is tried on
 CHECKED_MS = 8 * WEEK_MS
 HOURLY_ERROR, DAILY_ERROR = 0.1, 0.07  # of the demand, on top of its own variation
