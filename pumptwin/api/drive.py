@@ -18,13 +18,13 @@ from pumptwin.interrupts import signals_as_ctrl_c
 from pumptwin.report.alarms import Alarm, note_raised, of_steering
 from pumptwin.report.live import LivePage
 from pumptwin.report.live.feeds import DriveFeed
-from pumptwin.report.wording import period
 from twin.durations import seconds
 from twin.errors import InputError, RunError
 from twin.loop import Loop
 from twin.model.plant import PlantLike, load_plant
 from twin.outside import attach
 from twin.recorder import ReadingsRecorder
+from twin.wording import period
 
 
 def drive(

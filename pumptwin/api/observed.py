@@ -6,11 +6,11 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from pumptwin.api.choices import PathLike
-from pumptwin.report.wording import amount, headed, period
 from twin.clock import local_time
 from twin.files import atomic_folder, write_parquet, write_summary
 from twin.model.plant import Plant
 from twin.results import Result
+from twin.wording import amount, headed, period
 
 if TYPE_CHECKING:
     import polars as pl

@@ -9,7 +9,7 @@ from typer import Argument, Option
 from pumptwin.cli import app
 from pumptwin.cli import options as o
 from pumptwin.cli.output import check_out
-from pumptwin.report.wording import counted
+from twin.wording import counted
 
 if TYPE_CHECKING:
     from pumptwin.api.import_model import ImportedModel

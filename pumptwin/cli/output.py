@@ -9,7 +9,7 @@ from contextlib import ExitStack, contextmanager, redirect_stdout
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from pumptwin.report.wording import amount, headed, period
+from twin.wording import amount, headed, period
 
 if TYPE_CHECKING:
     from pumptwin.api.summary import Summary

@@ -16,7 +16,7 @@ from pumptwin.cli import app
 from pumptwin.cli import options as o
 from pumptwin.cli.hil import Page, PagePort, live_page
 from pumptwin.cli.output import check_out, print_summary, progress
-from pumptwin.report.wording import period
+from twin.wording import period
 
 
 @contextmanager

@@ -12,7 +12,7 @@ import pumptwin
 from pumptwin.cli import app
 from pumptwin.cli import options as o
 from pumptwin.cli.output import check_out, print_findings, print_table, progress
-from pumptwin.report.wording import counted, money
+from twin.wording import counted, money
 
 if TYPE_CHECKING:
     from pumptwin.fleet.results import StudyResult

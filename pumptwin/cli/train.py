@@ -10,7 +10,7 @@ import pumptwin
 from pumptwin.cli import app
 from pumptwin.cli import options as o
 from pumptwin.cli.output import check_out, print_table, progress
-from pumptwin.report.wording import amount, period
+from twin.wording import amount, period
 
 if TYPE_CHECKING:
     from twin.model.plant import Plant

@@ -6,7 +6,7 @@ from pumptwin.fleet.design import BASELINE
 from pumptwin.fleet.ranking import best_of_each, is_guarded, is_harmful
 from pumptwin.fleet.work import Row
 from pumptwin.report.findings import OTHER_HARMS, Finding, guard_sentence
-from pumptwin.report.wording import amount, counted, money
+from twin.wording import amount, counted, money
 
 MOST_NAMED = 3
 

@@ -12,12 +12,12 @@ from numpy.typing import ArrayLike, NDArray
 
 from gateway.control import Control
 from plc_programs.modes import Mode
-from pumptwin.report.wording import amount, counted, listed, period
 from twin.model.plant import Plant
 from twin.model.scenario import Fault
 from twin.observation import HAND, MODES, OFF
 from twin.results import EMPTY_M, Result
 from twin.series import Times
+from twin.wording import amount, counted, listed, period
 
 Flags = NDArray[np.bool_]
 Priority = Literal["bad", "warning"]  # water or a pump is being harmed; or someone should look

@@ -10,11 +10,11 @@ import numpy as np
 from pumptwin.report.alarms import KINDS, LEAST_DRY_S, AlarmRules, Spell, fault_alarm
 from pumptwin.report.findings import Fields
 from pumptwin.report.page import Block, Cell, Folded, Table
-from pumptwin.report.wording import amount, counted, period
 from twin.clock import HOUR_MS, local_time
 from twin.model.plant import Plant
 from twin.model.scenario import Fault
 from twin.series import Floats
+from twin.wording import amount, counted, period
 
 if TYPE_CHECKING:
     import polars as pl

@@ -8,11 +8,11 @@ from typing import Any, NamedTuple
 
 from pumptwin.report.alarms import Alarm, fault_alarm, of_result
 from pumptwin.report.page import Block, Bullets, Callout, Cell, Folded, Stat, Stats, Tone
-from pumptwin.report.wording import amount, counted, listed, money, period
 from twin.model.plant import Plant
 from twin.model.scenario import Fault
 from twin.model.storage import storages
 from twin.saving import saving
+from twin.wording import amount, counted, listed, money, period
 
 Fields = Mapping[str, Any]  # of summary.json, or of one of its results
 

@@ -13,10 +13,10 @@ import numpy as np
 
 from pumptwin.report.events import SCENARIO, Event, shown, wall_ms
 from pumptwin.report.page import History, as_plotly
-from pumptwin.report.wording import period
 from twin.model.parts import Tank
 from twin.model.plant import Plant
 from twin.series import Floats, Times
+from twin.wording import period
 
 if TYPE_CHECKING:
     import polars as pl

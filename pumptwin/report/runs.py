@@ -14,8 +14,8 @@ from pumptwin.report.history import PAGE_VALUES, history
 from pumptwin.report.page import COLOURS, Block, Callout, Chart, Folded, Section, Table, write_page
 from pumptwin.report.schematic import last_moment
 from pumptwin.report.shown_results import shown_results
-from pumptwin.report.wording import period
 from twin.model.plant import Plant
+from twin.wording import period
 
 if TYPE_CHECKING:
     import polars as pl

@@ -11,10 +11,10 @@ from typing import TYPE_CHECKING, NamedTuple
 from pumptwin.report.alarms import by_urgency
 from pumptwin.report.events import SCENARIO, Event
 from pumptwin.report.page import Schematic, assets
-from pumptwin.report.wording import amount, listed
 from twin.model.limits import operating_ranges_m
 from twin.model.parts import Actuator, Link, Orifice, Pump, Weir
 from twin.model.plant import Plant
+from twin.wording import amount, listed
 
 if TYPE_CHECKING:
     import polars as pl

@@ -25,10 +25,10 @@ from pumptwin.report.page import (
 )
 from pumptwin.report.schematic import last_moment
 from pumptwin.report.shown_results import ONLY_COMPARED, shown_results, unclaimed
-from pumptwin.report.wording import headed, money, period
 from pumptwin.shadow.candidates import REAL
 from pumptwin.shadow.periods import CAUSES
 from twin.model.plant import Plant
+from twin.wording import headed, money, period
 
 if TYPE_CHECKING:
     import polars as pl

@@ -34,10 +34,10 @@ from pumptwin.report.page import (
 )
 from pumptwin.report.runs import colours_of, flows_in_words
 from pumptwin.report.shown_results import saving_words, shown_results
-from pumptwin.report.wording import amount, counted, period
 from twin.model.limits import operating_ranges_m
 from twin.model.plant import Plant
 from twin.model.storage import storages
+from twin.wording import amount, counted, period
 
 TONES: dict[str, Tone] = {"pass": "good", "worse": "warning", "fail": "bad"}
 MARKS = {"pass": "pass", "worse": "worse", "fail": "FAIL"}

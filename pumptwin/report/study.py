@@ -26,7 +26,7 @@ from pumptwin.report.page import (
     write_page,
 )
 from pumptwin.report.runs import colours_of
-from pumptwin.report.wording import amount, counted, money, period
+from twin.wording import amount, counted, money, period
 
 MOST_CHARTED = 40
 MOST_LISTED = 2000

@@ -6,7 +6,7 @@ from typing import Any
 from pumptwin.report.findings import HARMS, SPILL_COUNTS, Fields, baseline, is_worse, with_margins
 from pumptwin.report.page import Block, Bullets, Cell, Folded, Table
 from pumptwin.report.shown_results import saving_words
-from pumptwin.report.wording import amount, money, period
+from twin.wording import amount, money, period
 
 MOST_OPEN_ROWS = 15
 

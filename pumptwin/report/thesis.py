@@ -7,7 +7,7 @@ from pumptwin.papers.grading import GRADES, NEAR_OPTIMAL_M, SETTLED_FROM, STEPS
 from pumptwin.papers.thesis import ACTIONS, ACTOR_CRITIC, AGENTS, PROBLEMS, Q_LEARNING
 from pumptwin.report.findings import claim_blocks
 from pumptwin.report.page import COLOURS, Block, Bullets, Callout, Cell, Chart, Folded, Section, Table, Tone
-from pumptwin.report.wording import counted
+from twin.wording import counted
 
 Fields = Mapping[str, Any]
 

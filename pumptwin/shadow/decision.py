@@ -3,12 +3,12 @@
 import math
 from typing import Any, NamedTuple
 
-from pumptwin.report.wording import counted, listed
 from pumptwin.shadow.fit import EXCLUDED
 from pumptwin.shadow.metered import MAIN_SHARE
 from pumptwin.shadow.periods import CAUSES, EXCUSED
 from twin.model.plant import Plant
 from twin.units import DAY_S
+from twin.wording import counted, listed
 
 Fields = dict[str, Any]
 

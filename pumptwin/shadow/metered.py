@@ -2,8 +2,8 @@
 
 from dataclasses import dataclass
 
-from pumptwin.report.wording import amount
 from twin.estimation.meters import FEWEST_ROWS, Total
+from twin.wording import amount
 
 TOLERATED = 0.10  # error in a pump's flow or energy
 TOLERATED_ENERGY = 0.05  # error in the energy of all metered pumps

@@ -10,7 +10,6 @@ from gateway.remote_plant import Readings
 from pumptwin.report.alarms import Alarm, AlarmRules, notice, of_mode
 from pumptwin.report.live.board import Advice, Board, LinkHealth
 from pumptwin.report.live.control import NO_LINK, of_program
-from pumptwin.report.wording import period
 from pumptwin.shadow import samples as s
 from pumptwin.shadow.agreement import drift_alarm
 from pumptwin.shadow.candidates import REAL
@@ -19,6 +18,7 @@ from pumptwin.shadow.reality import sample_flags
 from pumptwin.shadow.samples import Samples
 from pumptwin.shadow.trial import Trial
 from twin.estimation.sensors import DEAD, GOOD
+from twin.wording import period
 
 COMMIT_EVERY_S = 0.2  # polls that come faster share a commit
 _DRIFT_STANDS_STEPS = 10

@@ -16,13 +16,13 @@ from gateway.signals import LAYOUT, Signals
 from plc_programs.errors import ProgramError
 from plc_programs.tags import TagMap
 from pumptwin.api.export import default_tags
-from pumptwin.report.wording import period
 from pumptwin.shadow.monitor import Monitor
 from pumptwin.shadow.samples import CLOCK_CHANGED, NOT_POLLING
 from twin.clock import DAY_MS, WEEK_MS, local_time, unwrapped_ms
 from twin.errors import RunError
 from twin.model.plant import Plant
 from twin.simulation import Progress
+from twin.wording import period
 
 FIRST_ANSWER_S = 10.0  # a PLC that has never answered is more likely a wrong address than an outage
 SHORTEST_POLL_S = 0.001

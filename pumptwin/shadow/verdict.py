@@ -7,7 +7,6 @@ import numpy as np
 
 from pumptwin.report.alarms import Alarm, by_urgency
 from pumptwin.report.findings import findings, guard_sentence, guard_share, other_harms
-from pumptwin.report.wording import amount, counted, period
 from pumptwin.shadow.agreement import drift_alarm, largest
 from pumptwin.shadow.candidates import REAL
 from pumptwin.shadow.decision import LEAST_AVAILABILITY, SHORTEST_S, decide
@@ -24,6 +23,7 @@ from twin.estimation.sensors import MARGIN_M
 from twin.model.plant import Plant
 from twin.saving import CONFIDENCE
 from twin.series import Floats
+from twin.wording import amount, counted, period
 
 Fields = dict[str, Any]
 

@@ -10,13 +10,13 @@ from pytest import approx
 
 import pumptwin
 from pumptwin.cli.output import print_summary
-from pumptwin.report.wording import amount
 from pumptwin.shadow.monitor import Monitor
 from pumptwin.shadow.outcome import read_journal
 from pumptwin.shadow.polling import poll
 from tests.pumptwin.api.test_drive import supervisor
 from tests.pumptwin.shadow.stations import STORM, Replayed, history, trial_in
 from twin import current_prices
+from twin.wording import amount
 
 GUIDE = (Path(__file__).parents[2] / "docs" / "guides" / "bills.md").read_text(encoding="utf-8")
 CHARGE = {"price_per_kw": 8}

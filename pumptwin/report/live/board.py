@@ -16,12 +16,12 @@ from pumptwin.report.live.trend import Trend, level_chart
 from pumptwin.report.outlook import outlook_chart
 from pumptwin.report.page import as_plotly
 from pumptwin.report.schematic import MOST_TANKS
-from pumptwin.report.wording import listed, money, period
 from twin.clock import local_time
 from twin.model.plant import Plant
 from twin.observation import Observation
 from twin.routine import Routine
 from twin.series import Floats, Times
+from twin.wording import listed, money, period
 
 REDRAW_S = 0.25
 STALE_S = 6.0  # beyond two of the usual intervals

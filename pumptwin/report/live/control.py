@@ -5,8 +5,8 @@ from typing import Literal, NamedTuple
 from controllers.guard.routine import GuardRoutine
 from gateway.control import Control
 from plc_programs.modes import Mode
-from pumptwin.report.wording import listed
 from twin.routine import Routine
+from twin.wording import listed
 
 HUNG_S = 5.0  # over one decision
 

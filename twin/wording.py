@@ -1,4 +1,4 @@
-"""Numbers as people read them, on the terminal and in pages."""
+"""Numbers as people read them, on the terminal and in pages. Nothing that happened is rounded to nothing."""
 
 from collections.abc import Iterable
 
@@ -19,7 +19,15 @@ def headed(heading: str, currency: str | None) -> str:
 def period(duration_s: float) -> str:
     units = (("y", 365 * 86_400), ("d", 86_400), ("h", 3600), ("min", 60))
     unit, size = next((pair for pair in units if duration_s >= 2 * pair[1]), ("s", 1))
-    return f"{round(duration_s / size, 1):,g} {unit}"
+    return f"{round(duration_s / size, 1) or round(duration_s, 3):,g} {unit}"
+
+
+def percent(share: float, decimals: int = 1) -> str:
+    """For a share that is a harm, or lacks one: only none is 0%, and only all is 100%."""
+    least = 0.01 / 10**decimals
+    if 0 < share < least / 2:
+        return f"under {least:.{decimals}%}"
+    return f"over {1 - least:.{decimals}%}" if 1 - least / 2 <= share < 1 - 1e-9 else f"{share:.{decimals}%}"
 
 
 def counted(count: float, noun: str) -> str:
