@@ -1,5 +1,6 @@
 """The twin: a network, its timeline and a controller."""
 
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import partial
@@ -27,7 +28,7 @@ from twin.recorder import Recorder, Step
 from twin.results import Result
 from twin.routine import Routine, remade
 from twin.seams import AnyController, Engine, ModelControls, Progress, Settings
-from twin.series import Rows
+from twin.series import Floats, Rows
 from twin.tables import restore_rows, save_rows
 from twin.timeline import Timeline
 
@@ -204,6 +205,16 @@ class Twin:
             raise InputError("Only a twin without a trace can be extended, and only to a later time.")
         self.conditions = conditions
         self._start_timeline()
+
+    def set_levels(self, levels_m: Floats) -> None:
+        """Carry on from other levels, as after a gap. Neither the totals nor a controller take the jump for a flow."""
+        tanks = self.network.tanks
+        moved, volumes_m3 = levels_m != tanks["level_m"], tanks["volume_m3"].copy()
+        for row, tank in enumerate(self.plant.tanks.values()):
+            if moved[row]:
+                volumes_m3[row] = tank.volume_m3(levels_m[row])
+        self.recorder.set_levels(levels_m, volumes_m3)
+        self.network.panel.gauges["volume_m3"][moved] = math.nan
 
     def snapshot(self) -> Snapshot:
         """The whole state, with the controller's. It can be restored many times."""

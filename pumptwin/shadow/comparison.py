@@ -22,9 +22,12 @@ from twin.estimation.scales import flow_scales_m3s, mean_areas_m2
 from twin.estimation.sensors import MARGIN_M
 from twin.follower import Follower, unprotected
 from twin.loop import Loop
+from twin.model.limits import operating_ranges_m, switch_levels_m
+from twin.model.plant import Plant
 from twin.model.scenario import Scenario
+from twin.model.storage import storages
 from twin.results import Result
-from twin.series import Floats, Series
+from twin.series import Floats, Series, Times
 from twin.simulation import Snapshot, Twin
 
 PERIODS_A_DAY = 100
@@ -43,14 +46,26 @@ def _ledger(twin: Twin, result: Result) -> dict[str, Any]:
     }
 
 
+def _usual_levels(plant: Plant) -> tuple[Floats, Floats]:
+    """By tank: 1 if it rises to harm and -1 if it falls, and how far that way the station's controller lets it."""
+    signs = np.array([-1.0 if storage.filled else 1.0 for storage in storages(plant).values()])
+    switches_m, ranges_m = switch_levels_m(plant), operating_ranges_m(plant)
+    furthest_m = [
+        (max if sign > 0 else min)(switches_m[name] or ranges_m[name])
+        for name, sign in zip(plant.tanks, signs, strict=True)
+    ]
+    return signs, np.array(furthest_m)
+
+
 class Comparison:
-    """Days must come in order. The twins carry their levels from one to the next, and over gaps."""
+    """Days must come in order. The twins carry their levels from one to the next, and mostly over gaps."""
 
     def __init__(self, journal: Journal, candidates: list[Candidate], prices: Series | None) -> None:
         self._journal, self._candidates, self.prices = journal, candidates, prices
         self._plant, self._seed = with_every_flow(journal.plant), journal.trial["seed"]
         waiting = Conditions(0, self._plant.step_ms, self._seed)  # until the first day
         self._inflow = InflowEstimator(self._plant)
+        self._signs, self._usual_m = _usual_levels(self._plant)
         self._twins = {REAL: Twin(unprotected(self._plant), waiting)}
         # On that twin every pump takes any setting, but max_speed is only for those that really do.
         self._twins[REAL].network.breaches.take_top_speeds(self._plant)
@@ -114,6 +129,10 @@ class Comparison:
         conditions = steps.conditions(as_flows(plant, inferred.net_m3s), self._seed, self.prices)
         noise_m = inferred.noise_m3 / mean_areas_m2(plant)
         noisy = self._with_noise(conditions, noise_m)
+        after_gap = usable & np.diff(usable, prepend=False)
+        restarts = np.flatnonzero(after_gap)
+        if real.time_ms == steps.edges_ms[restarts[0]]:  # only a new day
+            restarts = restarts[1:]
         heights_m, traces = np.array([tank.height_m for tank in plant.tanks.values()]), {}
         for name, twin in self._twins.items():
             if not twin.recorder.duration_s:
@@ -126,11 +145,12 @@ class Comparison:
             traces[name] = twin.recorder.start_trace(conditions, conditions.duration_s / _TRACE_ROWS_A_DAY)
         brimming = steps.levels_m >= heights_m - MARGIN_M
         full = brimming[1:] & brimming[:-1] & possible_signs(self._journal.plant)[0] & usable[:, None]
-        after_gap = usable & np.diff(usable, prepend=False)
         anchors_m = np.where(after_gap[:, None], steps.levels_m[:-1], np.nan)
         replayed = Follower(real, steps.settings, anchors_m, full)
-        for name, twin in self._twins.items():
-            Loop(twin, replayed if name == REAL else twin.routine).run()
+        Loop(real, replayed).run()
+        for candidate in self._candidates:
+            levels_m = steps.levels_m[restarts].clip(0, heights_m)
+            self._run_candidate(self._twins[candidate.name], steps.edges_ms[restarts], levels_m)
         frames = [
             each.frame().insert_column(0, pl.lit(name).alias("controller")) for name, each in traces.items()
         ]
@@ -141,6 +161,19 @@ class Comparison:
             "full_s": (full.sum(axis=0) * plant.step_s).tolist(),
             "replay_error_m2s": ((misses_m**2).sum(axis=0) * plant.step_s).tolist(),
         }
+
+    def _run_candidate(self, twin: Twin, restarts_ms: Times, real_m: Floats) -> None:
+        """`real_m` are the station's levels where each gap ends.
+
+        Between its switch levels they tell nothing of where a candidate would be. Beyond them, a fault or a storm
+        has taken the station's room, and would have taken a candidate's too.
+        """
+        for time_ms, levels_m in zip(restarts_ms.tolist(), real_m, strict=True):
+            if (beyond := self._signs * (levels_m - self._usual_m) >= 0).any():
+                twin.run(until_ms=time_ms)
+                own_m = twin.network.tanks["level_m"]
+                twin.set_levels(np.where(beyond & (self._signs * (levels_m - own_m) > 0), levels_m, own_m))
+        twin.run()
 
     def _facts(self, samples: Samples, steps: Steps, inferred: Inferred) -> dict[str, Any]:
         plant, start_ms, end_ms = self._journal.plant, int(steps.edges_ms[0]), int(steps.edges_ms[-1])

@@ -19,13 +19,18 @@ def hard_limits_m(plant: Plant) -> dict[str, Levels]:
     return limits
 
 
-def operating_ranges_m(plant: Plant) -> dict[str, Levels]:
-    """Where agents may keep each level: as granted, else as its switch levels do. Never past a hard limit."""
+def switch_levels_m(plant: Plant) -> dict[str, list[float]]:
+    """By tank, the start and stop levels of its pumps and valves."""
     switches_m: dict[str, list[float]] = {name: [] for name in plant.tanks}
     for part in plant.actuators.values():
         if part.start_level_m is not None and part.stop_level_m is not None and not part.throttles:
             switches_m[part.tank] += [part.start_level_m, part.stop_level_m]
-    ranges = {}
+    return switches_m
+
+
+def operating_ranges_m(plant: Plant) -> dict[str, Levels]:
+    """Where agents may keep each level: as granted, else as its switch levels do. Never past a hard limit."""
+    switches_m, ranges = switch_levels_m(plant), {}
     for name, (low_m, high_m) in hard_limits_m(plant).items():
         levels_m = plant.tanks[name].operating_range_m or switches_m[name] or (low_m, high_m)
         ranges[name] = min(max(min(levels_m), low_m), high_m), max(min(max(levels_m), high_m), low_m)

@@ -113,3 +113,30 @@ def test_a_wrong_plant_file_is_told_how_to_be_mended(tmp_path):
     ]
     assert decision["action"] == "mend_plant_file"
     assert "the flow of p1 from 1 to about 0.7 m3/s" in decision["next_step"]
+
+
+def test_a_candidate_starts_again_from_a_well_that_filled_while_it_was_left_out(tmp_path):
+    outcome = tried(tmp_path, tripped_log(), ["plc", HIGH_WELL])
+    real, *candidates = (each["tanks"]["well"] for each in outcome.summary["results"])
+    assert real["time_to_spill_s"] < 300
+    for name, well in zip(("plc", "LevelSwitches"), candidates, strict=True):
+        assert well["time_to_spill_s"] == pytest.approx(real["time_to_spill_s"], abs=1)
+        assert well["max_level_m"] == pytest.approx(real["max_level_m"], abs=0.001)
+        assert outcome[name]["balance_error_m3"] < 1e-6
+    assert outcome["plc"]["pumped_m3"] == pytest.approx(outcome["real"]["pumped_m3"], rel=0.002)
+
+
+def test_a_candidate_starts_again_from_a_reservoir_that_ran_down(tmp_path):
+    plant = pumptwin.load_plant("supply-reservoir")
+    trips = [{"kind": "trip", "pump": pump, "at": "14h", "duration": "10h"} for pump in plant.pumps]
+    log = export(plant, duration="2d", scenario=Scenario(faults=trips)).filter(~during(14, 24))
+    outcome = tried(tmp_path, log, "plc", plant)
+    assert outcome["plc"]["below_reserve_s"] == pytest.approx(outcome["real"]["below_reserve_s"], abs=60)
+    assert outcome["plc"]["below_reserve_s"] > 600
+
+
+def test_a_candidate_keeps_its_own_level_over_a_gap_in_ordinary_running(tmp_path):
+    low = pumptwin.LevelSwitches({"p1": (1.0, 0.6), "p2": (1.1, 0.7), "p3": (1.2, 0.8)})
+    log = export(STORM, duration="2d").filter(~during(30, 33))
+    levels_m = tried(tmp_path, log, low).trace().filter(during(10, 48), controller="LevelSwitches")
+    assert levels_m["well.max_level_m"].max() < 1.2
