@@ -22,6 +22,7 @@ _SMALL_CODES = (99, 99.9, 99.99)  # these are often real
 _ROUND_CODES = (1000, 4095, 10_000, 16_383, 27_648)  # the tops of scales, which a flow may also reach
 _UNVOUCHED = 3  # readings at each end of a total
 _LONGEST_FAULT = 1000  # readings
+_LONGEST_RISE_MS = 18 * HOUR_MS
 _COUNTER = re.compile(r"(?i)total|counter|cumul|accum|z(ä|ae)hler|index")
 
 
@@ -58,22 +59,33 @@ def _far_above(sizes: Floats, ratio: float) -> NDArray[np.intp]:
     return np.flatnonzero(sizes > top[steps[0]]) if len(steps) else steps
 
 
-def refuse_running_total(values: Floats, header: str, unit: Unit) -> None:
-    """Volumes of intervals fall about as often as they rise. A counter falls seldom, and then far."""
-    if not (unit.volume or _COUNTER.search(header)):
+def refuse_running_total(times: Times, values: Floats, header: str, unit: Unit, stated: bool) -> None:
+    """Flows and volumes of intervals fall about as often as they rise. A counter falls seldom, and then far.
+
+    A rate whose unit the file has `stated` is believed, unless its header names a counter.
+    """
+    named = bool(_COUNTER.search(header))
+    if stated and not (unit.volume or named):
         return
     values = values[~np.isnan(values)]
     steps = np.diff(values)
     rises, falls = np.count_nonzero(steps > 0), np.count_nonzero(steps < 0)
     resets = np.count_nonzero(values[1:] < values[:-1] / 2)
     creeps = rises > falls - resets and np.median(steps[steps > 0]) < 0.01 * np.median(values)
-    if not unit.volume and creeps and rises > 6 * falls + 5:
-        raise InputError("it rises like a meter's total. Pass --unit 'm3 total', or --true-unit for a rate.")
+    if not unit.volume and rises > 6 * falls + 5:
+        # A flow may rise for a morning, but not all day. Within hours, only a counter is so large for its steps.
+        long = times[-1] - times[0] >= _LONGEST_RISE_MS
+        large = creeps and np.median(steps[steps > 0]) < 1e-4 * np.median(values)
+        if (named and creeps) or (falls - resets <= rises / 100 and (long or large)):
+            raise InputError(
+                f"it rises like a meter's running total, not like a flow in {unit.text}. Pass --unit 'm3 total', "
+                "with its own unit of volume, or --true-unit if it is a rate."
+            )
     if unit.volume and (
         (rises >= 6 and rises > 6 * falls)
         or (rises >= 9 and rises > 2 * falls and resets > 0.9 * falls)
         or (falls == resets and creeps)
-        or (falls - resets <= rises / 4 and _COUNTER.search(header))
+        or (falls - resets <= rises / 4 and named)
     ):
         raise InputError(
             f"the volumes hardly ever fall, like a meter's running total. Pass --unit '{unit.text} total' "

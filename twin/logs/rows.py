@@ -88,7 +88,7 @@ def dated_rows(
         rows, local = rows.only(dated), local[dated]
     rows = _in_utc_order(rows, local, zone)
     if unit.volume == "bare" or (unit.quantity == "flow" and not (unit.volume or options.true_unit)):
-        refuse_running_total(rows.values, channel.name, unit)
+        refuse_running_total(rows.times, rows.values, channel.name, unit, any(stated))
     return rows
 
 

@@ -217,6 +217,29 @@ def test_a_counter_is_not_read_as_volumes(read, cells, header, options):
 
 
 @pytest.mark.parametrize(
+    ("cells", "minutes"),
+    [
+        (np.cumsum(np.random.default_rng(0).uniform(50, 150, 24)), 60),
+        (np.arange(72) % 24 * 100, 60),
+        (7000 + np.arange(2000) // 120 * 100, 1),
+        (np.where(np.arange(48) == 20, 0, 5000 + 100 * np.arange(48)), 60),
+        (2_000_000 + 10 * np.arange(30), 5),
+    ],
+    ids=["from nothing", "daily", "coarse", "dropout", "brief"],
+)
+def test_a_counter_under_a_neutral_header_is_not_read_as_a_flow(read, cells, minutes):
+    text = log_of(cells, "value", minutes)
+    with pytest.raises(InputError, match="running total, not like a flow in m3/h"):
+        read(text, unit="m3/h")
+    assert volume(read(text, true_unit="m3/h")) == pytest.approx(sum(cells) * minutes / 60)
+
+
+def test_a_flow_that_rises_all_morning_or_for_most_of_each_day_is_a_flow(read):
+    for flows in (np.arange(100, 112), np.interp(np.arange(72) % 24, [0, 21, 24], [100, 200, 100])):
+        assert volume(read(log_of(flows, "value"), unit="m3/h")) == pytest.approx(flows.sum())
+
+
+@pytest.mark.parametrize(
     ("header", "good", "bad"),
     [
         ("q (m3/h),Quality", "100,0", "900,1"),
