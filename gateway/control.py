@@ -5,6 +5,7 @@ from typing import Literal, NamedTuple, Protocol
 from twin.observation import Observation
 
 MOST_ALARMS = 20  # that a result keeps from a writer
+HUNG_S = 5.0  # over one decision of an agent
 
 
 class Control(NamedTuple):

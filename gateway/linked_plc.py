@@ -9,7 +9,7 @@ import time
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from gateway.control import MOST_ALARMS, Control
+from gateway.control import HUNG_S, MOST_ALARMS, Control
 from gateway.links.link import OUT_OF_RANGE, Client, Link, LinkError, Listener, Reader, Reading
 from gateway.lockstep import LockStep, has_handshake, step_timeout_s
 from gateway.signals import (
@@ -38,7 +38,7 @@ from twin.outside import Inbox
 from twin.routine import Routine
 
 LONGEST_SETTLE_S = 1.0  # Without a handshake, the program has half a step to answer, up to this.
-_IDLE = ("", 0.0)
+SILENT_S = 3.0  # A PLC that takes this long over a step is not answering.
 
 
 def check_program(signals: Signals, link: Reader, needs_marker: bool) -> None:
@@ -122,7 +122,8 @@ class LinkedPlc(Inbox):
         self._due_at = self._heard_at = 0.0
         self._requests = 0
         self.declined = False  # The PLC did not do as the agent asked, on the last step.
-        self.waiting = _IDLE  # for the "agent" or the "plc", and since when on the monotonic clock
+        self._waiting = "", 0.0  # for the "agent" or the "plc", and since when on the monotonic clock
+        self.stalled_s = {"agent": 0.0, "plc": 0.0}  # of real time, over all the waits that were a `stall`
         self.levels: LevelWriter | None = None
         if isinstance(link, Client) and agent and steers_by_levels(signals):
             self.levels = LevelWriter(signals, link, level_writes, scan_s=None, recorded=lasting)
@@ -142,6 +143,22 @@ class LinkedPlc(Inbox):
             return Control("plc", "The PLC is not following the setpoints.")
         return Control("agent", "It sends setpoints.")
 
+    def stall(self) -> tuple[str, float] | None:
+        """Whether the twin has waited too long for the "agent" or the "plc", and how long. Any thread may ask."""
+        awaited, since = self._waiting
+        waited_s = time.monotonic() - since
+        return (
+            (awaited, waited_s)
+            if awaited and waited_s > (HUNG_S if awaited == "agent" else SILENT_S)
+            else None
+        )
+
+    def _await(self, whom: str) -> None:
+        # A PLC may be started after the twin, and in real time its silence is in `unanswered_steps`.
+        if (stall := self.stall()) and (stall[0] == "agent" or (self.steps and self._lockstep)):
+            self.stalled_s[stall[0]] += stall[1]
+        self._waiting = whom, time.monotonic()
+
     def poll(self, observation: Observation) -> None:
         if not self.steps:
             self._begin(observation)
@@ -159,7 +176,8 @@ class LinkedPlc(Inbox):
                 self.inputs[HEARTBEAT] = self._beat = next_beat(self.link.tags, self._beat)
         answers = self._exchange(self.inputs)
         self.put([math.prod(map(answers.__getitem__, names)) if names else 0.0 for names in self._factors])
-        self.steps, self.waiting = self.steps + 1, _IDLE
+        self._await("")
+        self.steps += 1
         self.declined = not self.levels.following if self.levels else answers.get(FOLLOWING) == 0
         self.unfollowed_steps += self.declined
         self.unanswered_steps += bool(self.fault)
@@ -169,9 +187,9 @@ class LinkedPlc(Inbox):
             self._due_at += max(overrun_s, 0)  # Lost time is not made up, which would starve the program.
 
     def _decide(self, agent: Routine, observation: Observation) -> list[float]:
-        self.waiting = "agent", time.monotonic()
+        self._await("agent")
         settings = agent.decide(observation)
-        self.waiting = "plc", time.monotonic()
+        self._await("plc")
         return settings
 
     def _sample(self) -> None:
@@ -192,11 +210,11 @@ class LinkedPlc(Inbox):
 
     def _ask_for_votes(self) -> list[float]:
         answers = self._exchange(self.inputs | {BALLOT_ONLY: 1})
-        self.waiting = "agent", time.monotonic()
+        self._await("agent")
         return [answers[self.signals.found["ballot"][row]] for row in range(len(self.settings))]
 
     def _exchange(self, inputs: dict[str, float]) -> dict[str, float]:
-        self.waiting = "plc", time.monotonic()
+        self._await("plc")
         if self._stamps:
             self._stamp = self._stamp % BEATS + 1
             inputs = inputs | dict.fromkeys(self._stamps, self._stamp)
@@ -251,6 +269,7 @@ class LinkedPlc(Inbox):
 
     def hand_back(self) -> None:
         """Put back the levels that were moved. Call it while the link is still open."""
+        self._await("")  # Ctrl-C may have ended a hang.
         if self.levels:
             self.levels.close()
             self.alarms = tuple(dict.fromkeys([*self.alarms, *self.levels.alarms]))

@@ -27,6 +27,7 @@ from twin.outside import attach
 from twin.results import Result
 from twin.routine import Routine
 from twin.simulation import Progress, Twin, part_of
+from twin.wording import period
 
 if TYPE_CHECKING:
     from pumptwin.report.live import LivePage
@@ -130,8 +131,14 @@ class Setup:
 
 def _result(name: str, plc: LinkedPlc, loop: Loop) -> Result:
     result = loop.result(name)
+    stalls = {"agent": Alarm("no_agent", name), "plc": Alarm("link_down")}
+    stalled = [
+        stalls[whom]._replace(detail=f"for {period(waited_s)} of real time, while the twin waited")
+        for whom, waited_s in plc.stalled_s.items()
+        if waited_s
+    ]
     lost = [Alarm("link_down").lasting(plc.unanswered_steps * plc.plant.step_s)] * bool(plc.unanswered_steps)
-    note_raised(result, [*lost, *of_steering(plc.alarms, plc.control)])
+    note_raised(result, [*stalled, *lost, *of_steering(plc.alarms, plc.control)])
     return result
 
 

@@ -8,8 +8,6 @@ from plc_programs.modes import Mode
 from twin.routine import Routine
 from twin.wording import listed
 
-HUNG_S = 5.0  # over one decision
-
 Who = Literal["agent", "guard", "plc", "other", "unknown"]
 _HEADLINES = {
     "agent": "The agent is in control",

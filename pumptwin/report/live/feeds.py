@@ -12,6 +12,7 @@ from typing import Self
 
 import numpy as np
 
+from gateway.control import HUNG_S
 from gateway.linked_plc import LinkedPlc
 from gateway.remote_agent import RemoteAgent
 from gateway.remote_plant import RemotePlant
@@ -21,11 +22,10 @@ from plc_programs.errors import ProgramError
 from plc_programs.modes import Mode
 from pumptwin.report.alarms import Alarm, AlarmRules, of_mode, of_steering
 from pumptwin.report.live.board import Advice, Board, LinkHealth
-from pumptwin.report.live.control import HUNG_S, NO_LINK, InControl, of_agent, of_program
+from pumptwin.report.live.control import NO_LINK, InControl, of_agent, of_program
 from twin.observation import Observation
 from twin.recorder import Recorder
 
-SILENT_S = 3.0  # A PLC that takes this long over a step is not answering.
 _LOOK_EVERY_S = 0.25
 
 
@@ -128,13 +128,12 @@ class TwinFeed:
 
     def _look(self) -> None:
         """From another thread. The twin stands still while it waits."""
-        awaited, since = self._plc.waiting
-        waited_s = time.monotonic() - since
-        if awaited == "agent" and waited_s > HUNG_S:
+        awaited, waited_s = self._plc.stall() or ("", 0.0)
+        if awaited == "agent":
             control = InControl("unknown", "The agent has hung, and the twin waits for it.")
             self._stalled = [Alarm("no_agent", self._name)]
             self._show(self._stalled, control, age_s=waited_s)
-        elif awaited == "plc" and waited_s > SILENT_S:
+        elif awaited == "plc":
             self._stalled = [Alarm("link_down")]
             self._show(self._stalled, NO_LINK, "The twin waits for its answer.", age_s=waited_s)
 

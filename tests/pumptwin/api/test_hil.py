@@ -14,6 +14,7 @@ from pathlib import Path
 import pytest
 
 import plc_programs
+from gateway import linked_plc
 from gateway.links.link import LinkError
 from gateway.links.registry import connect, connect_read_only
 from plc_programs.compiler import compile_program
@@ -22,7 +23,7 @@ from plc_programs.tags import Tag, TagMap
 from pumptwin.api.export import default_tags, export, program_text
 from pumptwin.api.hil import hil, serve
 from pumptwin.api.run import compare, replay, run
-from pumptwin.report.live import LivePage, feeds
+from pumptwin.report.live import LivePage
 from pumptwin.report.live.board import Board
 from tests.gateway.adding_plc import running
 from tests.gateway.fault_proxy import FaultProxy
@@ -249,8 +250,8 @@ def test_a_stopped_run_is_that_of_its_length_and_is_never_compared_with_a_whole_
 
 
 def test_under_hil_a_hung_agent_and_a_silent_plc_are_told_apart(monkeypatch):
-    monkeypatch.setattr(feeds, "HUNG_S", 0.05)
-    monkeypatch.setattr(feeds, "SILENT_S", 0.05)
+    monkeypatch.setattr(linked_plc, "HUNG_S", 0.05)
+    monkeypatch.setattr(linked_plc, "SILENT_S", 0.05)
     page, seen = Board(load_plant("poster"), ""), []
 
     def wait_for(kind):
@@ -268,9 +269,26 @@ def test_under_hil_a_hung_agent_and_a_silent_plc_are_told_apart(monkeypatch):
 
     with plc_for("poster") as plc, FaultProxy(plc.urls[0]) as proxy:
         agent = Scripted({3: partial(wait_for, "no_agent"), 6: cut})
-        hil("poster", agent, plc=proxy.url, duration="10s", guard=False, page=page)
+        summary = hil("poster", agent, plc=proxy.url, duration="10s", guard=False, page=page)
+    assert {"no_agent", "link_down"} <= {finding["kind"] for finding in summary.to_dict()["findings"]}
     assert seen == [(["no_agent"], "unknown"), (["link_down"], "unknown")]
     assert {"no_agent", "link_down"} <= {alarm["kind"] for alarm in page.state()["past_alarms"]}
+
+
+def test_a_hang_is_a_finding_without_a_page_and_when_ctrl_c_ends_it(monkeypatch):
+    monkeypatch.setattr(linked_plc, "HUNG_S", 0.1)
+
+    def hang():
+        time.sleep(0.2)
+        raise KeyboardInterrupt
+
+    agent = Scripted({3: partial(time.sleep, 0.2), 6: hang})
+    with plc_for("poster") as plc:
+        summary = hil("poster", agent, plc=plc.urls[0], duration="10s", guard=False)
+    (text,) = (each["text"] for each in summary.to_dict()["findings"] if each["kind"] == "no_agent")
+    assert (
+        float(re.fullmatch(r"Scripted hung for (.*) s of real time, while the twin waited.", text)[1]) >= 0.4
+    )
 
 
 @pytest.mark.skipif(sys.platform == "win32", reason="sends SIGINT")

@@ -10,6 +10,7 @@ import pytest
 from playwright.sync_api import expect
 
 import pumptwin
+from gateway import linked_plc
 from plc_programs.tags import Tag, TagMap
 from pumptwin.report.live import LivePage, board, feeds, server
 from pumptwin.shadow import monitor
@@ -28,7 +29,8 @@ def unhurried(monkeypatch):
     monkeypatch.setattr(board, "STALE_S", math.inf)
     monkeypatch.setattr(board, "WATCHED_S", math.inf)
     monkeypatch.setattr(feeds, "HUNG_S", math.inf)
-    monkeypatch.setattr(feeds, "SILENT_S", math.inf)
+    monkeypatch.setattr(linked_plc, "HUNG_S", math.inf)
+    monkeypatch.setattr(linked_plc, "SILENT_S", math.inf)
     monkeypatch.setattr(server, "REFRESH_S", 0.15)
     monkeypatch.setattr(server, "_FAREWELL_S", 0)
 
