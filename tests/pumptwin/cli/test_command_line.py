@@ -2,6 +2,7 @@ import json
 import signal
 import subprocess
 import sys
+import tomllib
 from pathlib import Path
 
 import polars as pl
@@ -23,13 +24,20 @@ FIELDS = {
 }
 
 
-def test_help_loads_nothing_heavy():
+@pytest.mark.parametrize("flag", ["--help", "--version"])
+def test_the_start_loads_nothing_heavy(flag):
     script = "import sys, pumptwin.cli\ntry: pumptwin.cli.main()\nfinally: print(*sys.modules)"
     loaded = subprocess.run(
-        [sys.executable, "-c", script, "--help"], capture_output=True, text=True
+        [sys.executable, "-c", script, flag], capture_output=True, text=True
     ).stdout.split()
     assert "pumptwin.cli.run" in loaded
     assert not {"numpy", "numba", "polars", "pydantic", "torch"} & set(loaded)
+
+
+def test_the_version_is_the_package_s(cli):
+    project = tomllib.loads((Path(__file__).parents[3] / "pyproject.toml").read_text())["project"]
+    done = cli("--version")
+    assert (done.returncode, done.stdout) == (0, f"pumptwin {project['version']}\n")
 
 
 def test_replay_prints_json_and_saves_it_but_never_over_an_earlier_result(cli, tmp_path):
