@@ -14,7 +14,9 @@ from twin.network import Network
 if TYPE_CHECKING:
     from twin.trace import Trace
 
-__all__ = ["EMPTY_M", "PumpResult", "Result", "TankResult", "tally"]
+__all__ = ["EMPTY_M", "PumpResult", "Result", "TankResult", "is_more_harm", "tally"]
+
+SAME_HARM = 1.01  # times the baseline's
 
 
 @dataclass(frozen=True)
@@ -214,3 +216,11 @@ def tally(network: Network, controller: str, notes: dict[str, Any], trace: "Trac
         currency=plant.tariff.currency,
         trace=trace,
     )
+
+
+def is_more_harm(harm: Any, baseline: Any, allowance: Any = 0.0) -> Any:
+    """By more than timing explains, such as the level at which a storm happens to find a tank.
+
+    For numbers or arrays. `allowance` is what the caller's own method adds to the doubt.
+    """
+    return harm > SAME_HARM * baseline + allowance + 1e-6

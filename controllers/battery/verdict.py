@@ -22,12 +22,12 @@ from twin.conditions import Conditions
 from twin.model.limits import operating_ranges_m
 from twin.model.plant import Plant
 from twin.model.storage import storages
-from twin.results import Result
+from twin.results import Result, is_more_harm
 from twin.seams import AnyController
 from twin.series import Floats, Rows
 from twin.simulation import Progress, Twin
+from twin.wording import amount, period
 
-SAME_HARM = 1.01  # times the switches' harm
 TRACE_OF_FLOW = 0.0005  # of a test's water: where the switches lose some too, this much more is no failure
 NOISY_STARTS, SPARE_STARTS = 1.2, 4
 
@@ -217,15 +217,15 @@ class Battery:
             np.sum([[tank.below_reserve_s for tank in run.result.tanks.values()] for run in side], axis=0)
             for side in sides
         )
-        worse = harms > SAME_HARM * plc_harms + 1e-6
+        worse = is_more_harm(harms, plc_harms)
         excused = self._harms_from_the_edge_m3(plc_spells, events)
         if (
             test.strict
         ):  # but where the switches come to harm too, the level at which a flood finds the tank is luck
             excused *= plc_by_spell > 0
         trace_m3 = TRACE_OF_FLOW * plc_spells["flow_m3"].sum(axis=0) * (plc_harms > 0)
-        failed = harms > SAME_HARM * excused.sum(axis=1) + trace_m3 + 1e-6
-        worse[1] |= under_s > SAME_HARM * plc_under_s + 1e-6
+        failed = is_more_harm(harms, excused.sum(axis=1), trace_m3)
+        worse[1] |= is_more_harm(under_s, plc_under_s)
 
         names = list(self.plant.tanks)
         grades: dict[str, Grade] = dict.fromkeys(names, "pass")
@@ -233,12 +233,16 @@ class Battery:
         for tank in np.flatnonzero(worse.any(axis=0)):
             kind = int(np.argmax(2 * failed[:, tank] + worse[:, tank]))
             grades[names[tank]] = "fail" if failed[kind, tank] else "worse"
-            reasons[names[tank]] = (
-                f"it goes {_m3(harms[1, tank])} into the reserve for {under_s[tank] / 3600:,.3g} h, "
-                f"against {_m3(plc_harms[1, tank])} for {plc_under_s[tank] / 3600:,.3g} h"
-                if kind
-                else f"it spills {_m3(harms[0, tank])}, against {_m3(plc_harms[0, tank])}"
-            )
+            if kind:
+                ours, theirs = (
+                    _lack(harm[1, tank], each["shortfall_m3"][:, tank].sum(), time_s[tank])
+                    for harm, each, time_s in ((harms, spells, under_s), (plc_harms, plc_spells, plc_under_s))
+                )
+                reasons[names[tank]] = f"it {ours}, where plc {theirs or 'does not'}"
+            else:
+                reasons[names[tank]] = (
+                    f"it spills {amount(harms[0, tank])} m3, against {amount(plc_harms[0, tank])} m3"
+                )
         if calm := test.starts_against:
             starts, plc, usual, plc_usual = map(self._starts, (*sides, runs[calm], self._plc[calm]))
             allowed = usual * np.maximum(NOISY_STARTS, plc / np.maximum(plc_usual, 1)) + SPARE_STARTS
@@ -259,5 +263,15 @@ class Battery:
         )
 
 
-def _m3(volume_m3: float) -> str:
-    return f"{volume_m3:,.0f} m3" if volume_m3 >= 10 else f"{volume_m3:.2g} m3"
+def _lack(harm_m3: float, short_m3: float, under_s: float) -> str:
+    """A tank without a reserve can run dry, but is never under it. Empty if nothing was lacking."""
+    said = []
+    if (under_m3 := harm_m3 - short_m3) > 1e-6:
+        said.append(
+            f"goes {amount(under_m3)} m3 into the reserve" + f" for {period(under_s)}" * bool(under_s)
+        )
+    elif under_s:
+        said.append(f"is just under the reserve for {period(under_s)}")
+    if short_m3:
+        said.append(f"leaves {amount(short_m3)} m3 of the demand unmet")
+    return " and ".join(said)

@@ -35,6 +35,7 @@ from twin.model.nameplates import rated_flow_m3s
 from twin.model.plant import Plant, PlantLike, load_plant
 from twin.series import Floats, Series, Times
 from twin.simulation import Progress, simulate
+from twin.wording import period
 
 HELD_OUT = 0.25
 _SHORTEST_ROW_MS = 60_000
@@ -231,7 +232,7 @@ def _blind_notes(found: Fit) -> list[str]:
             first = f"{local_time(spans[0, 0], found.plant.timezone):%Y-%m-%d %H:%M}"
             when = f"From {first}" if len(spans) == 1 else f"In {len(spans):,} periods from {first}"
             what, effect = (
-                _BLIND[cause].format(tank=name, time=f"{np.diff(spans).sum() / 3.6e6:,.1f} h").rsplit("; ", 1)
+                _BLIND[cause].format(tank=name, time=period(np.diff(spans).sum() / 1000)).rsplit("; ", 1)
             )
             notes.append(f"{when}, {what}." if all_metered else f"{when}, {what}; {effect}")
         if tank.spikes:

@@ -10,7 +10,7 @@ from twin.clock import local_time
 from twin.files import atomic_folder, write_parquet, write_summary
 from twin.model.plant import Plant
 from twin.results import Result
-from twin.wording import amount, headed, period
+from twin.wording import amount, headed, percent, period
 
 if TYPE_CHECKING:
     import polars as pl
@@ -104,7 +104,7 @@ def observed_table(summary: dict[str, Any]) -> tuple[str, list[str], list[str]]:
         "Starts": f"{result['starts']:,}",
         "Spills": "some" if result["spills"] is None else "none",
         **({"Breaches": f"{sum(counts.values()):,}"} if (counts := result.get("rule_breaches")) else {}),
-        "Followed": "unknown" if result["followed"] is None else f"{result['followed']:.1%}",
+        "Followed": "unknown" if result["followed"] is None else percent(result["followed"]),
     } | ({"Overrides": f"{result['guard']['overrides']:,}"} if "guard" in result else {})
     caption = f"{period(summary['duration_s'])} observed at {summary['plc_url']}"
     caption += f", and {period(summary['gap_s'])} without readings" if summary["gap_s"] else ""

@@ -11,6 +11,7 @@ import pumptwin
 from pumptwin.cli import app
 from pumptwin.cli import options as o
 from pumptwin.cli.output import check_out, print_table, progress
+from twin.wording import percent
 
 
 @app.command()
@@ -39,7 +40,7 @@ def demo(
                 f"{result['cost'] / summary['duration_s']:.2f}",
                 saving_words(result) if place else "",
                 f"{result['tanks']['tank']['mean_level_m']:.1f}",
-                f"{result['overflow_rate']:.3%}",
+                percent(result["overflow_rate"], 3),
             ]
             for summary, run in zip(described["runs"], done.runs.values(), strict=True)
             for place, result in enumerate(shown_results(summary, run.plant))

@@ -16,7 +16,7 @@ from pumptwin.cli import app
 from pumptwin.cli import options as o
 from pumptwin.cli.hil import Page, PagePort, live_page
 from pumptwin.cli.output import check_out, print_summary, progress
-from twin.wording import period
+from twin.wording import percent, period
 
 
 @contextmanager
@@ -48,7 +48,7 @@ def _announce(text: str) -> None:
 def _print_verdict(verdict: dict[str, Any]) -> None:
     data, fit = verdict["data"], verdict["model_fit"]
     print(
-        f"Data: {data['samples']:,} samples, {data['availability']:.1%} available. Model fit: {fit['status']}."
+        f"Data: {data['samples']:,} samples, {percent(data['availability'])} available. Model fit: {fit['status']}."
     )
     for line in (*fit["remarks"], *verdict["caveats"], *verdict["reasons"]):
         print(line)

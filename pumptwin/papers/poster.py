@@ -98,22 +98,22 @@ def claims(table: Sequence[Mapping[str, Any]]) -> list[dict[str, Any]]:
         (
             "The ensemble overflows at most 0.27% in high rain.",
             ensemble <= 0.27,
-            f"Here it overflows {ensemble:.3f}%.",
+            f"Here it overflows {ensemble:.3g}%.",
         ),
         (
             "The vote cuts the actor-critic's overflow in high rain several times over, from 2.1% to 0.27%.",
             actor > 0 and ensemble <= actor / 2,
-            f"Here it goes from {actor:.3f}% to {ensemble:.3f}%. A cut by half would count.",
+            f"Here it goes from {actor:.3g}% to {ensemble:.3g}%. A cut by half would count.",
         ),
         (
             "In high rain, which they never saw, both agents overflow more than the PLC.",
             min(table_spill, actor) > plc,
-            f"Here Q-learning overflows {table_spill:.3f}%, the actor-critic {actor:.3f}% and the PLC {plc:.3f}%.",
+            f"Here Q-learning overflows {table_spill:.3g}%, the actor-critic {actor:.3g}% and the PLC {plc:.3g}%.",
         ),
         (
             "The PLC's median overflow rate is 0% in high rain.",
             plc_median == 0,
-            f"Here it is {plc_median:.2f}% over episodes of {EPISODE_STEPS:,} steps, a length that the poster omits.",
+            f"Here it is {plc_median:.3g}% over episodes of {EPISODE_STEPS:,} steps, a length that the poster omits.",
         ),
         (
             "The agents and the ensemble hold the level at 22 to 25 m.",

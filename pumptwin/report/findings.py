@@ -11,8 +11,9 @@ from pumptwin.report.page import Block, Bullets, Callout, Cell, Folded, Stat, St
 from twin.model.plant import Plant
 from twin.model.scenario import Fault
 from twin.model.storage import storages
+from twin.results import is_more_harm
 from twin.saving import saving
-from twin.wording import amount, counted, listed, money, period
+from twin.wording import amount, counted, listed, money, percent, period
 
 Fields = Mapping[str, Any]  # of summary.json, or of one of its results
 
@@ -72,7 +73,7 @@ def is_worse(result: Fields, base: Fields, field: str) -> bool:
         # The 12/24 rule counts one discharge as one or two, by when it begins.
         less_water = result["overflow_m3"] < base["overflow_m3"]
         return result[field] > base[field] + (max(1, base[field] // 10) if less_water else 0)
-    return result[field] > base[field] * 1.01 + 1e-6
+    return is_more_harm(result[field], base[field])
 
 
 def does_harm(result: Fields, base: Fields) -> bool:
@@ -248,7 +249,7 @@ def _observed(summary: Fields) -> Finding:
         f"at an estimated cost of {money(result['cost'], result.get('currency'))}."
     )
     if result["followed"] is not None:
-        text += f" It followed {result['controller']} for {result['followed']:.0%} of that time."
+        text += f" It followed {result['controller']} for {percent(result['followed'], 0)} of that time."
     kinds = {alarm.kind for alarm in of_result(result)}
     if result.get("levels_restored") is not False and "stood_down" not in kinds:
         text += " Control is back with the PLC."

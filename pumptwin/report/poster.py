@@ -6,6 +6,7 @@ from typing import Any
 from pumptwin.papers.poster import CONTROLLERS, EPISODE_STEPS, FRONTIER_REGIMES
 from pumptwin.report.findings import claim_blocks
 from pumptwin.report.page import COLOURS, Block, Bullets, Callout, Chart, Folded, Section, Table
+from twin.wording import percent
 
 Fields = Mapping[str, Any]
 
@@ -55,7 +56,7 @@ def _tables(found: Fields) -> list[Block]:
             "{median_overflow_percent}",
             lambda row: [
                 _spread(row["median_overflow_percent"], ".3g"),
-                _spread(row["overflow_percent"], ".3f"),
+                _spread(row["overflow_percent"], ".3g"),
             ],
             f"Steps with overflow. The poster gives a median over episodes; ours have {EPISODE_STEPS:,} steps.",
         ),
@@ -110,7 +111,7 @@ def sections(found: Fields) -> list[Section]:
     by_weight: dict[float, list[str]] = {}
     for point in found["frontier"]:
         if point["controller"] == "ensemble":
-            cells = [f"{point['cost_per_step']:.2f}", f"{point['overflow_percent']:.3f}%"]
+            cells = [f"{point['cost_per_step']:.2f}", percent(point["overflow_percent"] / 100, 3)]
             by_weight.setdefault(point["k"], []).extend(cells)
     frontier: list[Block] = [
         "k weighs cost against risk in the reward. A larger k lets the level ride higher, where pumping is cheaper.",

@@ -28,7 +28,7 @@ from pumptwin.report.shown_results import ONLY_COMPARED, shown_results, unclaime
 from pumptwin.shadow.candidates import REAL
 from pumptwin.shadow.periods import CAUSES
 from twin.model.plant import Plant
-from twin.wording import headed, money, period
+from twin.wording import headed, money, percent, period
 
 if TYPE_CHECKING:
     import polars as pl
@@ -196,7 +196,7 @@ def _data(summary: Fields) -> list[Block]:
     ]
     blocks: list[Block] = [
         f"{data['samples']:,} samples over {period(data['watched_s'])}, with good readings for "
-        f"{data['availability']:.1%} of the time. {period(data['compared_s'])} was compared."
+        f"{percent(data['availability'])} of the time. {period(data['compared_s'])} was compared."
     ]
     for title, listed in (("Periods left out", spells), ("Drift", drifts)):
         rows = [

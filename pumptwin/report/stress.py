@@ -37,6 +37,7 @@ from pumptwin.report.shown_results import saving_words, shown_results
 from twin.model.limits import operating_ranges_m
 from twin.model.plant import Plant
 from twin.model.storage import storages
+from twin.results import is_more_harm
 from twin.wording import amount, counted, period
 
 TONES: dict[str, Tone] = {"pass": "good", "worse": "warning", "fail": "bad"}
@@ -129,7 +130,11 @@ def _verdict(summary: Fields, plant: Plant, place: int) -> Finding:
     buts = [
         f"It {words} than plc in: {_titles(worse)}."
         for words, measure in (("runs a pump dry for longer", _dry_s), ("breaks rules more often", _breaches))
-        if (worse := [t for t in tests if measure(t["results"][place]) > 1.01 * measure(t["results"][0])])
+        if (
+            worse := [
+                t for t in tests if is_more_harm(measure(t["results"][place]), measure(t["results"][0]))
+            ]
+        )
     ]
     if guarded := guard_sentence("it", guard_share(result, plant, summary["duration_s"])):
         buts.append(guarded)

@@ -21,6 +21,7 @@ from twin.errors import InputError
 from twin.estimation.scales import mean_areas_m2
 from twin.estimation.sensors import MARGIN_M
 from twin.model.plant import Plant
+from twin.results import is_more_harm
 from twin.saving import CONFIDENCE
 from twin.series import Floats
 from twin.wording import amount, counted, period
@@ -77,13 +78,17 @@ def _harms(plant: Plant, result: Fields, real: Fields, hidden: bool) -> list[str
     `hidden` says that a real tank spilled an amount that no level shows.
     """
     spilled = "beside real spills of unknown size" if hidden else "more"
-    noise_m3 = MARGIN_M * float(mean_areas_m2(plant).min()) * real["spills"] + 1e-6
+    noise_m3 = MARGIN_M * float(mean_areas_m2(plant).min()) * real["spills"]
     limits = {
         "overflow_m3": (noise_m3, lambda more: f"spills {amount(more)} m3 {spilled}"),
-        "shortfall_m3": (1e-6, lambda more: f"leaves {amount(more)} m3 more of the demand unmet"),
+        "shortfall_m3": (0, lambda more: f"leaves {amount(more)} m3 more of the demand unmet"),
         "below_reserve_s": (0, lambda more: f"is under the reserve for {period(more)} longer"),
     }
-    harms = [say(more) for key, (noise, say) in limits.items() if (more := result[key] - real[key]) > noise]
+    harms = [
+        say(result[key] - real[key])
+        for key, (noise, say) in limits.items()
+        if is_more_harm(result[key], real[key], noise)
+    ]
     return harms + [f"raises an alarm ({harm.removesuffix('.')})" for harm in other_harms(result)]
 
 

@@ -82,3 +82,13 @@ def test_the_scenarios_own_faults_keep_their_times_in_a_later_week():
         window = test.cases[0].conditions
         begins_ms, _ = window.scenario.faults[0].period_ms(window.start_ms, STATION.timezone)
         assert begins_ms == conditions.start_ms + 20 * DAY_MS
+
+
+def test_unmet_demand_at_a_tank_without_a_reserve_is_called_that():
+    plant = load_plant("supply-reservoir")
+    (name,) = plant.tanks
+    plant = plant.changed(tanks={name: {"reserve_m": 0}})
+    low = LevelSwitches({"p1": (0.1, 0.4), "p2": (0.05, 0.3)})
+    (cut,) = Battery(plant, generated(plant, "2d")).judge(lambda: low, only=["power_cut"]).outcomes
+    short_m3 = sum(result.shortfall_m3 for result in cut.results)
+    assert cut.reasons == {name: f"it leaves {short_m3:,.0f} m3 of the demand unmet, where plc does not"}
