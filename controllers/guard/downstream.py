@@ -7,42 +7,64 @@ import numpy as np
 
 from controllers.stations import Station
 from twin.kernel.compiled import Record, Rows, inlined, layout, row
-from twin.kernel.panel import gauge_of
+from twin.kernel.panel import gauge_of, thousandths
 from twin.kernel.records import OUTSIDE
 from twin.model.plant import Plant
 
 # Levels, as shares of the level at which a tank spills
+ROOMY = 0.5  # up to this, a tank can relieve one that is about to spill
 CROWDED = 0.75  # above this, a tank takes no extra water from one that is less full
 FULL = 0.97  # and above this, from any
 BAND = 0.05  # how far it must fall again, so that pumps do not short-cycle
 
 OUTLET = layout(
+    sparing=bool,  # it delivers to a tank or a brook, so the guard adds no more than the level switches would,
+    relieves=bool,  # unless its own tank is about to spill,
+    narrowed=bool,  # or has passed a range that ends short of the switches
     top_m=float,  # of the drive's own tank
-    below=int,  # the tank that it delivers to, unless a spill there would matter less
+    below=int,  # the tank that it delivers to, unless spills matter less from there on
     below_top_m=float,
-    usual_share=float,  # of that, up to which its own pumps let it fill anyway
-    most_share=float,  # beyond which the tank below takes nothing extra
-    overflows=bool,  # it delivers to a brook
-    fuller=bool,  # the guard then adds no more than the level switches would
-    crowded=bool,  # and then nothing at all
+    roomy_share=float,  # beyond which the tank below relieves no other
+    most_share=float,  # and takes nothing extra
+    filling=bool,  # it has passed the first,
+    crowded=bool,  # or the second
 )
 
 
 def outlets(plant: Plant, found: list[Station]) -> Rows | None:
     """A row of OUTLET for each drive. None if nothing lies downstream of any."""
-    actuators, tops_m = plant.actuators, plant.spill_levels_m
+    actuators, tops_m, weights = plant.actuators, plant.spill_levels_m, heaviest_weights(plant)
     rows, places = np.zeros(len(actuators), OUTLET), {name: place for place, name in enumerate(plant.tanks)}
     rows["below"] = OUTSIDE
     usual_m = {station.tank: station.range_m[1] for station in found if not station.throttles}
     for station in found:
         for drive, name in zip(station.drives, station.pumps, strict=True) if not station.fills else ():
             outlet, part, weight = rows[drive], actuators[name], plant.tanks[station.tank].spill_weight
-            outlet["top_m"], outlet["overflows"] = tops_m[station.tank] or 1, plant.overflows(part)
-            if part.to and (below_weight := plant.tanks[part.to].spill_weight) >= weight:
+            outlet["top_m"], outlet["sparing"] = (
+                tops_m[station.tank] or 1,
+                bool(part.to) or plant.overflows(part),
+            )
+            if not part.to:
+                continue
+            outlet["relieves"] = weights[part.to] <= weight
+            outlet["narrowed"] = station.range_m[1] < (part.start_level_m or 0)
+            if weights[part.to] >= weight:
                 outlet["below"], outlet["below_top_m"] = places[part.to], tops_m[part.to] or 1
-                outlet["usual_share"] = usual_m.get(part.to, 0) / outlet["below_top_m"]
-                outlet["most_share"] = FULL if below_weight == weight else CROWDED
-    return rows if ((rows["below"] != OUTSIDE) | rows["overflows"]).any() else None
+                outlet["roomy_share"] = max(
+                    min(usual_m.get(part.to, 0) / outlet["below_top_m"], CROWDED), ROOMY
+                )
+                outlet["most_share"] = FULL if outlet["relieves"] else CROWDED
+    return rows if rows["sparing"].any() else None
+
+
+def heaviest_weights(plant: Plant) -> dict[str, float]:
+    """For each tank, the highest `spill_weight` of it and all that its water passes through."""
+    weights = {name: tank.spill_weight for name, tank in plant.tanks.items()}
+    feeds = [(link.source, link.to) for link in plant.links.values() if link.source and link.to]
+    while lighter := [(source, to) for source, to in feeds if weights[source] < weights[to]]:
+        for source, to in lighter:
+            weights[source] = max(weights[source], weights[to])
+    return weights
 
 
 @inlined
@@ -54,6 +76,8 @@ def spare_downstream(
     asked: Record,
     switches: Record,
     settings: Record,
+    near_limit: bool,
+    above_range: bool,
 ) -> bool:
     """Whether the controller's settings now stand. Without a good level from below, a station looks after itself."""
     stand = True
@@ -67,11 +91,12 @@ def spare_downstream(
             )
             share = below.level_m / outlet.below_top_m if below.good else -1.0
             own_share = min(own_share, outlet.most_share)
-            outlet.fuller = share > max(own_share, outlet.usual_share) - (BAND if outlet.fuller else 0.0)
+            outlet.filling = share > outlet.roomy_share - (BAND if outlet.filling else 0.0)
             outlet.crowded = share > max(own_share, CROWDED) - (BAND if outlet.crowded else 0.0)
+        urgent = near_limit or (above_range and outlet.narrowed)
         if outlet.crowded:
             settings[drive] = min(settings[drive], asked[drive])
-        elif outlet.fuller or outlet.overflows:
-            settings[drive] = min(settings[drive], max(asked[drive], switches[drive]))
+        elif outlet.sparing and not (urgent and outlet.relieves and not outlet.filling):
+            settings[drive] = min(settings[drive], max(asked[drive], thousandths(switches[drive])))
         stand &= settings[drive] == asked[drive]
     return stand

@@ -151,5 +151,7 @@ def keep_within_limits(
     if excess_m3 + more_m3 > 0 and _pump_more(
         panel, drives, count, allowances_at, settings, excess_m3, more_m3
     ):
-        return NEAR_LIMIT if near_m3 >= storm_m3 else STORM
+        # What goes downstream for a storm is taken back, so there a storm must not hide a limit.
+        near = limits.feeds and near_m3 + (more_m3 if previous_cause == NEAR_LIMIT else 0.0) > 0
+        return NEAR_LIMIT if near or near_m3 >= storm_m3 else STORM
     return FOLLOWED

@@ -17,6 +17,7 @@ STILL_SHARE = 0.02  # of a tank's volume, which any working sensor shows
 STILL_FLOW_SHARE = 0.1  # of the largest pump's flow, which is more than the inflow estimate is out
 SATURATED_SHARE = 0.01  # of a tank's height: this near the floor or the top, a true level may stand still
 DEAD_SHARE = 1e-4  # of a tank's volume: with no more than this, it is empty
+FAR_M3 = 1e30  # a limit that is never reached
 
 STATION_LIMITS = layout(
     tank=int,
@@ -24,6 +25,7 @@ STATION_LIMITS = layout(
     count=int,
     sign=float,
     capacity_m3s=float,
+    feeds=bool,  # it empties its tank into another
     # The hard limits
     most_m3=float,
     least_m3=float,
@@ -88,14 +90,24 @@ def _lags_m3(drives: Rows, step_ms: int) -> tuple[float, float]:
     return less_m3, more_m3
 
 
+def _switches_least_m3(plant: Plant, station: Station, drives: Rows, margin_m: float) -> float:
+    """How far the level switches empty a tank that has no stated lower limit. To stop sooner could add to a spill."""
+    stop_m = min(stop_m for _, stop_m in switch_levels_m(plant, station).values())
+    if station.fills or station.low_m > 0:
+        return FAR_M3
+    step_m3 = drives["rated_m3s"].sum() * plant.step_s
+    return plant.tanks[station.tank].volume_m3(stop_m - margin_m) - step_m3 if stop_m else -FAR_M3
+
+
 def _set_hard_limits(limits: Record, plant: Plant, station: Station, drives: Rows) -> None:
     tank, assumed = plant.tanks[station.tank], plant.guard
     least_m3, most_m3 = sorted(limits["sign"] * tank.volume_m3(m) for m in (station.low_m, station.high_m))
     less_m3, more_m3 = np.minimum(_lags_m3(drives, plant.step_ms), (most_m3 - least_m3) / 3)
-    limits["least_m3"], limits["most_m3"] = least_m3 + more_m3, most_m3 - less_m3
-    if station.throttles and station.low_m == 0:  # a gate cannot run dry
-        limits["least_m3"] = -most_m3
     limits["margin_m"] = min(assumed.margin_m, (station.high_m - station.low_m) / 4)
+    limits["least_m3"] = min(
+        least_m3 + more_m3, _switches_least_m3(plant, station, drives, limits["margin_m"])
+    )
+    limits["most_m3"] = most_m3 - less_m3
     limits["surge_m3s"] = assumed.surge * station.capacity_m3s
     # Pumps that can vary their speed settle at the limit, and need no band.
     if (drives["notches"] == 1).any():
@@ -129,7 +141,7 @@ def _set_storm(limits: Record, plant: Plant, station: Station, drives: Rows) -> 
     # Storms do not reach a tank that is filled, and a demand is taken to stay within the pumps' capacity.
     # A throttle's own controls do nothing about a storm, so there is nothing to keep up with.
     if station.fills or station.throttles:
-        limits["storm_m3"] = 1e30
+        limits["storm_m3"] = FAR_M3
         return
     lead = min(levels_m, key=levels_m.__getitem__)
     overshoot_m3 = max(limits["band_m3"], 2 * station.capacity_m3s * plant.step_s)
@@ -177,6 +189,7 @@ def station_limits(plant: Plant, found: list[Station]) -> Rows:
     for limits, station in zip(rows, found, strict=True):
         limits["tank"], limits["sign"] = station.tank_index, -1.0 if station.fills else 1.0
         limits["capacity_m3s"], drives = station.capacity_m3s, nameplates[list(station.drives)]
+        limits["feeds"] = bool(station.neighbours) and not station.fills
         for describe in (_set_hard_limits, _set_calm, _set_storm, _set_range, _set_sensor):
             describe(limits, plant, station, drives)
     return rows

@@ -36,9 +36,15 @@ def keep_to_range(
     needed_m3s: float,
 ) -> float:
     """Change as few pumps as it takes to come back. Returns the state's new `edge`, or 0 if none was changed."""
-    volume_m3 = limits.sign * gauge_of(panel, limits.tank).smooth_m3
+    gauge = gauge_of(panel, limits.tank)
+    volume_m3, read_m3 = limits.sign * gauge.smooth_m3, limits.sign * gauge.volume_m3
     above_m3, below_m3 = volume_m3 - limits.range_most_m3, limits.range_least_m3 - volume_m3
-    edge = 1.0 if above_m3 > 0 else -1.0 if below_m3 > 0 else state.edge
+    # The smoothed level can run ahead of the reading, and would then overrule the level switches.
+    above, below = (
+        above_m3 > 0 and read_m3 > limits.range_most_m3,
+        below_m3 > 0 and read_m3 < limits.range_least_m3,
+    )
+    edge = 1.0 if above else -1.0 if below else state.edge
     if edge == 0:
         return 0.0
     beyond_m3, asked_m3s = above_m3 if edge > 0 else below_m3, 0.0

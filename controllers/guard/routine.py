@@ -121,7 +121,8 @@ def _guard_station(own: Record, panel: Record, number: int, previous_cause: int,
     cause = cause if hard == FOLLOWED else hard
     if own.outlets_at != 0 and sensor.verdict != UNDER_TEST:
         asked, switches = pointer(own.asked_at, np.float64), settings_of(own.switches_at)
-        if spare_downstream(panel, limits, drives, own.outlets_at, asked, switches, settings):
+        near, above = hard == NEAR_LIMIT, returning.edge > 0
+        if spare_downstream(panel, limits, drives, own.outlets_at, asked, switches, settings, near, above):
             return FOLLOWED
     return cause
 

@@ -48,6 +48,6 @@ def network_tables(
     if leading is None:
         return network, {}
     columns = {
-        name: leading[name] for name in ("top_m", "below_top_m", "usual_share", "most_share", "overflows")
+        name: leading[name] for name in leading.dtype.names or () if name not in ("filling", "crowded")
     }
-    return network, {"below": [number.get(tank, 0) for tank in below], **columns}
+    return network, columns | {"below": [number.get(tank, 0) for tank in below]}

@@ -35,6 +35,9 @@ _REMARKS = {
     "still_m3": "the change that any working sensor shows",
     "filter_s": "of the inflow estimate",
     "below": "which of the shared levels it delivers to, or 0",
+    "feeds": "it empties its tank into another",
+    "sparing": "the guard adds no more than the level switches would,",
+    "relieves": "unless its own tank is about to spill and the one below has room",
     "shutoff_m": "a head curve as a parabola",
 }
 _CURVE = ("shutoff_m", "resistance", "main_resistance", "lift_m", "lift_per_m")
@@ -94,6 +97,8 @@ def _by_station(
     columns: dict[str, Any] = {
         name: limits[name] for name in limits.dtype.names or () if name not in _NOT_COPIED
     }
+    if not limits["feeds"].any():
+        del columns["feeds"]
     columns |= {name: gauges[name] for name in ("filter_s", "smoothing_s_per_m3")}
     columns |= {
         "storm_start_m3": limits["storm_m3"],

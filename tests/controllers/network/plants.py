@@ -1,4 +1,7 @@
-"""Two small drainage networks in which the last tank is the bottleneck."""
+"""Two small drainage networks in which the last tank is the bottleneck, and seeded random ones."""
+
+import random
+from collections import defaultdict
 
 import numpy as np
 
@@ -59,3 +62,37 @@ def rain(plant, seed, days=4, peak_m3s=0.12):
     return logged(
         plant, {name: Series(edges_ms, 0.01 + peak_m3s * own * shape) for name, own in strengths.items()}
     )
+
+
+def random_network(seed):
+    """A tree of two to five weighted tanks, each emptied by pumps, a fixed gate, a sluice or an orifice."""
+    draw, tables = random.Random(seed), defaultdict(dict)
+    count = draw.randint(2, 5)
+    below = [draw.randint(number + 1, count - 1) for number in range(count - 1)]
+    usual_m3s = [0.01] * count
+    for number in range(count):
+        name, most_m3s = f"tank{number}", usual_m3s[number] * draw.uniform(2, 5)
+        tables["tanks"][name] = {
+            "area_m2": most_m3s * draw.choice([450, 2700, 7500]),
+            "height_m": 4,
+            "initial_level_m": 0.5,
+            "spill_weight": draw.choice([1, 1, 2, 5]),
+        }
+        tables["inflows"][f"into_{name}"] = {"to": name, "flow_m3s": 0.01}
+        ends = {"from": name}
+        if number < count - 1:
+            usual_m3s[below[number]] += usual_m3s[number]
+            ends |= {"to": f"tank{below[number]}", "travel_time_s": draw.choice([0, 1200])}
+        kind = draw.choice(["pumps", "pumps", "gate", "sluice"] + ["orifice"] * bool(number))
+        if kind == "pumps":
+            for place in (1, 2):
+                levels = {"start_level_m": 0.8 + place * 0.7, "stop_level_m": place / 2}
+                pump = {"outlet_m": 20, "flow_m3s": most_m3s / 2, "min_run_s": 120}
+                tables["pumps"][f"{name}_{place}"] = ends | levels | pump
+        elif kind == "orifice":
+            tables["orifices"][f"{name}_outlet"] = ends | {"level_flow_curve": _outlet(most_m3s)}
+        else:
+            own = {"start_level_m": 0, "stop_level_m": 0, "on_setting": 0.5, "initially_on": True}
+            own = own if kind == "gate" else {"start_level_m": 2, "stop_level_m": 1}
+            tables["valves"][f"{name}_gate"] = ends | own | {"level_flow_curve": _outlet(2 * most_m3s)}
+    return Plant.model_validate({"step_s": 30, **tables})

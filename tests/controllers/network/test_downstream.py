@@ -2,7 +2,7 @@ import pytest
 
 from controllers.guard import Guard
 from controllers.switches import LevelSwitches
-from tests.controllers.network.plants import GATES, PUMPS, rain
+from tests.controllers.network.plants import GATES, PUMPS, rain, random_network
 from twin.simulation import simulate
 
 
@@ -17,6 +17,55 @@ def test_the_guard_never_makes_the_present_controls_spill_more(plant, seed):
     conditions = rain(plant, seed, peak_m3s=0.06 + 0.04 * seed)
     plain, guarded = (simulate(plant, conditions, each) for each in (LevelSwitches(), Guard(LevelSwitches())))
     assert guarded.overflow_m3 <= 1.001 * plain.overflow_m3
+
+
+def weighted_m3(plant, result):
+    return sum(tank.spill_weight * result.tanks[name].overflow_m3 for name, tank in plant.tanks.items())
+
+
+def test_the_guard_adds_no_weighted_spill_to_the_switches_of_random_networks():
+    spilling = 0
+    for seed in range(60):
+        plant = random_network(seed)
+        conditions = rain(plant, seed, peak_m3s=0.02 + 0.001 * seed)
+        plain, guarded = (
+            weighted_m3(plant, simulate(plant, conditions, each))
+            for each in (LevelSwitches(), Guard(LevelSwitches()))
+        )
+        assert guarded <= 1.001 * plain, seed
+        spilling += plain > 0
+    assert spilling > 30
+
+
+def test_a_gate_is_not_opened_towards_a_sensitive_water_further_down():
+    plant = GATES.changed(
+        tanks={"lake": {"area_m2": 10, "height_m": 1, "initial_level_m": 0, "spill_weight": 5}},
+        orifices={"works": {"to": "lake"}},
+    )
+    plant = plant.changed(valves={"west_gate": {"on_setting": 0.02}})
+    conditions = rain(plant, 0, peak_m3s=0.01)
+    plain, guarded = (simulate(plant, conditions, each) for each in (LevelSwitches(), Guard(LevelSwitches())))
+    assert guarded.tanks["west"].overflow_m3 == plain.tanks["west"].overflow_m3 > 0
+
+
+def test_a_gate_opens_past_its_present_setting_to_spare_a_spill_while_the_tank_below_has_room():
+    plant = GATES.changed(valves={"west_gate": {"on_setting": 0.02}})
+    assert simulate(plant, rain(plant, 0, peak_m3s=0.01), Guard(LevelSwitches())).overflow_m3 == 0
+
+
+def test_a_range_that_ends_below_the_start_levels_is_kept_while_the_tank_below_has_room():
+    plant = PUMPS.changed(tanks={"east": {"operating_range_m": (0.2, 0.7)}})
+    assert simulate(plant, rain(plant, 0, peak_m3s=0), Guard(Shut())).tanks["east"].max_level_m < 0.72
+
+
+@pytest.mark.parametrize("stop_m", [0, 0.1])
+def test_pumps_that_their_switches_run_to_the_floor_are_not_held_back(stop_m):
+    small = {"area_m2": 4, "height_m": 2, "initial_level_m": 0}
+    pump = {"flow_m3s": 0.04, "start_level_m": 0.3, "stop_level_m": stop_m, "min_run_s": 0}
+    plant = PUMPS.changed(tanks={"east": small}, pumps={"east_1": pump, "east_2": None})
+    conditions = rain(plant, 0, days=1, peak_m3s=0.04)
+    plain, guarded = (simulate(plant, conditions, each) for each in (LevelSwitches(), Guard(LevelSwitches())))
+    assert guarded.pumps["east_1"] == plain.pumps["east_1"]
 
 
 @pytest.mark.parametrize(("weight", "moves"), [(1, False), (5, True)])
