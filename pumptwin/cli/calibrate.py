@@ -43,7 +43,10 @@ def calibrate(
     force: o.Force = False,
     **log_options: Any,
 ) -> None:
-    """Estimate the inflow, the pumps' capacities and efficiencies, and the switch levels from a log."""
+    """Fit a plant file to a log.
+
+    It estimates the inflow, the pumps' capacities and efficiencies, and the switch levels.
+    """
 
     check_out(out, force)
     with progress("Calibrating") as report:

@@ -23,7 +23,10 @@ def demo(
     as_json: o.Json = False,
     force: o.Force = False,
 ) -> None:
-    """Train the agents, run them against the soft-PLC, and write a report. Start here."""
+    """Start here: train agents, and run them on the soft-PLC.
+
+    It writes a report.
+    """
     from pumptwin.report.shown_results import saving_words, shown_results
 
     check_out(out, force)

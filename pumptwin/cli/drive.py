@@ -39,7 +39,10 @@ def drive(
     as_json: o.Json = False,
     force: o.Force = False,
 ) -> None:
-    """Let an agent steer a station's PLC, by its start and stop levels or by setpoints."""
+    """Let an agent steer a station's PLC.
+
+    It moves the start and stop levels, or sends setpoints.
+    """
     from pumptwin.api.observed import ESTIMATED, observed_table
     from pumptwin.report.findings import Finding
 

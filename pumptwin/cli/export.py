@@ -51,7 +51,10 @@ def export(
     ] = None,
     force: o.Force = False,
 ) -> None:
-    """Write a PLC program, as Structured Text and PLCopen XML, with its tag map."""
+    """Write a PLC program and its tag map.
+
+    The program comes as Structured Text and as PLCopen XML.
+    """
     from pumptwin.api.export import is_program_name, tags_beside
 
     one_file = out is not None and is_program_name(out)

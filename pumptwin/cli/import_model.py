@@ -38,7 +38,10 @@ def import_(
     as_json: o.Json = False,
     force: o.Force = False,
 ) -> None:
-    """Turn a SWMM or EPANET model into a plant file and a log, and check the twin against the engine."""
+    """Turn a SWMM or EPANET model into a plant file and a log.
+
+    It checks the twin against the engine.
+    """
     from pumptwin.api.import_model import LOG_FILE, PLANT_FILE, import_swmm
 
     out = out or Path(model.stem)

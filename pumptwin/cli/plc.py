@@ -33,7 +33,7 @@ def plc(
         ),
     ] = None,
 ) -> None:
-    """Run a program on the embedded soft-PLC, with OpenPLC's address map."""
+    """Run a program on the soft-PLC, with OpenPLC's address map."""
     from pumptwin.api.plc import run_plc
 
     def announce(running: "SoftPlc") -> None:

@@ -19,7 +19,7 @@ def report(
     ] = None,
     force: o.Force = False,
 ) -> None:
-    """Write the report of stored results, or of a shadow trial so far."""
+    """Write the report of stored results, or of a running trial."""
     from pumptwin.api.report import rebuild_report
 
     print(f"Report: {rebuild_report(path, out, force)}")

@@ -59,7 +59,10 @@ def run(
     tags: o.Tags = None,
     **options: Any,
 ) -> None:
-    """Compare controllers on generated flows, for 30 days by default, or in a model."""
+    """Compare controllers on generated flows, or in a model.
+
+    Generated flows last 30 days by default.
+    """
 
     work = partial(
         pumptwin.run, plant, model=model, duration=duration, regime=regime, storms=storms, start=start

@@ -105,7 +105,7 @@ def shadow(
     force: o.Force = False,
     **log_options: Any,
 ) -> None:
-    """Judge candidates beside a real controller, without touching the plant."""
+    """Judge candidates beside a real station, without touching it."""
 
     check_out(out, force=True)
     with (

@@ -22,7 +22,10 @@ def stress(
     tags: o.Tags = None,
     **options: Any,
 ) -> None:
-    """Put controllers beside plc through power cuts, pump and sensor faults, and storms."""
+    """Grade controllers under faults and storms.
+
+    They and plc meet the same power cuts, pump and sensor faults, and storms.
+    """
 
     work = partial(
         pumptwin.stress,

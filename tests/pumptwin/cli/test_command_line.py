@@ -34,6 +34,11 @@ def test_the_start_loads_nothing_heavy(flag):
     assert not {"numpy", "numba", "polars", "pydantic", "torch"} & set(loaded)
 
 
+def test_help_cuts_no_command_short(cli):
+    commands = cli("--help").stdout.partition("Commands:")[2]
+    assert "Start here" in commands and "..." not in commands
+
+
 def test_the_version_is_the_package_s(cli):
     project = tomllib.loads((Path(__file__).parents[3] / "pyproject.toml").read_text())["project"]
     done = cli("--version")
