@@ -1,3 +1,4 @@
+import gc
 import os
 import shutil
 import signal
@@ -14,6 +15,13 @@ settings.load_profile("seeded")
 
 # A shell's background job ignores Ctrl-C, and would pass that on to the commands that tests interrupt.
 signal.signal(signal.SIGINT, signal.default_int_handler)
+
+# As in the command. Compiling, and each OPC UA server, makes many objects and little garbage.
+gc.set_threshold(100_000)
+
+
+def pytest_collection_finish():
+    gc.freeze()  # Every library is loaded by now, and need not be searched again.
 
 
 @pytest.fixture(scope="session")
