@@ -16,10 +16,10 @@ from pumptwin import Encoding
 # isort: split
 from controllers.envs.episodes import Episodes, Penalties
 from controllers.papers.rewards import POSTER_K
-from pumptwin.api.choices import PathLike
 from pumptwin.api.inputs import Columns, FlowKeywords, LogKeywords, conditions_for
 from pumptwin.api.train import generated_s
 from twin.errors import InputError
+from twin.files import PathLike
 from twin.logs import LogOptions
 from twin.model.plant import PlantLike, load_plant
 from twin.model.scenario import ScenarioLike

@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 
 Rows = NDArray[Any]  # a table of records, or any other array
 Floats = NDArray[np.float64]
+Flags = NDArray[np.bool_]
 Times = NDArray[np.int64]  # milliseconds since 1970, UTC
 
 

@@ -7,11 +7,11 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from controllers.stations import stations
-from twin.clock import DAY_MS, HOUR_MS, is_weekend
+from twin.clock import DAY_MS, HOUR_MS
 from twin.errors import InputError
 from twin.kernel.bill import published_price, published_until_ms
 from twin.kernel.compiled import Entry, Record, address, inlined, invoke, layout, pointer, record, row
-from twin.kernel.panel import drive_of, gauge_of
+from twin.kernel.panel import at_weekend, drive_of, gauge_of
 from twin.kernel.records import METER, PANEL
 from twin.model.nameplates import notches, rated_flow_m3s
 from twin.model.plant import Plant
@@ -25,7 +25,6 @@ MAX_PRICE_HOURS = 168
 
 _ANGLES = np.arange(24 * 60) * (2 * np.pi / (24 * 60))
 _CLOCK = np.stack((np.sin(_ANGLES), np.cos(_ANGLES)), axis=1).astype(np.float32)
-_is_weekend = inlined(is_weekend)
 
 SCALE = layout(per_m=float, per_m3s=float, has_float=bool)
 # A drive's setting goes from 0 to 1 as one number of the action goes from `below` to `below + notches`.
@@ -68,7 +67,7 @@ def encode(code: Record, panel: Record, vector: Record) -> None:
         place += 1
     minute = panel.local_ms % DAY_MS // 60_000
     vector[place], vector[place + 1] = _CLOCK[minute, 0], _CLOCK[minute, 1]
-    vector[place + 2] = 1.0 if _is_weekend(panel.local_ms) else 0.0
+    vector[place + 2] = 1.0 if at_weekend(panel.local_ms) else 0.0
     vector[place + 3] = _bounded(panel.price_per_kwh * code.per_price)
     place += 4
     if panel.window_ms > 0:

@@ -10,10 +10,10 @@ import numpy as np
 from pydantic import Field
 
 from controllers.stations import Station
-from twin.clock import DAY_MS, is_weekend
+from twin.clock import DAY_MS
 from twin.conditions import Conditions
 from twin.kernel.compiled import Record, inlined
-from twin.kernel.panel import attainable, drive_of
+from twin.kernel.panel import at_weekend, attainable, drive_of
 from twin.model.nameplates import notches
 from twin.model.plant import Plant
 from twin.model.schema import Table
@@ -46,13 +46,12 @@ class Clock(Table):
 
 
 CLOCK_FIELDS = {"slot_ms": int, "weekends": bool}
-_is_weekend = inlined(is_weekend)
 
 
 @inlined
 def slot_of(clock: Record, local_ms: int) -> int:
     slot = local_ms % DAY_MS // clock.slot_ms
-    if clock.weekends and _is_weekend(local_ms):
+    if clock.weekends and at_weekend(local_ms):
         slot += (DAY_MS + clock.slot_ms - 1) // clock.slot_ms
     return slot
 

@@ -8,8 +8,9 @@ from controllers.planner.chain import FLOOD, usual_flows
 from controllers.planner.experience import Experience, turnover_s
 from controllers.planner.stages import Stages
 from controllers.stations import Station
-from twin.clock import DAY_MS, HOUR_MS, is_weekend
-from twin.kernel.compiled import inlined
+from twin.clock import DAY_MS, HOUR_MS
+from twin.kernel.compiled import compiled, inlined
+from twin.kernel.panel import at_weekend
 from twin.model.plant import Plant
 from twin.series import Floats, Times
 from twin.units import DAY_S, HOUR_S
@@ -36,12 +37,17 @@ class Forecast:
     risks: Floats
 
 
-_is_weekend = inlined(is_weekend)
-
-
 @inlined
 def flow_slot(local_ms: int) -> int:
-    return local_ms % DAY_MS // SLOT_MS + DAY_SLOTS * _is_weekend(local_ms)
+    return local_ms % DAY_MS // SLOT_MS + DAY_SLOTS * at_weekend(local_ms)
+
+
+@compiled
+def _flow_slots(local_ms: Times) -> Times:
+    slots = np.empty_like(local_ms)
+    for index in range(len(local_ms)):
+        slots[index] = flow_slot(local_ms[index])
+    return slots
 
 
 def planning_period_ms(plant: Plant) -> int:
@@ -99,7 +105,7 @@ def learn_forecast(plant: Plant, station: Station, stages: Stages, seen: Experie
     """`seen` has a row for each planning period."""
     period, most_m3s = planning_period_ms(plant), FLOOD * station.capacity_m3s
     came_m3s = np.clip(seen.flows_m3s[number], -most_m3s, most_m3s)
-    slots = seen.local_ms % DAY_MS // SLOT_MS + DAY_SLOTS * is_weekend(seen.local_ms)
+    slots = _flow_slots(seen.local_ms)
     day_slots = slots % DAY_SLOTS
     # It takes a month to tell a weekend's pattern from its weather.
     own, count = (slots, 2 * DAY_SLOTS) if seen.duration_s.sum() > 28 * DAY_S else (day_slots, DAY_SLOTS)

@@ -12,7 +12,6 @@ from pydantic import ValidationError
 
 from controllers.switches import LevelSwitches
 from plc_programs.tags import TagMap
-from pumptwin.api.choices import PathLike
 from pumptwin.api.export import tags_for
 from pumptwin.api.inputs import LogKeywords
 from pumptwin.api.station_log import station_log
@@ -28,7 +27,7 @@ from twin.estimation.meter_fit import best_efficiency
 from twin.estimation.meters import compare
 from twin.estimation.station_log import StationLog
 from twin.estimation.switch_events import RUNNING, Duty
-from twin.files import atomic_folder, first_fault, write_summary
+from twin.files import PathLike, atomic_folder, first_fault, write_summary
 from twin.logs import LogOptions
 from twin.logs.units import split_header
 from twin.model.nameplates import rated_flow_m3s

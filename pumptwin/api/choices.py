@@ -19,11 +19,11 @@ from controllers.stations import is_supply_network
 from plc_programs.readers.formats import is_program
 from twin.conditions import Conditions
 from twin.errors import InputError
+from twin.files import PathLike
 from twin.model.plant import Plant
 from twin.outside import describe_exception
 from twin.seams import AnyController, CompiledController, Controller, StationLogic
 
-PathLike = str | os.PathLike[str]
 Choice = PathLike | AnyController
 Choices = Choice | Sequence[Choice] | Mapping[str, Choice]
 

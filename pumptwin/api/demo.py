@@ -9,14 +9,14 @@ import polars as pl
 
 from controllers.papers.vote import Vote
 from controllers.policy import Policy
-from pumptwin.api.choices import Choice, PathLike
+from pumptwin.api.choices import Choice
 from pumptwin.api.hil import hil
 from pumptwin.api.run import run
 from pumptwin.api.summary import Summary
 from pumptwin.api.train import train
 from pumptwin.report.runs import write_report
 from twin.errors import RunError
-from twin.files import atomic_folder, write_parquet, write_summary
+from twin.files import PathLike, atomic_folder, write_parquet, write_summary
 from twin.simulation import Progress, part_of
 
 PLANT = "poster"

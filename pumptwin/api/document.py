@@ -5,9 +5,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from pumptwin.api.choices import PathLike
 from pumptwin.report.page import Section, write_page
-from twin.files import atomic_folder, write_summary
+from twin.files import PathLike, atomic_folder, write_summary
 from twin.simulation import Progress
 
 

@@ -10,7 +10,7 @@ from gateway.remote_agent import RemoteAgent
 from gateway.remote_plant import RemotePlant
 from gateway.steering.writer import WRITES_PER_DAY, LevelWriter
 from plc_programs.tags import TagMap
-from pumptwin.api.choices import Choice, Chooser, PathLike, named
+from pumptwin.api.choices import Choice, Chooser, named
 from pumptwin.api.export import tags_for
 from pumptwin.api.observed import Observed
 from pumptwin.api.probe import MIN_INTERVAL_S
@@ -20,6 +20,7 @@ from pumptwin.report.live import LivePage
 from pumptwin.report.live.feeds import DriveFeed
 from twin.durations import seconds
 from twin.errors import InputError, RunError
+from twin.files import PathLike
 from twin.loop import Loop
 from twin.model.plant import PlantLike, load_plant
 from twin.outside import attach

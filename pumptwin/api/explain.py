@@ -16,7 +16,7 @@ from controllers.guard import GuardRoutine
 from controllers.papers.vote import VoteRoutine
 from controllers.planner.outlook import outlooks
 from controllers.policy import Policy, load_policy
-from pumptwin.api.choices import Choice, Chooser, PathLike, named
+from pumptwin.api.choices import Choice, Chooser, named
 from pumptwin.api.document import Document
 from pumptwin.report.outlook import outlook_chart
 from pumptwin.report.page import Block, Callout, Section, Table
@@ -25,6 +25,7 @@ from twin.clock import DAY_MS, instant_ms, local_time
 from twin.conditions import DEFAULT_START
 from twin.current_prices import CurrentPrices
 from twin.errors import InputError
+from twin.files import PathLike
 from twin.model.calendar import DAYS
 from twin.model.plant import Plant, PlantLike, bundled_plants, load_plant
 from twin.model.schema import suggest

@@ -18,11 +18,12 @@ from gateway.signals import Sampler, Signals
 from gateway.soft_plc_process import soft_plc_process
 from plc_programs.readers.formats import is_program
 from plc_programs.tags import TagMap
-from pumptwin.api.choices import Choice, Choices, PathLike, named
+from pumptwin.api.choices import Choice, Choices, named
 from pumptwin.api.export import DEFAULT_SERVE, default_tags, program_controller, program_text, tags_for
 from pumptwin.api.plc_loop import HilKeywords, prepare, require_reset, resets
 from pumptwin.api.summary import Summary
 from twin.errors import InputError
+from twin.files import PathLike
 from twin.model.plant import Plant, PlantLike, load_plant
 from twin.simulation import Twin
 

@@ -3,10 +3,10 @@
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, TypedDict
 
-from pumptwin.api.choices import PathLike
 from twin import logs
 from twin.conditions import Conditions, generated, logged
 from twin.errors import InputError
+from twin.files import PathLike
 from twin.logs import Column, LogOptions
 from twin.model.plant import Plant
 from twin.model.scenario import ScenarioLike, Storms, load_scenario

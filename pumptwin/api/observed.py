@@ -5,9 +5,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from pumptwin.api.choices import PathLike
 from twin.clock import local_time
-from twin.files import atomic_folder, write_parquet, write_summary
+from twin.files import PathLike, atomic_folder, write_parquet, write_summary
 from twin.model.plant import Plant
 from twin.results import Result
 from twin.wording import amount, headed, percent, period

@@ -12,13 +12,14 @@ from gateway.lockstep import has_handshake
 from gateway.signals import RESET, Signals
 from gateway.steering.writer import WRITES_PER_DAY
 from plc_programs.tags import TagMap
-from pumptwin.api.choices import Choices, Chooser, PathLike, named
+from pumptwin.api.choices import Choices, Chooser, named
 from pumptwin.api.inputs import Columns, FlowKeywords, LogKeywords, conditions_for
 from pumptwin.api.run import trace_row_s
 from pumptwin.api.summary import Summary
 from pumptwin.report.alarms import Alarm, note_raised, of_steering
 from twin.conditions import Conditions
 from twin.errors import InputError
+from twin.files import PathLike
 from twin.logs import LogOptions
 from twin.loop import Loop
 from twin.model.plant import Plant

@@ -5,10 +5,10 @@ from pathlib import Path
 
 import polars as pl
 
-from pumptwin.api.choices import PathLike
 from pumptwin.report.runs import write_report
 from pumptwin.report.stress import write_stress_report
 from twin.errors import InputError
+from twin.files import PathLike
 
 
 def _from_folder(folder: Path, out: Path, overwrite: bool) -> None:

@@ -4,11 +4,12 @@ from dataclasses import replace
 from typing import Unpack
 
 from controllers.retuned import Hindsight
-from pumptwin.api.choices import Choices, Chooser, PathLike, named
+from pumptwin.api.choices import Choices, Chooser, named
 from pumptwin.api.inputs import Columns, LogKeywords, conditions_for
 from pumptwin.api.summary import Summary
 from twin.conditions import Conditions
 from twin.durations import seconds
+from twin.files import PathLike
 from twin.logs import LogOptions
 from twin.model.plant import Plant, PlantLike, load_plant
 from twin.model.scenario import ScenarioLike

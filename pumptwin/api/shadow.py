@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Unpack
 
 from gateway.links.addresses import parse_url
-from pumptwin.api.choices import Choices, PathLike
+from pumptwin.api.choices import Choices
 from pumptwin.api.export import tags_for
 from pumptwin.api.inputs import Columns, LogKeywords
 from pumptwin.api.station_log import station_log
@@ -28,7 +28,7 @@ from twin.clock import DAY_MS
 from twin.durations import seconds
 from twin.errors import InputError
 from twin.estimation.meters import compare
-from twin.files import atomic_folder, refuse_existing
+from twin.files import PathLike, atomic_folder, refuse_existing
 from twin.logs import LogOptions
 from twin.model.plant import Plant, PlantLike, load_plant
 from twin.simulation import Progress

@@ -4,13 +4,13 @@ from collections.abc import Iterable, Mapping
 
 from plc_programs.scaling import UNITS
 from plc_programs.tags import Tag, TagMap
-from pumptwin.api.choices import PathLike
 from pumptwin.api.export import tags_for
 from pumptwin.api.inputs import Columns
 from twin.errors import InputError
 from twin.estimation.columns import Source, signal_name
 from twin.estimation.station_log import StationLog
 from twin.estimation.station_reader import read_station
+from twin.files import PathLike
 from twin.logs import LogOptions
 from twin.model.plant import Plant
 from twin.model.schema import suggest

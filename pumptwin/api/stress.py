@@ -10,14 +10,14 @@ from controllers.battery import Battery, Verdict
 from controllers.battery.findings import describe
 from controllers.policy import Policy
 from controllers.switches import LevelSwitches
-from pumptwin.api.choices import Choice, Choices, Chooser, PathLike, named
+from pumptwin.api.choices import Choice, Choices, Chooser, named
 from pumptwin.api.inputs import Columns, LogKeywords, conditions_for
 from pumptwin.api.run import trace_row_s
 from pumptwin.api.summary import Summary
 from pumptwin.report.findings import Finding
 from pumptwin.report.stress import stress_findings, write_stress_report
 from twin.errors import InputError
-from twin.files import write_parquet, write_summary
+from twin.files import PathLike, write_parquet, write_summary
 from twin.logs import LogOptions
 from twin.model.plant import PlantLike, load_plant
 from twin.model.scenario import ScenarioLike

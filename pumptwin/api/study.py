@@ -10,7 +10,6 @@ from typing import Any
 
 import polars as pl
 
-from pumptwin.api.choices import PathLike
 from pumptwin.fleet import store
 from pumptwin.fleet.cases import Case, Source, Training, list_cases
 from pumptwin.fleet.design import Design
@@ -20,7 +19,7 @@ from pumptwin.fleet.results import TABLE, StudyResult
 from pumptwin.fleet.work import CaseJob, Failure, Job, Row, TrainingJob
 from twin.conditions import Conditions
 from twin.errors import InputError
-from twin.files import atomic_file, read_toml, refuse_existing
+from twin.files import PathLike, atomic_file, read_toml, refuse_existing
 from twin.simulation import Progress
 
 TRAINING_CASES = 100  # a training takes about as long as this many cases

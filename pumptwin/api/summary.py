@@ -5,11 +5,10 @@ from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from pumptwin.api.choices import PathLike
 from twin.clock import local_time
 from twin.conditions import Conditions
 from twin.errors import InputError
-from twin.files import atomic_folder, write_parquet, write_summary
+from twin.files import PathLike, atomic_folder, write_parquet, write_summary
 from twin.model.plant import Plant
 from twin.results import Result
 from twin.saving import costs_at_equal_storage, saving

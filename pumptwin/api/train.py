@@ -8,10 +8,10 @@ from typing import TYPE_CHECKING, Any, Unpack
 
 from controllers.planner.training import cycle_ms
 from controllers.policy import DEFAULT_AGENT, Policy, agent_module
-from pumptwin.api.choices import PathLike
 from pumptwin.api.inputs import Columns, LogKeywords, conditions_for
 from twin.clock import DAY_MS
 from twin.errors import InputError
+from twin.files import PathLike
 from twin.logs import LogOptions
 from twin.model.plant import Plant, PlantLike, load_plant
 from twin.model.scenario import ScenarioLike

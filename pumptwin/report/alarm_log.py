@@ -6,8 +6,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from pumptwin.report.alarms import Alarm, Flags
-from twin.series import Times
+from pumptwin.report.alarms import Alarm
+from twin.series import Flags, Times
 
 MOST_PAST = 200
 MOST_TOTALS = 500

@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, Literal, NamedTuple, Protocol
 
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import ArrayLike
 
 from gateway.control import Control
 from plc_programs.modes import Mode
@@ -16,10 +16,9 @@ from twin.model.plant import Plant
 from twin.model.scenario import Fault
 from twin.observation import HAND, MODES, OFF
 from twin.results import EMPTY_M, Result
-from twin.series import Times
+from twin.series import Flags, Times
 from twin.wording import amount, counted, listed, period
 
-Flags = NDArray[np.bool_]
 Priority = Literal["bad", "warning"]  # water or a pump is being harmed; or someone should look
 
 BRIM_SHARE, MOST_BRIM_M = 0.01, 0.03  # a sensor may read this far under the top of a full tank

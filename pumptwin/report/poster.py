@@ -1,14 +1,11 @@
 """The report of `reproduce poster`."""
 
-from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from collections.abc import Callable, Sequence
 
 from pumptwin.papers.poster import CONTROLLERS, EPISODE_STEPS, FRONTIER_REGIMES
-from pumptwin.report.findings import claim_blocks
+from pumptwin.report.findings import Fields, claim_blocks
 from pumptwin.report.page import COLOURS, Block, Bullets, Callout, Chart, Folded, Section, Table
 from twin.wording import percent
-
-Fields = Mapping[str, Any]
 
 FITTED = (
     "The tank's height (30 m), the outlet (36 m), the price (0.114), k (0.108) and the inflows (1.5, 2.7 and 3.8 a "

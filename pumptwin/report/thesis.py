@@ -1,15 +1,12 @@
 """The report of `reproduce thesis`."""
 
-from collections.abc import Mapping, Sequence
-from typing import Any
+from collections.abc import Sequence
 
 from pumptwin.papers.grading import GRADES, NEAR_OPTIMAL_M, SETTLED_FROM, STEPS
 from pumptwin.papers.thesis import ACTIONS, ACTOR_CRITIC, AGENTS, PROBLEMS, Q_LEARNING
-from pumptwin.report.findings import claim_blocks
+from pumptwin.report.findings import Fields, claim_blocks
 from pumptwin.report.page import COLOURS, Block, Bullets, Callout, Cell, Chart, Folded, Section, Table, Tone
 from twin.wording import counted
-
-Fields = Mapping[str, Any]
 
 DEPLOYMENTS = ("greedy", "softmax")
 TONES: dict[str, Tone] = dict(zip(GRADES, ("good", "good", "plain", "warning", "bad"), strict=True))

@@ -17,8 +17,9 @@ from controllers.papers.vote import Vote
 from controllers.policy import Policy
 from controllers.switches import LevelSwitches
 from plc_programs.readers.formats import is_program, read_source
-from pumptwin.api.choices import Choice, Choices, Chooser, PathLike, named
+from pumptwin.api.choices import Choice, Choices, Chooser, named
 from twin.errors import InputError
+from twin.files import PathLike
 from twin.model.plant import Plant
 from twin.seams import AnyController
 from twin.series import Floats

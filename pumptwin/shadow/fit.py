@@ -19,9 +19,9 @@ from twin.estimation.balance import MIN_READINGS, Balance, estimate_capacities
 from twin.estimation.inflow import Inferred, volumes_m3
 from twin.estimation.meters import Total
 from twin.estimation.scales import flow_scales_m3s, mean_areas_m2, ratings_m3s, signs
-from twin.estimation.sensors import MARGIN_M, Flags
+from twin.estimation.sensors import MARGIN_M
 from twin.model.plant import Plant
-from twin.series import Floats
+from twin.series import Flags, Floats
 
 BESIDE_A_METER = 0.15  # by which the level may differ from a flow meter
 EXCLUDED = 0.15  # an error of this size must lie outside the measurement's 95% interval

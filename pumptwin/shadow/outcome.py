@@ -6,13 +6,12 @@ from typing import Any
 
 import polars as pl
 
-from pumptwin.api.choices import PathLike
 from pumptwin.report.page import write_page
 from pumptwin.report.shadow import sections
 from pumptwin.shadow.journal import open_journal
 from pumptwin.shadow.verdict import summarise
 from twin.errors import InputError
-from twin.files import atomic_folder, write_parquet, write_summary
+from twin.files import PathLike, atomic_folder, write_parquet, write_summary
 from twin.wording import period
 
 

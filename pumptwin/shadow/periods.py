@@ -8,9 +8,9 @@ import numpy as np
 from pumptwin.shadow import samples as s
 from pumptwin.shadow.samples import Samples
 from twin.estimation.scales import ratings_m3s
-from twin.estimation.sensors import DEAD, GOOD, Flags, either_end, sensors_of
+from twin.estimation.sensors import DEAD, GOOD, either_end, sensors_of
 from twin.model.plant import Plant
-from twin.series import Floats, Series, Times
+from twin.series import Flags, Floats, Series, Times
 
 # The first five are in the order of a sample's `gap`. Where several apply, the earliest counts.
 CAUSES = {

@@ -5,12 +5,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pumptwin.report.alarms import AlarmRules, Flags, Spell
+from pumptwin.report.alarms import AlarmRules, Spell
 from pumptwin.shadow import samples as s
 from pumptwin.shadow.journal import Journal
 from pumptwin.shadow.samples import Samples
 from twin.estimation.sensors import FROZEN
 from twin.follower import spills_in
+from twin.series import Flags
 
 
 class Reality(NamedTuple):

@@ -9,10 +9,9 @@ from pumptwin.shadow.periods import Judged
 from pumptwin.shadow.samples import Samples
 from twin.conditions import Conditions
 from twin.estimation.scales import mean_areas_m2, ratings_m3s, signs
-from twin.estimation.sensors import Flags
 from twin.model.nameplates import notches
 from twin.model.plant import Plant
-from twin.series import Floats, Series, Times
+from twin.series import Flags, Floats, Series, Times
 
 
 @dataclass(frozen=True, eq=False)

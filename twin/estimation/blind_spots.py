@@ -6,8 +6,8 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.ndimage import binary_dilation
 
-from twin.estimation.sensors import MARGIN_M, Flags, Screen, Sensor, either_end
-from twin.series import Floats, Times
+from twin.estimation.sensors import MARGIN_M, Screen, Sensor, either_end
+from twin.series import Flags, Floats, Times
 
 Cause = Literal["gap", "frozen", "jump", "empty", "full", "weir"]
 

@@ -12,11 +12,10 @@ from twin.estimation.balance import MIN_READINGS, Balance, estimate_capacities
 from twin.estimation.evidence import Evidence, TankEvidence, gather
 from twin.estimation.meter_fit import PLAUSIBLE, fit_meters, scaled, with_keys
 from twin.estimation.meters import ALWAYS, Period
-from twin.estimation.sensors import Flags
 from twin.estimation.station_log import StationLog
 from twin.model.nameplates import rated_flow_m3s
 from twin.model.plant import Plant
-from twin.series import Floats
+from twin.series import Flags, Floats
 
 DOUBTFUL = 0.03  # a relative standard error that the user must hear of
 DISAGREEMENT = 0.05  # and a relative difference

@@ -9,7 +9,7 @@ from twin.errors import InputError
 from twin.estimation.balance import MIN_READINGS, Balance
 from twin.estimation.blind_spots import Cause, blind_intervals
 from twin.estimation.inflow import drained_m3s, volumes_m3
-from twin.estimation.sensors import Flags, Sensor, sensors_of
+from twin.estimation.sensors import Sensor, sensors_of
 from twin.estimation.signals import Signal
 from twin.estimation.station_log import PumpLog, StationLog
 from twin.estimation.switch_events import RUNNING, Duty
@@ -18,7 +18,7 @@ from twin.model.nameplates import rated_flow_m3s
 from twin.model.parts import Link, Tank
 from twin.model.plant import Plant
 from twin.rates import LinkRates
-from twin.series import Floats, Series, Times
+from twin.series import Flags, Floats, Series, Times
 
 # Levels are thinned to a step in this range, the longer the log the more. States keep all their samples.
 _STEP_MS = (5000, 60_000)

@@ -7,12 +7,11 @@ from scipy.ndimage import uniform_filter1d
 
 from twin.estimation.blind_spots import runs
 from twin.estimation.scales import flow_scales_m3s
-from twin.estimation.sensors import Flags
 from twin.model.flows import Inflow
 from twin.model.parts import Tank
 from twin.model.plant import Plant
 from twin.rates import LinkRates
-from twin.series import Floats
+from twin.series import Flags, Floats
 
 _NOISE_SHARE = 0.003  # of a pump's flow: the noise that may remain in the inflow
 _WIDEST_S = 3600
@@ -131,7 +130,8 @@ class Inferred:
 class InflowEstimator:
     """Takes readings on the twin's steps, a day at a time and in order.
 
-    The flow keeps its sign, and is only ever averaged, so that noise and rounding add no water.
+    The flow keeps its sign, and is only ever averaged, so that noise and rounding add no water. `balance.smooth`
+    gives the likeliest flow of a whole log instead, which need not keep each day's volume.
     """
 
     def __init__(self, plant: Plant) -> None:

@@ -5,12 +5,11 @@ from dataclasses import dataclass, replace
 import numpy as np
 from scipy.ndimage import binary_dilation
 
-from twin.estimation.sensors import Flags
 from twin.estimation.station_log import Meter, PumpLog, StationLog
 from twin.logs.hold import usual_spacing_ms
 from twin.model.plant import Plant
 from twin.rates import LinkRates
-from twin.series import Floats, Times
+from twin.series import Flags, Floats, Times
 
 Period = tuple[float, float]  # in seconds
 ALWAYS = (-np.inf, np.inf)

@@ -6,15 +6,12 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 from scipy.ndimage import median_filter
 
 from twin.estimation.scales import flow_scales_m3s, mean_areas_m2, ratings_m3s
 from twin.kernel.compiled import Rows, compiled, layout
 from twin.model.plant import Plant
-from twin.series import Floats, Times
-
-Flags = NDArray[np.bool_]
+from twin.series import Flags, Floats, Times
 
 GOOD, DEAD, FROZEN = range(3)  # a level's quality
 MARGIN_M = 0.03  # three times a good sensor's noise

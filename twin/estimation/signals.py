@@ -6,12 +6,11 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from twin.errors import InputError
-from twin.estimation.sensors import Flags
 from twin.logs.hold import flows_of_total, held, intervals_ms, longest_hold_ms, usual_spacing_ms
 from twin.logs.units import parse_unit, plain
 from twin.model.nameplates import notches
 from twin.model.parts import Actuator, Tank
-from twin.series import Floats, Series, Times
+from twin.series import Flags, Floats, Series, Times
 
 _ELEVATION = re.compile(
     r"(?i)(?<![a-z])(m?aod|m?a?\.?s\.?l|a?msl|m?ahd|nap|nh?n|datum|elev(ation)?)(?![a-z])"

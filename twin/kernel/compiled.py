@@ -14,12 +14,11 @@ import numpy as np
 from llvmlite import ir
 from numba.core.ccallback import CFunc
 from numba.extending import intrinsic
-from numpy.typing import NDArray
 
 from twin.kernel.cache import CheckedCache
+from twin.series import Rows
 
 Record = Any  # one row of a table, whose fields are attributes in compiled code
-Rows = NDArray[Any]
 
 # Compiled code here allocates nothing, so it needs no reference counts.
 _OPTIONS = {"error_model": "numpy", "_nrt": False}

@@ -5,7 +5,7 @@ Generated PLC programs repeat this arithmetic in the same order, so that they de
 
 import numpy as np
 
-from twin.clock import DAY_MS
+from twin.clock import DAY_MS, is_weekend
 from twin.kernel.bill import meter_demand, open_window
 from twin.kernel.compiled import Entry, Record, call, inlined, pointer, record, row
 from twin.kernel.geometry import volume_at
@@ -13,6 +13,8 @@ from twin.kernel.records import AUTO, DRIVE, GAUGE, OUTSIDE, PANEL, ROUTINE
 
 NOISE_STEPS = 64.0  # over which a sensor's noise is measured
 LONGEST_SMOOTHING_S = 900.0
+
+at_weekend = inlined(is_weekend)
 
 
 @inlined

@@ -9,7 +9,7 @@ from typing import Any, Literal
 
 from controllers.planner.outlook import Outlook, outlooks
 from pumptwin.report.alarm_log import MOST_PAST, AlarmLog
-from pumptwin.report.alarms import Alarm, Flags, by_urgency
+from pumptwin.report.alarms import Alarm, by_urgency
 from pumptwin.report.findings import Finding
 from pumptwin.report.live.control import InControl
 from pumptwin.report.live.trend import Trend, level_chart
@@ -20,7 +20,7 @@ from twin.clock import local_time
 from twin.model.plant import Plant
 from twin.observation import Observation
 from twin.routine import Routine
-from twin.series import Floats, Times
+from twin.series import Flags, Floats, Times
 from twin.wording import listed, money, period
 
 REDRAW_S = 0.25
