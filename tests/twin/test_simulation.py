@@ -181,3 +181,15 @@ def test_progress_rises_to_one():
     shares = []
     simulate(PLANT, DAY, Hysteresis(), progress=shares.append)
     assert (shares == sorted(shares), len(shares) > 2, shares[-1]) == (True, True, approx(1))
+
+
+def test_a_level_that_is_set_is_no_flow_to_the_totals_or_to_a_controller():
+    plant, watcher = well(level_m=1), Watcher("levels_m inflows_m3s", 0)
+    with Twin(plant, generated(plant, "1h"), watcher) as twin:
+        twin.run(until_ms=twin.time_ms + 1_800_000)
+        twin.set_levels(np.array([7.0]))
+        twin.run()
+        result = twin.result()
+    assert watcher.seen["levels_m"][179:181] == [[2.79], [7.0]]
+    assert np.max(watcher.seen["inflows_m3s"]) == approx(0.1, rel=0.01)
+    assert (result.inflow_m3, result.stored_change_m3) == approx((360, 360))

@@ -23,7 +23,7 @@ from plc_programs.tags import Tag, TagMap
 from pumptwin.api.export import default_tags, export, program_text
 from pumptwin.api.hil import hil, serve
 from pumptwin.api.run import compare, replay, run
-from pumptwin.report.live import LivePage
+from pumptwin.report.live import LivePage, server
 from pumptwin.report.live.board import Board
 from tests.gateway.adding_plc import running
 from tests.gateway.fault_proxy import FaultProxy
@@ -127,7 +127,7 @@ def test_a_silent_plc_is_a_failed_run_and_no_reason_to_allow_writes():
         socket.create_server(("127.0.0.1", 0)) as silent,
         pytest.raises(RunError, match="No answer") as error,
     ):
-        hil("poster", plc=f"modbus://127.0.0.1:{silent.getsockname()[1]}")
+        hil("poster", plc=f"modbus://127.0.0.1:{silent.getsockname()[1]}?timeout=0.2s")
     assert "--allow-writes" not in str(error.value)
 
 
@@ -223,7 +223,8 @@ def test_a_setting_with_the_wrong_scale_is_an_error():
         hil("poster", plc=plc.urls[0], tags=tags)
 
 
-def test_the_live_page_shows_the_loop():
+def test_the_live_page_shows_the_loop(monkeypatch):
+    monkeypatch.setattr(server, "_FAREWELL_S", 0)
     with plc_for("poster") as plc, LivePage(load_plant("poster"), "Loop") as page:
         hil("poster", ERRATIC, plc=plc.urls[0], duration="5s", page=page)
         shown = json.dumps(page.state())
