@@ -79,7 +79,7 @@ def refuse_running_total(times: Times, values: Floats, header: str, unit: Unit, 
         if (named and creeps) or (falls - resets <= rises / 100 and (long or large)):
             raise InputError(
                 f"it rises like a meter's running total, not like a flow in {unit.text}. Pass --unit 'm3 total', "
-                "with its own unit of volume, or --true-unit if it is a rate."
+                f"with the meter's unit of volume, or --true-unit '{unit.text}' if it is a flow."
             )
     if unit.volume and (
         (rises >= 6 and rises > 6 * falls)
