@@ -165,13 +165,18 @@ def _faults(trials: Trials, tried: Result) -> tuple[bool, bool]:
     )
 
 
+def too_long(plant: Plant, conditions: Conditions) -> bool:
+    found = stations(plant)
+    return conditions.duration_s * 1000 / period_ms(plant, found, timed=False) * len(found) > MAX_DECISIONS
+
+
 class Optimum(Hindsight):
     def routine(self, plant: Plant, seed: int = 0) -> Routine:
         found, conditions = stations(plant), self.conditions
         if not found:
             raise InputError(f"{plant.name} has no pump or valve for optimum to schedule.")
         period = period_ms(plant, found, timed=False)
-        if conditions.duration_s * 1000 / period * len(found) > MAX_DECISIONS:
+        if too_long(plant, conditions):
             raise InputError(f"optimum plans at most {MAX_DECISIONS:,} decisions. Give a shorter run.")
         peaks = _monthly_peaks(plant, conditions, period) if plant.tariff.demand_charge else lambda _: 1.0
         schedule, trials = _plan(plant, conditions, period, peaks, progress=self.progress), self.trials(plant)

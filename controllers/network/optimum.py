@@ -1,56 +1,144 @@
-"""`optimum` for a drainage network: the stations' schedules, under the network rule that suits this very rain."""
+"""`optimum` for a drainage network: a joint plan, unless simpler controls prove better on the same flows."""
 
+from collections.abc import Callable
+from concurrent.futures import CancelledError, ThreadPoolExecutor
 from dataclasses import replace
+from functools import partial
+from threading import Event
 from typing import Any
 
+from controllers.guard import GuardRoutine
 from controllers.modelled import as_twin
-from controllers.network.rule import NetworkRoutine
-from controllers.network.search import best_rules, coarse, spilled_m3
-from controllers.network.storms import wettest
+from controllers.network.equal_filling import EqualFilling
+from controllers.network.joint.forecast import Forecast, forecast
+from controllers.network.joint.programme import Layout
+from controllers.network.joint.rolling import Planner
+from controllers.network.joint.routes import driven_routes, passive_routes, stores
+from controllers.network.search import spilled_m3
 from controllers.network.topology import feeders
-from controllers.optimum import Optimum
+from controllers.optimum import Optimum, too_long
 from controllers.retuned import Hindsight, within_rules
 from controllers.switches import LevelSwitches
+from twin.conditions import Conditions
+from twin.errors import InputError
+from twin.kernel.compiled import Entry, record
+from twin.kernel.panel import consult
+from twin.model.limits import hard_limits_m, operating_ranges_m
 from twin.model.plant import Plant
-from twin.routine import Routine
+from twin.observation import Observation
+from twin.results import Result
+from twin.routine import Routine, routine_layout
 from twin.saving import costs_at_equal_storage
-from twin.simulation import part_of, simulate
+from twin.simulation import Progress, Twin, part_of, simulate
+
+SAME_SPILL = 1e-4  # of the least: within this, cost decides
+STAND_IN = routine_layout(inner_at=int)
 
 
-class _Fitted(NetworkRoutine):
+def _within_limits(plant: Plant, routine: Routine) -> Routine:
+    """The guard holds the rules and the daily start limits. With foresight it need fear no storm.
+
+    A plan leaves a range only to avoid a spill, so the guard allows that, except where it counts starts against it.
+    """
+    counted = {pump.tank for pump in plant.pumps.values() if pump.max_starts_per_day}
+    if not (plant.rules or counted):
+        return routine
+    limits_m, filled = hard_limits_m(plant), {part.tank for part in plant.actuators.values() if part.fills}
+    wider = {
+        name: {"operating_range_m": [low_m, limits_m[name][1]]}
+        for name, (low_m, _) in operating_ranges_m(plant).items()
+        if name not in counted | filled and low_m < limits_m[name][1]
+    }
+    return GuardRoutine(plant.changed(guard={"doubling_s": 1e9}, tanks=wider), routine)
+
+
+def _joint_plans(
+    plant: Plant, conditions: Conditions, layout: Layout, ahead: Forecast, progress: Progress | None
+) -> list[tuple[Result, Routine]]:
+    """Under a demand charge it plans twice, since a peak that a month reaches in the end is free from its start."""
+    found, peaks_kw, count = [], dict[int, float](), 2 if plant.tariff.demand_charge else 1
+    for number in range(count):
+        planner = Planner(layout, ahead, peaks_kw)
+        with Twin(plant, conditions, _within_limits(plant, planner.follower())) as twin:
+            planner.run(twin, part_of(progress, number, count))
+            found.append((twin.result(), _within_limits(plant, planner.follower())))
+        peaks_kw = planner.peaks_kw
+    return found
+
+
+@Entry
+def _stand_in(routine_at: int, panel_at: int) -> int:
+    return consult(record(routine_at, STAND_IN).inner_at, panel_at)
+
+
+class _StandIn(Routine):
+    """Other controls, with a remark that says so."""
+
+    needs_estimate = False
+
+    def __init__(self, inner: Routine, name: str) -> None:
+        super().__init__(inner.plant, _stand_in, STAND_IN, every_step=True, inner=inner)
+        self._inner, self._name, self.settings = inner, name, inner.settings
+        self.record["settings_at"] = inner.record["settings_at"]
+
+    def reason(self, observation: Observation) -> str:
+        return self._inner.reason(observation)
+
     def notes(self) -> dict[str, Any]:
-        remark = (
-            "Its network rule is fitted to this very rain, so it is a baseline only, and no strict bound."
-        )
-        return super().notes() | {"remark": remark}
+        return super().notes() | {"remark": f"It ran {self._name}, since its joint plan did no better."}
+
+
+def _rivals(
+    plant: Plant, twin: Plant, flows: Conditions, progress: Progress
+) -> dict[str, Callable[[], Routine]]:
+    found: dict[str, Callable[[], Routine]] = {
+        "the present controls": lambda: within_rules(LevelSwitches().routine(plant))
+    }
+    if feeders(plant):
+        found["equal filling"] = lambda: within_rules(EqualFilling().routine(plant))
+    if plant.pumps and not too_long(twin, flows):
+        found["a schedule for each station alone"] = partial(Optimum(flows, progress).routine, twin)
+    return found
+
+
+def _best(plant: Plant, results: list[Result]) -> int:
+    """Spills come first and cost second. Of equals, the first."""
+    spills_m3, costs = [spilled_m3(plant, each) for each in results], costs_at_equal_storage(plant, results)
+    allowed_m3 = (1 + SAME_SPILL) * min(spills_m3) + 1e-6
+    return min((number for number, own in enumerate(spills_m3) if own <= allowed_m3), key=costs.__getitem__)
 
 
 class NetworkOptimum(Hindsight):
-    """Spills come first and cost second. Under a model it plans on the twin, with the model's flows."""
+    """Under a model it plans on the twin's hydraulics, from the levels that the engine reaches."""
 
     def routine(self, plant: Plant, seed: int = 0) -> Routine:
-        conditions, found = self.conditions, feeders(plant)
-        if conditions.model:
-            plant, conditions, _ = as_twin(plant, [conditions])
-        planned = Optimum(conditions, part_of(self.progress, 0, 2)) if plant.pumps else LevelSwitches()
-        alone = planned.routine(plant, seed)
-        beginning = alone.snapshot()
-        apart = simulate(plant, conditions, alone)
-        alone.restore(beginning)
-        if not (apart.overflow_m3 and plant.inflows):
-            return alone
-        quick = coarse(plant, found)
-        storms = [replace(wettest(quick, conditions), seed=0)]
-        rules = best_rules(quick, storms, found, LevelSwitches().routine, part_of(self.progress, 1, 2))
-        joint = within_rules(_Fitted(plant, alone, rules))
-        joined = joint.snapshot()
-        results = [apart, simulate(plant, conditions, joint)]
-        joint.restore(joined)
-        ranks = list(
-            zip(
-                (spilled_m3(plant, each) for each in results),
-                costs_at_equal_storage(plant, results),
-                strict=True,
-            )
-        )
-        return joint if ranks[1] < ranks[0] else alone
+        if not plant.actuators:
+            raise InputError(f"{plant.name} has no pump or valve for optimum to schedule.")
+        twin, flows = plant, self.conditions
+        if flows.model:
+            twin, whole, _ = as_twin(plant, [flows])
+            flows = replace(whole, end_ms=flows.end_ms)
+        tanks = stores(twin)
+        layout = Layout(twin, tanks, driven_routes(twin, tanks), passive_routes(twin, tanks))
+        ahead, left = forecast(twin, flows, layout.driven), Event()
+
+        def carry_on(share: float) -> None:
+            if left.is_set():
+                raise CancelledError
+
+        def tried(name: str, make: Callable[[], Routine]) -> tuple[Result, Routine]:
+            beginning = (routine := make()).snapshot()
+            result = simulate(plant, self.conditions, routine, progress=carry_on)
+            routine.restore(beginning)
+            return result, _StandIn(routine, name)
+
+        with ThreadPoolExecutor(1) as beside:
+            try:
+                rivals = [
+                    beside.submit(tried, *each) for each in _rivals(plant, twin, flows, carry_on).items()
+                ]
+                found = _joint_plans(plant, self.conditions, layout, ahead, self.progress)
+                found += [each.result() for each in rivals]
+            finally:
+                left.set()
+        return found[_best(plant, [result for result, _ in found])][1]

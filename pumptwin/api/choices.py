@@ -142,7 +142,7 @@ class Chooser:
             return SupplyOptimum(self.conditions)
         from controllers.network.topology import feeders
 
-        if name == "optimum" and feeders(self.plant):
+        if name == "optimum" and (model or feeders(self.plant)):
             from controllers.network.optimum import NetworkOptimum
 
             return NetworkOptimum(self.conditions)

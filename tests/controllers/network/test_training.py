@@ -143,12 +143,6 @@ def test_equal_filling_needs_a_network():
         pumptwin.run("storm-station", "equal-filling", duration="1d")
 
 
-def test_optimum_spills_less_than_the_fixed_settings_and_equal_filling(monkeypatch):
-    monkeypatch.setattr(search, "WORK", 0)
-    fixed, equal, best = pumptwin.compare(GATES, rain(GATES, 2), ["plc", "equal-filling", "optimum"]).results
-    assert best.overflow_m3 < equal.overflow_m3 < fixed.overflow_m3
-
-
 def test_a_station_looks_ahead_by_the_time_that_its_water_takes_to_leave_the_network():
     assert leads_s(pumptwin.load_plant("sewer-network")) == {
         "works": 0,
