@@ -53,12 +53,17 @@ def _within_limits(plant: Plant, routine: Routine) -> Routine:
 
 
 def _joint_plans(
-    plant: Plant, conditions: Conditions, layout: Layout, ahead: Forecast, progress: Progress | None
+    plant: Plant,
+    conditions: Conditions,
+    layout: Layout,
+    ahead: Forecast,
+    progress: Progress | None,
+    exact: bool,
 ) -> list[tuple[Result, Routine]]:
     """Under a demand charge it plans twice, since a peak that a month reaches in the end is free from its start."""
     found, peaks_kw, count = [], dict[int, float](), 2 if plant.tariff.demand_charge else 1
     for number in range(count):
-        planner = Planner(layout, ahead, peaks_kw)
+        planner = Planner(layout, ahead, peaks_kw, exact)
         with Twin(plant, conditions, _within_limits(plant, planner.follower())) as twin:
             planner.run(twin, part_of(progress, number, count))
             found.append((twin.result(), _within_limits(plant, planner.follower())))
@@ -101,11 +106,13 @@ def _rivals(
     return found
 
 
-def _best(plant: Plant, results: list[Result]) -> int:
+def _best(plant: Plant, tried: list[tuple[Result, Routine]]) -> Routine:
     """Spills come first and cost second. Of equals, the first."""
+    results = [result for result, _ in tried]
     spills_m3, costs = [spilled_m3(plant, each) for each in results], costs_at_equal_storage(plant, results)
     allowed_m3 = (1 + SAME_SPILL) * min(spills_m3) + 1e-6
-    return min((number for number, own in enumerate(spills_m3) if own <= allowed_m3), key=costs.__getitem__)
+    fine = [number for number, own_m3 in enumerate(spills_m3) if own_m3 <= allowed_m3]
+    return tried[min(fine, key=costs.__getitem__)][1]
 
 
 class NetworkOptimum(Hindsight):
@@ -132,13 +139,13 @@ class NetworkOptimum(Hindsight):
             routine.restore(beginning)
             return result, _StandIn(routine, name)
 
+        joint = partial(_joint_plans, plant, self.conditions, layout, ahead)
         with ThreadPoolExecutor(1) as beside:
             try:
-                rivals = [
-                    beside.submit(tried, *each) for each in _rivals(plant, twin, flows, carry_on).items()
-                ]
-                found = _joint_plans(plant, self.conditions, layout, ahead, self.progress)
-                found += [each.result() for each in rivals]
+                rivals = [beside.submit(tried, *own) for own in _rivals(plant, twin, flows, carry_on).items()]
+                found = joint(self.progress, exact=False) + [each.result() for each in rivals]
             finally:
                 left.set()
-        return found[_best(plant, [result for result, _ in found])][1]
+        if isinstance(_best(plant, found), _StandIn) and not all(route.gates for route in layout.driven):
+            found = joint(None, exact=True) + found
+        return _best(plant, found)

@@ -51,20 +51,15 @@ class Matrix:
         columns, rows, entries = map(np.hstack, (self._columns, self._rows, self._entries))
         shape = rows.shape[1], columns.shape[1]
         matrix = csc_array((entries[2], entries[:2].astype(np.int32)), shape)
-        layout: Any = (
-            shape[1],
-            shape[0],
-            matrix.nnz,
-            int(highspy.MatrixFormat.kColwise),
-            int(highspy.ObjSense.kMinimize),
-            0.0,
-        )
+        sizes = shape[1], shape[0], matrix.nnz
+        kinds = int(highspy.MatrixFormat.kColwise), int(highspy.ObjSense.kMinimize), 0.0
         sparse, continuous = (matrix.indptr, matrix.indices, matrix.data), np.zeros(shape[1], np.int32)
+        model: list[Any] = [*sizes, *kinds, *columns, *rows, *sparse, continuous]
         for options in METHODS:
             highs = highspy.Highs()
             for option, value in {"output_flag": False, **options}.items():
                 highs.setOptionValue(option, value)
-            highs.passModel(*layout, *columns, *rows, *sparse, continuous)
+            highs.passModel(*model)
             if basis := bases.pop(shape, None):
                 highs.setBasis(basis)
             highs.run()

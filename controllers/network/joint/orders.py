@@ -10,6 +10,8 @@ from twin.series import Floats, Rows
 
 FULL_ON = 0.995  # of the most that a route can carry
 CYCLES_S = 300, 3600  # from one start to the next: at the least, and while nothing is at stake
+EXACT_CYCLES_S = 60, 60
+MORE_LIFT = 0.003  # of its energy: the most that a pump pays to start less often
 WARNING_S = 4 * 3600  # for this long before any tank leaves its range, something is
 CALM = 0.8  # of the brim, for a tank whose range reaches it
 
@@ -38,8 +40,10 @@ def _until_cheaper_m3(moved_m3: Floats, prices: Floats) -> Floats:
     return total_m3[falls[np.searchsorted(falls, np.arange(len(prices)))]] - total_m3 + moved_m3
 
 
-def orders_for(layout: Layout, forecast: Forecast, first: int, plan: Plan) -> tuple[Rows, Floats]:
-    """For a plan with a value for each period from `first` on.
+def orders_for(
+    layout: Layout, forecast: Forecast, first: int, plan: Plan, exact: bool
+) -> tuple[Rows, Floats]:
+    """For a plan with a value for each period from `first` on. If `exact`, pumps start as often as they may.
 
     The orders are by period and route. With them comes how far starts and stops may take each tank from the plan.
     """
@@ -70,7 +74,12 @@ def orders_for(layout: Layout, forecast: Forecast, first: int, plan: Plan) -> tu
         moved_m3 = flows_m3s * durations_s
         spare_m3 = np.minimum(moved_m3, _band_m3(layout, number, period_s))
         spare_m3 = np.where(calm, _until_cheaper_m3(moved_m3, forecast.prices[periods]), spare_m3)
-        bands_m3 = np.clip(spare_m3, *(_band_m3(layout, number, own_s) for own_s in CYCLES_S))
+        if route.kwh_per_m6:
+            spare_m3 = np.minimum(spare_m3, 2 * MORE_LIFT * abs(route.kwh_per_m3 / route.kwh_per_m6))
+        least_m3, most_m3 = (
+            _band_m3(layout, number, own_s) for own_s in (EXACT_CYCLES_S if exact else CYCLES_S)
+        )
+        bands_m3 = np.clip(spare_m3, least_m3, most_m3)
         orders["lowered_m3"], orders["raised_m3"] = (
             orders["ceiling_m3"] - bands_m3,
             orders["floor_m3"] + bands_m3,

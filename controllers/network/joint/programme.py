@@ -94,9 +94,9 @@ class Programme:
                 inflows_m3[route.to] += self._in_transit_m3(route, own_m3s)
         holding = {name: self._holding(name) for name in layout.stores}
         for route, own_m3s in zip(layout.driven, guess.flows_m3s, strict=False):
-            holding[route.station.tank] += self._lift_cost(
-                route, float(np.average(own_m3s, weights=self._durations_s))
-            )
+            # What a m3 more in its tank adds to the cost of pumping its mean flow
+            mean_m3s = np.average(own_m3s, weights=self._durations_s)
+            holding[route.station.tank] += route.kwh_per_m6 * mean_m3s * self._prices * self._durations_s
         self._kw: list[Floats] = []  # for each m3 of a driven route's columns
         self._segments: dict[str, Rows] = {}
         self._balances: dict[str, Rows] = {}
@@ -171,16 +171,6 @@ class Programme:
         above = middles_m3 > store.tank.volume_m3(store.tank.initial_level_m)
         costs[:, -1] += STOCK_COST * (-1.0 * ~above if store.filled else above)
         return costs
-
-    def _lift_cost(self, route: Driven, mean_m3s: float) -> Floats:
-        """What a m3 more in its tank adds to the cost of pumping its mean flow."""
-        store = self._layout.stores[route.station.tank]
-        kwh_per_m3 = (
-            route.powers_kw[1] / np.maximum(route.flows_m3s[1], 1e-3 * route.flows_m3s.max() + 1e-12) / 3600
-        )
-        ends_m3 = np.array([store.low_m3, store.high_m3])
-        slope = np.diff(np.interp(ends_m3, store.knots_m3, kwh_per_m3)) / max(np.ptp(ends_m3), 1e-9)
-        return slope * mean_m3s * self._prices * self._durations_s
 
     def _add_tank(self, name: str, holding: Floats, inflows_m3: Floats) -> Rows:
         store, matrix, guess_m3 = self._layout.stores[name], self._matrix, self._guess_m3[name]

@@ -39,9 +39,11 @@ class Planner:
     """After `run`, its orders are those that were carried out, so a new follower repeats that run.
 
     `peaks_kw` are the powers, by month, up to which the demand charge is taken as paid. `run` raises them.
+    If `exact`, pumps start as often as they may, to keep close to the plan.
     """
 
-    def __init__(self, layout: Layout, forecast: Forecast, peaks_kw: dict[int, float]) -> None:
+    def __init__(self, layout: Layout, forecast: Forecast, peaks_kw: dict[int, float], exact: bool) -> None:
+        self._exact = exact
         self._layout, self._forecast, self.peaks_kw = layout, forecast, dict(peaks_kw)
         self._count = count = len(forecast.ends_ms)
         self._orders = np.zeros((count, len(layout.driven)), ORDER)
@@ -128,5 +130,5 @@ class Planner:
             plan.flows_m3s,
         )
         self._powers_kw[first:last] = plan.powers_kw
-        self._orders[first:last], ripples_m3 = orders_for(layout, forecast, first, plan)
+        self._orders[first:last], ripples_m3 = orders_for(layout, forecast, first, plan, self._exact)
         self._drifts_m3[:, first + 1 : last + 1] = DRIFT * self._full_m3[:, None] + ripples_m3

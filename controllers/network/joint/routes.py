@@ -61,6 +61,8 @@ class Driven(Route):
     flows_m3s: Floats  # stage x knot
     powers_kw: Floats
     varies: bool  # the most that it carries depends on the level
+    kwh_per_m3: float  # at its first stage, in the middle of the range
+    kwh_per_m6: float  # what each m3 in the tank adds to that
 
 
 @dataclass(frozen=True, eq=False)
@@ -175,7 +177,9 @@ def _driven(plant: Plant, station: Station, store: Store, gates: bool) -> Driven
             for each in (flows_m3s, powers_kw)
         )
     )
-    most_m3s = flows_m3s[kept[-1]]
+    most_m3s, first = flows_m3s[kept[-1]], kept[1]
+    energies = powers_kw[first] / np.maximum(flows_m3s[first], 1e-3 * most_m3s.max() + 1e-12) / 3600
+    low, high = np.interp([store.low_m3, store.high_m3], store.knots_m3, energies).tolist()
     return Driven(
         station.pumps,
         parts[0].source,
@@ -188,6 +192,8 @@ def _driven(plant: Plant, station: Station, store: Store, gates: bool) -> Driven
         flows_m3s[kept],
         powers_kw[kept],
         bool(np.ptp(most_m3s) > STEADY * most_m3s.max()),
+        (low + high) / 2,
+        (high - low) / max(store.high_m3 - store.low_m3, 1e-9),
     )
 
 
