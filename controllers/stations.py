@@ -1,5 +1,6 @@
 """A station is the pumps that work one tank in one direction. The guard and the planner take one at a time."""
 
+import math
 from dataclasses import dataclass
 
 from twin.model.limits import Levels, hard_limits_m, operating_ranges_m
@@ -71,10 +72,11 @@ def program_limits_m(plant: Plant) -> dict[str, tuple[float, float]]:
     """The levels beyond which a PLC program ignores an outside agent.
 
     They lie just outside the operating range, so that the guard acts first, and short of each hard limit. They are
-    never inside the level switches' own band, where the switches would not bring the level back.
+    never inside the level switches' own band, where the switches would not bring the level back. The top of a
+    tank that shuts its own inlet is no limit.
     """
     limits: dict[str, tuple[float, float]] = {}
-    actuators = plant.actuators
+    actuators, closed = plant.actuators, plant.closed_tanks
     for station in stations(plant):
         tank = plant.tanks[station.tank]
         step_m = station.capacity_m3s * plant.step_s * tank.height_m / tank.volume_m3(tank.height_m)
@@ -82,9 +84,11 @@ def program_limits_m(plant: Plant) -> dict[str, tuple[float, float]]:
         overshoot_m = plant.guard.margin_m + 2 * step_m
         levels_m = [level for name in station.pumps for level in plant.switch_levels(actuators[name]) or ()]
         levels_m += limits.get(station.tank, ())
+        shuts = station.tank in closed and station.high_m == tank.height_m
+        safe_m = math.inf if shuts else station.high_m - spare_m
         limits[station.tank] = (
             min(round(max(station.range_m[0] - overshoot_m, station.low_m + spare_m), 3), *levels_m),
-            max(round(min(station.range_m[1] + overshoot_m, station.high_m - spare_m), 3), *levels_m),
+            max(round(min(station.range_m[1] + overshoot_m, safe_m), 3), *levels_m),
         )
     return limits
 

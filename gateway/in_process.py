@@ -281,7 +281,7 @@ class ProgramController(StationLogic):
     def name(self) -> str:
         return self.program.name
 
-    def routine(self, plant: Plant, seed: int = 0) -> "ProgramRoutine":
+    def routine(self, plant: Plant, seed: int = 0) -> Routine:
         return ProgramRoutine(plant, self.program, Signals(plant, self.tags))
 
 

@@ -131,6 +131,12 @@ class Signals:
             if all(row not in self.found[s] for s in signals)
         ]
 
+    def elsewhere(self) -> list[str]:
+        """The pumps and valves of the tanks at which the map sets none. They are taken to be another PLC's."""
+        unset, parts = set(self.lacking("setting", "run")), self.plant.actuators
+        worked = {part.tank for name, part in parts.items() if name not in unset}
+        return [name for name, part in parts.items() if part.tank not in worked]
+
     def require(self, signal: str, purpose: str) -> None:
         if SIGNALS[signal].table == "panel":
             missing = [] if signal in self.tags else [signal]
@@ -148,10 +154,17 @@ class Signals:
 
     def remarks(self) -> dict[str, str]:
         """For a result."""
-        idle = ", ".join(self.lacking("setting", "run"))
-        return (
-            {"remark": f"The tag map has no setting for {idle}, so the program left it off."} if idle else {}
-        )
+        elsewhere = self.elsewhere()
+        fates = {
+            "the program left it off": [n for n in self.lacking("setting", "run") if n not in elsewhere],
+            "the plant file's level switches ran it": elsewhere,
+        }
+        said = [
+            f"The tag map has no setting for {', '.join(own)}, so {fate}."
+            for fate, own in fates.items()
+            if own
+        ]
+        return {"remark": " ".join(said)} if said else {}
 
     def check_layout(self, reading: Reading, program: str) -> None:
         """Any other number there comes from a program that was not exported, and says nothing."""

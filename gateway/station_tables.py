@@ -5,6 +5,7 @@ from collections import Counter, defaultdict
 from collections.abc import Mapping
 
 from plc_programs.station import DriveRow, DutyRow, StationRow, StationTables, TankRow
+from plc_programs.wiring import FROZEN_MS
 from twin.clock import since_midnight_ms
 from twin.fallback import DELAY_MS, FIRST_DELAY_MS, SPACING_MS, fallbacks
 from twin.model.parts import Actuator
@@ -90,4 +91,5 @@ def tables_for(plant: Plant, limits: Mapping[str, tuple[float, float]]) -> Stati
         (*stations,),
         (*plant.meters,),
         bool(plant.rules),
+        FROZEN_MS,
     )

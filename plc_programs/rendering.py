@@ -87,6 +87,7 @@ class Sources:
             .render(
                 plant=self.plant,
                 policy=self.policy,
+                others=self.policy["network"].get("others", []) if self.policy else [],
                 pumps=pumps,
                 number=number,
                 timers=timers,

@@ -1,6 +1,6 @@
 """The plain tables from which a plant's program and tag map are made. Settings are in thousandths."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 NEVER_M = 1_000_000.0  # the start level of a standby pump
 
@@ -93,6 +93,33 @@ class StationTables:
     stations: tuple[StationRow, ...]
     meters: tuple[str, ...]
     has_rules: bool
+    stale_ms: int  # how long a level from elsewhere may go without an update
+    own_tank: str = ""  # in a program for one tank's drives, which gets the other levels by telemetry
+
+    def only_at(self, tank: str) -> "StationTables":
+        """For a PLC that works only that tank's drives."""
+        groups = [group for group in self.groups if group.drives[0].tank.name == tank]
+        numbers = {group.drives[0].group: number for number, group in enumerate(groups, 1)}
+        drives = {
+            drive.name: replace(drive, group=numbers.get(drive.group, 0))
+            for drive in self.drives
+            if drive.tank.name == tank
+        }
+
+        def renumbered(rows: tuple[DriveRow, ...]) -> tuple[DriveRow, ...]:
+            return tuple(drives[drive.name] for drive in rows)
+
+        return replace(
+            self,
+            name=f"{tank} in {self.name}",
+            own_tank=tank,
+            drives=(*drives.values(),),
+            groups=tuple(replace(group, drives=renumbered(group.drives)) for group in groups),
+            stations=tuple(
+                replace(own, drives=renumbered(own.drives)) for own in self.stations if own.tank.name == tank
+            ),
+            meters=(),
+        )
 
     @property
     def on_off(self) -> bool:

@@ -68,7 +68,7 @@ FUNCTION_BLOCK PumpStation
     pump, nth, trouble, request, silent_ms, io_silent_ms : DINT;
     last_heartbeat, last_pulse : UINT;
     begun, has_pulse, io_ok, agent_ok, follows : BOOL;
-    net_m3s : LREAL;
+    helping, net_m3s : LREAL;
   END_VAR
 
   (* Power-up, or a new run of a simulation *)
@@ -124,15 +124,17 @@ FUNCTION_BLOCK PumpStation
   last_heartbeat := heartbeat;
   agent_ok := heartbeat <> 0 AND silent_ms < watchdog_ms;
 
-  (* An agent is followed while the operator allows it, the level is within its limits and every setpoint is sane *)
+  (* An agent is followed while the operator allows it and every setpoint is sane. Past a limit, each must also do as much
+     to bring the level back as the switches would. *)
   IF NOT level_ok OR level_m < low_limit_m OR level_m > high_limit_m THEN
     barred := TRUE;
   ELSIF level_m >= low_limit_m + recovery_m AND level_m <= high_limit_m - recovery_m THEN
     barred := FALSE;
   END_IF;
-  follows := agent_ok AND (unsupervised OR (enable AND NOT barred));
+  follows := agent_ok AND (unsupervised OR (enable AND level_ok));
   FOR pump := 1 TO 1 DO
-    follows := follows AND (unsupervised OR setpoint[pump] <= 1000);
+    helping := direction * (2.0 * level_m - low_limit_m - high_limit_m) * DINT_TO_LREAL(UINT_TO_DINT(setpoint[pump]) - ballot[pump]);
+    follows := follows AND (unsupervised OR (setpoint[pump] <= 1000 AND (helping >= 0.0 OR NOT barred)));
   END_FOR;
 
   (* Without a level, the settings first hold. A level is reckoned from the last reading, so that no pump runs dry for long. *)

@@ -15,7 +15,7 @@ from typing import Any, Literal, NamedTuple
 
 from plc_programs.errors import ProgramError
 from plc_programs.locations import AREAS, Location
-from plc_programs.station import StationTables
+from plc_programs.station import StationTables, TankRow
 from plc_programs.tags import Tag, TagMap
 
 Build = Literal["simulation", "remote", "field", "remote-io"]
@@ -27,6 +27,8 @@ MINUTES_A_WEEK = 7 * 24 * 60
 # A 4-20 mA transmitter on a 0-20 mA input of 16 bits. Below 3.6 mA its loop is broken.
 RAW_BROKEN, RAW_EMPTY, RAW_FULL = 11_796, 13_107, 65_535
 IO_TIMEOUT_MS, FROZEN_MS = 5000, 600_000  # for the pulse of the I/O, and for a level where it has none
+BAD_LEVEL = 65_535  # what a station sends to others in place of its level
+SENT_SHARE = 1.05  # of a tank's height: a level that is sent may lie a little over the top
 REMOTE_START, REMOTE_WORDS = 100, 400  # OpenPLC's room for all its slave devices
 DEVICE_WORDS = 120  # fits one request
 
@@ -70,7 +72,7 @@ class Wiring:
         if place.offset >= AREAS[area].size:
             raise ProgramError(
                 f"The plant needs more than the {AREAS[area].size:,} %{area} locations that a PLC has. "
-                "Give each station a plant file of its own."
+                "Export each station on its own, with --station."
             )
         self.used[area] += 1
         self.located.append((variable, place, type_name))
@@ -96,6 +98,30 @@ def _remote_start(area: str) -> int:
 
 def millimetres(level_m: float) -> int:
     return math.floor(level_m * 1000 + 0.5)
+
+
+def highest_sent_mm(tank: TankRow) -> int:
+    if (highest_mm := millimetres(SENT_SHARE * tank.height_m)) >= BAD_LEVEL:
+        raise ProgramError(
+            f"{tank.name} is too high to send its level in one register. Export the whole plant instead."
+        )
+    return highest_mm
+
+
+def _sent_level(tank: TankRow, signal: str, variable: str) -> Wire:
+    keys = {"unit": "mm", "valid": (0, highest_sent_mm(tank))}
+    return Wire(f"{tank.name}.{signal}", f"{tank.symbol}_{variable}", 16, keys)
+
+
+def _telemetry(station: StationTables) -> tuple[list[Wire], list[Wire]]:
+    """What one station's PLC is sent by the others, and what it shows them."""
+    received, shown = [], []
+    for tank in station.tanks if station.own_tank else ():
+        if tank.name == station.own_tank:
+            shown.append(_sent_level(tank, "sent_level", "sent"))
+        else:
+            received += [_sent_level(tank, "level", "mm"), Wire(f"{tank.name}.pulse", f"{tank.symbol}_pulse")]
+    return received, shown + _own("stale") * bool(received)
 
 
 def _own(*names: str) -> list[Wire]:
@@ -223,8 +249,8 @@ def _wire_remote(wiring: Wiring, station: StationTables) -> None:
 
 
 def _wire_field(wiring: Wiring, station: StationTables, remote_io: bool) -> None:
-    levels = []
-    for tank in station.tanks:
+    levels, (received, shown) = [], _telemetry(station)
+    for tank in (tank for tank in station.tanks if station.own_tank in ("", tank.name)):
         scale, slack = tank.height_m / (RAW_FULL - RAW_EMPTY), (RAW_EMPTY - RAW_BROKEN + 0.5)
         valid = (-slack * scale, tank.height_m + slack * scale)
         keys = {"scale": scale, "offset": -RAW_EMPTY * scale, "unit": "m", "valid": valid}
@@ -233,8 +259,8 @@ def _wire_field(wiring: Wiring, station: StationTables, remote_io: bool) -> None
     sections = [
         ("IW", [*levels, *_positions(station), *_own("io_pulse")]),
         ("IX", [Wire("enable", "enable", 1), *_contacts(station)]),
-        ("MW", [*_from_agent(station), *_clock(), *_own("clock_valid")]),
-        ("QW", [*status, *_own("mode")] if remote_io else [*status, *settings, *_own("mode")]),
+        ("MW", [*_from_agent(station), *_clock(), *_own("clock_valid"), *received]),
+        ("QW", [*status, *([] if remote_io else settings), *_own("mode"), *shown]),
         ("QX", [Wire(f"{drive.name}.run", f"{drive.symbol}_run", 1) for drive in station.drives]),
     ]
     if remote_io:

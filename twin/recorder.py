@@ -125,8 +125,7 @@ class ReadingsRecorder(Recorder):
         self._spill_m = np.minimum(
             self.network.tanks["height_m"], np.nextafter(list(plant.spill_levels_m.values()), np.inf)
         )
-        closed = {tank for zone in plant.zones.values() for tank in zone.tanks}  # their inlets shut when full
-        self._spill_m[[name in closed for name in plant.tanks]] = np.inf
+        self._spill_m[np.isin(list(plant.tanks), list(plant.closed_tanks))] = np.inf
 
     def note(self, observation: Observation, requested: list[float]) -> None:
         """Take each observation, with the controller's answer to it."""

@@ -3,6 +3,8 @@
 It takes back what the other rules added to a drive. It never lowers what the controller asked for.
 """
 
+from collections.abc import Container
+
 import numpy as np
 
 from controllers.stations import Station
@@ -31,14 +33,14 @@ OUTLET = layout(
 )
 
 
-def outlets(plant: Plant, found: list[Station]) -> Rows | None:
-    """A row of OUTLET for each drive. None if nothing lies downstream of any."""
+def outlets(plant: Plant, found: list[Station], tanks: Container[str]) -> Rows | None:
+    """A row of OUTLET for each drive, filled in for those of `tanks`. None if nothing lies downstream of them."""
     actuators, tops_m, weights = plant.actuators, plant.spill_levels_m, heaviest_weights(plant)
     rows, places = np.zeros(len(actuators), OUTLET), {name: place for place, name in enumerate(plant.tanks)}
     rows["below"] = OUTSIDE
     usual_m = {station.tank: station.range_m[1] for station in found if not station.throttles}
-    for station in found:
-        for drive, name in zip(station.drives, station.pumps, strict=True) if not station.fills else ():
+    for station in (station for station in found if station.tank in tanks and not station.fills):
+        for drive, name in zip(station.drives, station.pumps, strict=True):
             outlet, part, weight = rows[drive], actuators[name], plant.tanks[station.tank].spill_weight
             outlet["top_m"], outlet["sparing"] = (
                 tops_m[station.tank] or 1,

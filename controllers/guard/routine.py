@@ -191,7 +191,11 @@ class GuardRoutine(Routine):
             fallbacks=fallbacks(plant, Observation(plant).drives),
             day=-NEVER,
             asked=np.zeros(len(plant.actuators)),
-            **({} if (leading := outlets(plant, self._stations)) is None else {"outlets": leading}),
+            **(
+                {}
+                if (leading := outlets(plant, self._stations, plant.tanks)) is None
+                else {"outlets": leading}
+            ),
             **shared,
             **({"rules": self._rules} if self._rules else {}),
             **({"zones": self._zones} if self._zones else {}),

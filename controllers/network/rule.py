@@ -1,7 +1,8 @@
 """The network rule: for each feeder, a share that is a straight line in a few tanks' levels.
 
-For gates the share is the opening. For pumps it is how many of them the station may run. While a level that a
-rule reads is stale, the station's own choice stands. plc_programs/templates/network.st.jinja repeats the arithmetic.
+For gates the share is the opening. For pumps it is how many of them the station may run. Once a level that a
+rule reads is stale, the station's own choice stands, until a control interval begins with all of them good. So a link
+that comes and goes cannot work the machines. plc_programs/templates/network.st.jinja repeats the arithmetic.
 """
 
 from dataclasses import dataclass
@@ -36,14 +37,16 @@ RULE = routine_layout(
 def _update(own: Record, panel: Record, number: int, feeder: Record) -> None:
     terms = pointer(own.terms_at + 8 * TERMS * number, np.float64)
     tanks = pointer(own.tanks_at + 8 * MOST_LEVELS * number, np.int64)
-    share, was_stale = terms[0], feeder.stale
-    feeder.stale = False
+    share = terms[0]
+    feeder.stale = feeder.stale and not panel.due
     for place in range(MOST_LEVELS):
         if terms[place + 1] != 0:
             gauge = gauge_of(panel, tanks[place])
             feeder.stale |= not gauge.good
             share += terms[place + 1] * gauge.level_m
-    if not feeder.stale and (panel.due or was_stale):
+    if feeder.stale:
+        feeder.allowed = feeder.count
+    elif panel.due:
         feeder.share = int(1000.0 * min(max(share, 0.0), 1.0) + 0.5)
         if abs(feeder.share * feeder.count - 1000 * feeder.allowed) > STICKING:
             feeder.allowed = (feeder.share * feeder.count + 500) // 1000
@@ -80,6 +83,11 @@ class Rule:
         return {
             tank: gain for tank, gain in zip(self.feeder.tanks, self.terms[1:].tolist(), strict=False) if gain
         }
+
+    @property
+    def idle(self) -> bool:
+        """Whether it lets every pump run, whatever the levels."""
+        return not (self.feeder.gates or self.gains) and self.terms[0] >= 1
 
     def formula(self) -> str:
         terms = (f"{'-' if gain < 0 else '+'} {abs(gain):g} x {tank}" for tank, gain in self.gains.items())
@@ -123,15 +131,21 @@ class NetworkRoutine(Routine):
         feeder, good = rule.feeder, dict(zip(self.plant.tanks, observation.good, strict=True))
         if stale := [tank for tank in rule.gains if not good[tank]]:
             return f"{feeder.station.tank} decides alone, since there is no level from {', '.join(stale)}."
+        if state["stale"]:
+            return f"{feeder.station.tank} decides alone until the next control interval, since a level was missing."
+        levels_m = dict(zip(self.plant.tanks, observation.levels_m, strict=True))
+        now = rule.terms[0] + sum(gain * levels_m[tank] for tank, gain in rule.gains.items())
         choice = (
             f"opens {', '.join(feeder.names)} to {state['share'] / 1000:.0%}"
             if feeder.gates
             else f"lets {state['allowed']} of {state['count']} run from {feeder.station.tank} to {feeder.to}"
         )
-        return f"The network rule {choice}: {rule.formula()}, with levels in m, kept between 0 and 1."
+        return f"The network rule {choice}: {rule.formula()}, with levels in m, is {now:.2f}."
 
     def reason(self, observation: Observation) -> str:
-        sentences = [self._sentence(observation, *each) for each in zip(self.rules, self._rows, strict=True)]
+        working = [each for each in zip(self.rules, self._rows, strict=True) if not each[0].idle]
+        sentences = [self._sentence(observation, *each) for each in working]
+        sentences += ["A result of 0 or less means nothing, and 1 or more means all."] * bool(working)
         set_by_rule = self._rows["count"][self._rows["gates"] & ~self._rows["stale"]].sum()
         return " ".join([self.inner.reason(observation)] * int(set_by_rule < len(self.settings)) + sentences)
 

@@ -14,9 +14,12 @@ from gateway.tag_units import in_plant_units
 from plc_programs.station import StationTables
 from plc_programs.tags import TagMap, dump_tags, load_tags
 from plc_programs.wiring import Build, wire
+from twin.clock import DAY_MS
+from twin.durations import seconds
 from twin.errors import InputError
 from twin.files import PathLike, atomic_file, atomic_folder
 from twin.model.plant import Plant, PlantLike, load_plant
+from twin.model.schema import suggest
 
 if TYPE_CHECKING:
     from gateway.in_process import ProgramController
@@ -26,10 +29,33 @@ DEFAULT_SERVE = "127.0.0.1:5021"
 FIXED_TABLE = (
     "This agent plans ahead, which it can do only under drive. The PLC gets its fixed table, as a fallback."
 )
+NO_ZONE_GUARD = (
+    "The PLC gets each station's own guard, but not the zone guard, which watches pressures and the other tanks. "
+    "That runs only under drive."
+)
 
 
 def station_tables(plant: Plant) -> StationTables:
     return tables_for(plant, program_limits_m(plant))
+
+
+def _one_station(plant: Plant, tank: str) -> StationTables:
+    tables = station_tables(plant)
+    worked = list(dict.fromkeys(own.tank.name for own in tables.stations))
+    if tank not in worked:
+        raise InputError(f"{plant.name} has no station at a tank called {tank}. {suggest(tank, worked)}")
+    return replace(tables.only_at(tank), has_rules=tank in plant.rules)
+
+
+def _with_needed_tanks(tables: StationTables, policy: dict[str, Any] | None) -> StationTables:
+    others = policy["network"].get("others", []) if policy else []
+    return replace(tables, tanks=(tables.stations[0].tank, *others))
+
+
+def _stale_ms(stale_after: str | float) -> int:
+    if not 1 <= (stale_s := seconds(stale_after)) <= DAY_MS / 1000:
+        raise InputError(f"--stale-after must be from 1 s to a day, not {stale_after}.")
+    return round(1000 * stale_s)
 
 
 def default_tags(plant: PlantLike, build: Build = "simulation") -> TagMap:
@@ -69,13 +95,13 @@ def program_controller(
     `tags` is its map, by default the plant's. ProgramError if either is wrong, and InputError if the default
     map does not fit.
     """
-    from gateway.in_process import ProgramController
     from plc_programs.compiler import load_program
+    from pumptwin.api.station_program import StationProgram
 
     plant = load_plant(plant)
     given = None if tags is None else tags_for(plant, tags)
     program = load_program(path, given.dialect if given else None)
-    return ProgramController(program, given or _declared_tags(plant, program))
+    return StationProgram(program, given or _declared_tags(plant, program))
 
 
 def _policy_tables(
@@ -91,6 +117,12 @@ def _policy_tables(
     from pumptwin.api.policy_tables import policy_tables
 
     return policy_tables(controller, plant, tables)
+
+
+def _remarks(policy: dict[str, Any]) -> list[str]:
+    others = [tank.name for tank in policy["network"].get("others", [])]
+    needs = [f"The program needs these levels from elsewhere: {', '.join(others)}."] if others else []
+    return [FIXED_TABLE] * policy["plans"] + [NO_ZONE_GUARD] * policy["zones"] + needs
 
 
 def program_text(
@@ -129,6 +161,8 @@ def export(
     *,
     field: bool = False,
     supervisor: bool = False,
+    station: str | None = None,
+    stale_after: str | float | None = None,
     serve_at: str = DEFAULT_SERVE,
     remote_io: str | None = None,
     out: PathLike | None = None,
@@ -146,11 +180,13 @@ def export(
         controller: With a plant, the policy to export. The default is the level switches.
         field: Build for a real station, not for a twin.
         supervisor: Let the program follow an agent's setpoints.
+        station: The tank whose pumps and valves the program works, for a PLC of its own. The default is all.
+        stale_after: How long a level from elsewhere may go without an update. The default is 10 minutes.
         serve_at: The HOST:PORT at which OpenPLC finds `serve`.
         remote_io: The HOST:PORT of the Modbus I/O on which a field build's wiring ends, if not on the PLC.
         out: A folder for the files. A name that ends in .st gets the program alone, with its map beside it.
         overwrite: Replace an earlier result.
-        on_event: Hears if the PLC gets only the fixed table of an agent that plans ahead.
+        on_event: Hears what the PLC needs from elsewhere, and what it does not get of the policy or the guard.
 
     Returns:
         Each file's text, by name.
@@ -171,11 +207,16 @@ def export(
     plant, address = load_plant(source), parse_url(server_url(MODBUS, remote_io or serve_at))
     if address.framing:
         raise InputError("mbconfig.cfg is written for Modbus TCP. Give HOST:PORT.")
-    tables = station_tables(plant)
+    tables = station_tables(plant) if station is None else _one_station(plant, station)
+    if stale_after is not None:
+        tables = replace(tables, stale_ms=_stale_ms(stale_after))
     build: Build = "remote-io" if remote_io else "field" if field else "simulation"
     policy = _policy_tables(plant, controller or "plc", tables)
-    if on_event and policy and policy.get("plans"):
-        on_event(FIXED_TABLE)
+    if station is not None:
+        tables = _with_needed_tanks(tables, policy)
+    if on_event and policy:
+        for sentence in _remarks(policy):
+            on_event(sentence)
     sources = Sources(tables, policy, build, supervisor)
     files = {"program.st": sources.program(), "program.tags.toml": dump_tags(wire(tables, build).tag_map)}
     files["program.xml"] = project_xml(plant.name, files["program.st"], sources.task_ms)
@@ -184,7 +225,7 @@ def export(
     if remote_io:
         if not fits_remote(polled := wire(tables, build)):
             raise InputError(
-                f"{plant.name} needs more remote I/O than OpenPLC can poll. Export each station alone."
+                f"{plant.name} needs more remote I/O than OpenPLC can poll. Give each --station its own."
             )
         files["mbconfig.cfg"] = render_slave_devices(polled, address.host, address.port, sources.task_ms)
     elif not field and fits_remote(polled := wire(tables, "remote")):

@@ -14,13 +14,15 @@ def network_tables(
     policy: Policy, plant: Plant, rows: StationTables
 ) -> tuple[dict[str, Any], dict[str, Any]]:
     """What network.st.jinja reads as `net`, and the guard's columns by pump. Empty for stations on their own."""
-    rules, leading, names = rules_of(policy, plant), outlets(plant, stations(plant)), list(plant.tanks)
+    needs: dict[str, dict[str, None]] = {station.tank.name: {} for station in rows.stations}
+    rules = [rule for rule in rules_of(policy, plant) if rule.feeder.station.tank in needs and not rule.idle]
+    leading, names = outlets(plant, stations(plant), needs), list(plant.tanks)
     if leading is None and not rules:
         return {}, {}
     below = [] if leading is None else [names[tank] if tank >= 0 else "" for tank in leading["below"]]
-    needs: dict[str, dict[str, None]] = {station.tank.name: {} for station in rows.stations}
     for part, tank in zip(plant.actuators.values(), below, strict=False):
-        needs[part.tank] |= dict.fromkeys([tank] * bool(tank))
+        if tank:
+            needs[part.tank][tank] = None
     for rule in rules:
         needs[rule.feeder.station.tank] |= dict.fromkeys(rule.gains)
     read = {name for own in needs.values() for name in own} or {rows.stations[0].tank.name}

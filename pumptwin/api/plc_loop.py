@@ -6,6 +6,7 @@ from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any, Unpack
 
+from controllers.other_stations import with_switches
 from gateway.linked_plc import LinkedPlc, PlcVoter, check_fit
 from gateway.links.link import Link
 from gateway.lockstep import has_handshake
@@ -69,7 +70,8 @@ class Setup:
         plcs, stopped = [], {}
         for number, ((name, agent), link) in enumerate(zip(self.agents.items(), links, strict=False)):
             plcs.append(plc := LinkedPlc(plant, link, agent, self.speed, self.level_writes, lasting))
-            with Twin(plant, conditions, trace=self.trace) as twin, Loop(twin, plc) as loop:
+            network = with_switches(plc, self.signals.elsewhere())
+            with Twin(plant, conditions, trace=self.trace) as twin, Loop(twin, network) as loop:
                 try:
                     self._steps(
                         name, plc, twin, loop, mirrors, part_of(self.progress, number, len(self.agents))

@@ -150,7 +150,11 @@ def policy_tables(policy: Policy, plant: Plant, rows: StationTables) -> dict[str
             f"{policy.source} is a {policy.agent} policy, and only the planner's table exports to a PLC. "
             "Train one without --agent, or run this one from Python with `pumptwin drive`."
         )
-    found, tables, nameplates = stations(plant), planner_tables(policy), Observation(plant)
+    pairs = zip(stations(plant), planner_tables(policy), strict=True)
+    found, tables = map(
+        list, zip(*(pair for pair in pairs if rows.own_tank in ("", pair[0].tank)), strict=True)
+    )
+    nameplates = Observation(plant)
     flat, by_station = _flat_tables(plant, found, tables), _by_station(plant, found, tables, nameplates, rows)
     slots, names = _slot_names(policy.settings["cycle_s"], len(tables[0].usual_m3s)), list(plant.actuators)
     labels = [f"{station.tank} {slot}" if len(found) > 1 else slot for station in found for slot in slots]
@@ -167,7 +171,7 @@ def policy_tables(policy: Policy, plant: Plant, rows: StationTables) -> dict[str
         "tables": {name: [value for part in parts for value in part] for name, parts in flat.items()},
         "offsets": {name: [0, *accumulate(map(len, parts[:-1]))] for name, parts in flat.items()},
         "lines": {name: list(zip(labels, own, strict=True)) for name, own in lines.items()},
-        "rules": _rules(plant, found) if plant.rules else None,
+        "rules": _rules(plant, found) if rows.has_rules else None,
         "jumps": JUMPS,
         "interval_ms": plant.control_interval_ms,
         "cycle_s": policy.settings["cycle_s"],

@@ -20,7 +20,7 @@ _RENAMED |= {f"p{term}": f"kw{term}" for term in range(5)}
 def rule_tables(plant: Plant, found: list[Station]) -> dict[str, Any]:
     """What rules.st.jinja reads. A station without rules has zeros."""
     rules, rated = rule_limits.rule_tables(plant, found)
-    pumps = np.zeros(len(plant.actuators), RATING)
+    pumps = np.zeros(sum(len(station.drives) for station in found), RATING)
     pumps["drive"] = [drive for station in found for drive in station.drives]
     pumps[np.repeat(rules["count"] > 0, [len(station.drives) for station in found])] = rated
     by_rank = {name: pumps[name] for name in RATING.names or () if name != "drive"}

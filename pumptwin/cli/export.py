@@ -36,6 +36,17 @@ def export(
         bool,
         Option("--supervisor", help="Add the field build's enable and hard limits to a simulation build."),
     ] = False,
+    station: Annotated[
+        str | None, Option("--station", metavar="TANK", help="Only the pumps and valves that work this tank.")
+    ] = None,
+    stale_after: Annotated[
+        str | None,
+        Option(
+            "--stale-after",
+            metavar="TIME",
+            help="The age at which a level from elsewhere is stale. Default: 10min.",
+        ),
+    ] = None,
     serve_at: Annotated[
         str, Option("--serve-at", metavar="HOST:PORT", help="Where OpenPLC will find pumptwin serve.")
     ] = "127.0.0.1:5021",
@@ -64,6 +75,8 @@ def export(
         controller,
         field=field,
         supervisor=supervisor,
+        station=station,
+        stale_after=stale_after,
         serve_at=serve_at,
         remote_io=remote_io,
         out=out,

@@ -174,8 +174,7 @@ class AlarmRules:
             heights_m - np.minimum(BRIM_SHARE * heights_m, MOST_BRIM_M),
             np.nextafter(list(plant.spill_levels_m.values()), np.inf),
         )
-        closed = {tank for zone in plant.zones.values() for tank in zone.tanks}  # their inlets shut when full
-        self._spill_m[[name in closed for name in plant.tanks]] = np.inf
+        self._spill_m[np.isin(list(plant.tanks), list(plant.closed_tanks))] = np.inf
         self._reserves_m = np.array([tank.reserve_m or -np.inf for tank in tanks])
         drawn = {demand.tank for demand in plant.demands.values() if not demand.drains_freely}
         self._supplies = np.array([name in drawn for name in plant.tanks], bool)

@@ -158,6 +158,16 @@ def test_the_supervisor_keeps_an_unguarded_agent_to_the_operating_range(granted,
     assert station.step(top_m + 0.15, [0, 0, 0]) == ([1000, 1000, 1000], 0)
 
 
+def test_past_a_limit_the_supervisor_follows_only_what_brings_the_level_back():
+    well = Supervised(load_plant("storm-station"))
+    assert well.step(5, [1000, 1000, 1000]) == ([1000, 1000, 1000], 1)
+    assert well.step(5, [1000, 1000, 0]) == ([1000, 1000, 1000], 0)
+    plant = load_plant("supply-reservoir")
+    reservoir = Supervised(plant.changed(pumps={name: {"schedule": {"00:00": 0}} for name in plant.pumps}))
+    full = [1000] * len(plant.pumps)
+    assert reservoir.step(0.1, full, clock_valid=1) == (full, 1)  # The schedule would let it run dry.
+
+
 def test_a_duty_group_keeps_the_pump_that_the_agent_left_running():
     plant = load_plant("storm-station").changed(duty={"all": {"pumps": ["p1", "p2", "p3"]}})
     station = Supervised(plant)

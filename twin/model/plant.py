@@ -118,6 +118,11 @@ class Plant(Table):
                 levels_m[opening.source] = min(levels_m[opening.source], sill_m)
         return levels_m
 
+    @property
+    def closed_tanks(self) -> set[str]:
+        """Those of pressure zones. They shut their own inlets when full, and so never spill."""
+        return {tank for zone in self.zones.values() for tank in zone.tanks}
+
     def switch_levels(self, actuator: Actuator) -> tuple[float, float] | None:
         """Its start and stop levels: its own, else its tank's target. A standby pump has none."""
         if actuator.start_level_m is not None and actuator.stop_level_m is not None:
