@@ -5,6 +5,7 @@ passed on. So it is charged for that water at what its own pumping cost.
 """
 
 from collections.abc import Mapping, Sequence
+from itertools import combinations
 from typing import Any
 
 import numpy as np
@@ -18,6 +19,7 @@ Fields = Mapping[str, Any]  # a result, as summary.json holds it
 Route = tuple[str | None, str | None]  # from and to
 
 CONFIDENCE = 0.95
+FAINT = 1e-6  # of the largest volume: a route that counts only for a tank that no other reaches
 MOST_DENSE_TANKS = 500  # a sparse solver takes longer to import than a dense one takes for this many
 
 
@@ -31,15 +33,24 @@ def _pumped(plant: Plant, result: Fields, drawn: Mapping[str, str]) -> dict[Rout
     return routes
 
 
+def _through_pipes(plant: Plant, result: Fields) -> tuple[Mapping[str, str], list[Route]]:
+    """The tank that each booster draws on, and the pairs of tanks that pipes under pressure join."""
+    zones, fed = plant.zones.values(), (result.get("engine") or {}).get("fed_by")
+    if fed and not zones:
+        return fed["pumps"], list(fed["tanks"].items())
+    drawn = {name: tank for zone in zones for name, tank in zone.sources().items()}
+    return drawn, [pair for zone in zones for pair in combinations(zone.tanks, 2)]
+
+
 def water_prices(plant: Plant, result: Fields, others: Sequence[Fields] = ()) -> Floats:
     """For each tank, what one more m3 in it will cost: positive to pump it out, negative if it saves pumping in.
 
     Across each pump the price falls by the mean cost of that lift, and across a gravity link it is level.
     Where routes disagree, each counts by its volume. A lift that `result` never made is priced from `others`.
+    A tank that floats on a network, with no pump of its own, takes the price of those that it is joined to.
     """
     lifts: dict[Route, Floats] = {}
-    # A booster's water has been lifted once already.
-    drawn = {name: tank for zone in plant.zones.values() for name, tank in zone.sources().items()}
+    drawn, joined = _through_pipes(plant, result)
     for each in reversed([result, *others]):
         lifts |= _pumped(plant, each, drawn)
     links = plant.links
@@ -51,6 +62,8 @@ def water_prices(plant: Plant, result: Fields, others: Sequence[Fields] = ()) ->
     count = len(plant.tanks)
     if not lifts:
         return np.zeros(count)
+    faint_m3 = FAINT * max(volume_m3 for _, volume_m3, _ in moved)
+    moved += [(route, faint_m3, 0.0) for route in joined]
     rows = {None: count} | {name: number for number, name in enumerate(plant.tanks)}
     sources, targets = np.array([(rows[source], rows[to]) for (source, to), *_ in moved]).T
     volumes_m3, costs = np.array([work for _, *work in moved]).T

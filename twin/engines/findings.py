@@ -6,14 +6,19 @@ from dataclasses import replace
 from typing import Any
 
 from twin.conditions import Conditions
+from twin.engines.fit import feeding_tanks
 from twin.engines.models import Model
+from twin.errors import RunError
 from twin.model.plant import Plant
 from twin.results import Result
 
 SOUND_CONTINUITY_PERCENT = 5.0
 MOST_WARNINGS = 100
 SAME_HEIGHT = 0.1
-_ADVICE = {"swmm": "Shorten ROUTING_STEP.", "epanet": "It loses water while pumps run against full tanks."}
+_ADVICE = {
+    "swmm": "Shorten ROUTING_STEP.",
+    "epanet": "It misses the moment at which a tank fills or empties.",
+}
 
 
 def _some(names: Mapping[str, Any]) -> str:
@@ -60,6 +65,16 @@ def amended(
     own = {"name": model.engine.upper(), "version": model.layout.version, "model": str(model.path), **totals}
     own["warnings"] = [*model.layout.warnings, *totals.get("warnings", ())][:MOST_WARNINGS]
     own["other_pumps"] = own.pop("pumps")
+    if model.engine == "epanet":
+        own["fed_by"] = feeding_tanks(plant, model)
+        # Under a fault the harm is what is asked for, and the levels are still right.
+        lost = own["continuity_error_percent"]
+        if lost > SOUND_CONTINUITY_PERCENT and not conditions.scenario.faults:
+            raise RunError(
+                f"{model.path}: EPANET's tanks do not account for {lost:.3g}% of the demand, so its costs would be "
+                "wrong. It loses water that is pumped against a full tank. Stop the pumps below the top, or set a "
+                "longer hydraulic_step_s in [model]."
+            )
     alarms = [alarm for alarm in result.alarms if not (in_control and alarm.startswith("step_s"))]
     if in_control and any(fault.tank for fault in conditions.scenario.faults):
         alarms.append("The model's own controls read the true levels, so no sensor fault reached them.")

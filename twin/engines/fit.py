@@ -1,6 +1,7 @@
 """How a plant's parts lie in a model. A tank has a node's name, and a pump or valve a link's, in any case."""
 
 from collections.abc import Iterable
+from functools import cache
 
 from twin.conditions import Conditions
 from twin.engines.models import Model
@@ -11,6 +12,8 @@ from twin.model.parts import Link, Pump
 from twin.model.plant import Plant
 from twin.model.schema import suggest
 from twin.weather import demand_errors
+
+_ONE_WAY = ("pump", "cv", "prv", "psv")
 
 
 def _misfit(plant: Plant, model: Model, cause: str) -> InputError:
@@ -79,6 +82,34 @@ def _owners(layout: Layout, tanks: Iterable[int], drains: bool) -> list[int]:
     owners = _spread({place: number for number, place in enumerate(tanks)}, up if drains else ())
     owners = _spread(owners, [*up, *((source, target) for target, source in up)])
     return [owners.get(place, 0) for place in range(len(layout.nodes))]
+
+
+def feeding_tanks(plant: Plant, model: Model) -> dict[str, dict[str, str]]:
+    """For an EPANET model's pumps and tanks, the nearest pumped tank whose water reaches each without a pump.
+
+    Those that are nearer to a reservoir are left out.
+    """
+    layout, tanks = model.layout, _tanks(plant, model)
+    steps = [(link.source, link.target) for link in layout.links if link.kind != "pump"]
+    steps += [(link.target, link.source) for link in layout.links if link.kind not in _ONE_WAY]
+    reservoirs = [place for place, node in enumerate(layout.nodes) if node.kind == "reservoir"]
+    pumped = {tanks[pump.to]: pump.to for pump in plant.pumps.values() if pump.to}
+
+    @cache
+    def nearest(other_than: str | None) -> dict[int, int]:
+        stores = [*reservoirs, *(place for place, name in pumped.items() if name != other_than)]
+        return _spread({place: place for place in stores}, steps)
+
+    ends = {
+        "pumps": {
+            name: nearest(pump.to).get(layout.links[model.link(name) or 0].source)
+            for name, pump in plant.pumps.items()
+        },
+        "tanks": {name: nearest(name).get(place) for name, place in tanks.items()},
+    }
+    return {
+        kind: {name: pumped[at] for name, at in own.items() if at in pumped} for kind, own in ends.items()
+    }
 
 
 def _flow(model: Model, tanks: dict[str, int], name: str, part: Link) -> tuple[int, float]:

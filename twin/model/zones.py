@@ -10,7 +10,7 @@ from twin.model.schema import Table
 from twin.series import Floats
 
 MAX_STATES = 1024
-_BOOSTED_SHARE = 0.5  # of a link's flow, that a tank must lose to be its source
+_BOOSTED_SHARE = 0.5  # of a link's flow, that other tanks must lose for it to be a booster
 _UNEXPLAINED_SHARE = 0.05  # of the largest flow, which is more than the table is out
 
 
@@ -78,7 +78,7 @@ class PressureZone(Table):
         for place, name in enumerate(self.links):
             on = np.arange(len(flows_m3s)) >> place & 1 == 1
             losses_m3s = inflows_m3s[~on].mean(axis=0) - inflows_m3s[on].mean(axis=0)
-            if losses_m3s.max() > _BOOSTED_SHARE * flows_m3s[on, place].mean() > 0:
+            if losses_m3s.clip(0).sum() > _BOOSTED_SHARE * flows_m3s[on, place].mean() > 0:
                 found[name] = self.tanks[int(losses_m3s.argmax())]
         return found
 

@@ -68,7 +68,8 @@ class EpanetSolver(Solver):
 
     def _node(self, index: int) -> Node:
         kind, floor = _NODE_KINDS[en.getnodetype(self.project, index)], self.node(index, en.ELEVATION)
-        height_m = round(self.node(index, en.MAXLEVEL) * self.length_m, 9) if kind == "tank" else 0.0
+        # To the digits that import writes, or a full tank would be above its range.
+        height_m = float(f"{self.node(index, en.MAXLEVEL) * self.length_m:.7g}") if kind == "tank" else 0.0
         return Node(en.getnodeid(self.project, index), kind, floor * self.length_m, height_m)
 
     def _link(self, index: int) -> Link:
@@ -157,8 +158,6 @@ class EpanetSolver(Solver):
         except Exception:
             with self._reasons(RunError, f"stopped after {self.time_s / 3600:.4g} h"):
                 raise
-        if en.gettimeparam(project, en.HALTFLAG):
-            raise RunError(refusal(f"EPANET halted after {self.time_s / 3600:.4g} h", self._warnings()[::-1]))
         # All is read before the step, at whose end the rules may already have switched.
         self._settings = [drive.setting() for drive in self._drives] if job.in_control else []
         self._held = {key: read() for key, read in self._readers.items()}
@@ -173,6 +172,11 @@ class EpanetSolver(Solver):
         deficits = self.of_junctions(en.DEMANDDEFICIT) if self._pressure_driven else None
         filling_m3s = sum([self.node(index, en.DEMAND) for index in self._stores]) * self.flow_m3s
         step_s = en.nextH(project)
+        if not step_s and self.time_s < job.duration_s:  # the toolkit's HALTFLAG is never set
+            raise RunError(
+                refusal(f"EPANET halted after {self.time_s / 3600:.4g} h", self._warnings()[::-1])
+                + " To let it carry on, set Unbalanced Continue 10 in the model's [OPTIONS]."
+            )
         self._unbalanced_m3 += (filling_m3s - sum(overflows_m3s)) * step_s
         self.time_s += step_s
         self.solves += 1
@@ -185,7 +189,7 @@ class EpanetSolver(Solver):
         overflows_m3s = [0.0] * len(self._tanks)
         for at in self._spilling if self._tanks else ():
             tank = self.layout.nodes[at]
-            if self.node(at + 1, en.HEAD) * self.length_m >= tank.floor_m + tank.height_m - 1e-6:
+            if self.node(at + 1, en.HEAD) * self.length_m >= tank.floor_m + tank.height_m * (1 - 1e-6):
                 overflows_m3s[self.job.owners[at]] += max(self.node(at + 1, en.DEMAND), 0.0) * self.flow_m3s
         return overflows_m3s
 
@@ -255,13 +259,13 @@ class EpanetSolver(Solver):
 
     def totals(self) -> dict[str, Any]:
         nodes, keys = self.layout.nodes, ("pumped_m3", "energy_kwh", "starts", "run_h")
-        (pressure, at), error_m3 = self._lowest, abs(self._unbalanced_m3 - self._stored_m3())
+        (pressure, at), error_m3 = self._lowest, self._unbalanced_m3 - self._stored_m3()
         return {
             "step_s": self._step_s,
             "warnings": self._warnings(),
             "demand_m3": self._demand_m3,
             "continuity_error_percent": 100 * error_m3 / self._demand_m3 if self._demand_m3 else 0.0,
-            "continuity_error_m3": error_m3,
+            "continuity_error_m3": abs(error_m3),
             "unmet_demand_m3": {nodes[at].name: volume for at, volume in self._unmet_m3.items()},
             "lowest_pressure": {"node": nodes[at].name, "pressure_m": pressure * self.length_m}
             if pressure < math.inf
