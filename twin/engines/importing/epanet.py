@@ -17,7 +17,7 @@ from twin.engines.importing.switching import Change, grant_seen_ranges, switch_k
 from twin.engines.models import Model
 from twin.errors import InputError
 from twin.model.zones import MAX_STATES, quadratic_terms
-from twin.series import Floats
+from twin.series import Floats, Rows
 from twin.units import DAY_S, GRAVITY
 
 NETWORK = ("PIPES", "VALVES", "CURVES")
@@ -25,6 +25,7 @@ FIRST_DAY = datetime(2024, 1, 1)  # EPANET has no dates
 STEP_S = 60
 READINGS, STEP_FACTORS = [Reading()], (1 / 6,)
 PROBES_PER_TERM = 4
+SAMPLED_STATES = 64  # of a zone that is not tabulated, to see which tank each pump fills
 MOST_NODE_SOLVES = 3e7  # under a minute
 FAR_WEIGHT = 0.2  # of a probe at random levels, beside one near the model's own run
 SEEN_WEIGHT = 4.0  # of a probe with the pumps running that then ran
@@ -114,13 +115,18 @@ class _Builder:
             self.obstacle = self._obstacle(areas)
             speeds = {at: control.mean_setting for at, control in survey.controls.items()}
             for number, area in enumerate(areas):
-                states = None
-                if not self.obstacle:
-                    times_s, factors, levels_m, weights = self._design(area)
-                    found = process.call(epanet_runs.probe, area, speeds, times_s, factors, levels_m)
-                    states = self._fit(number, area, levels_m, weights, *found)
-                self._add_zone(number, area, states)
-        grant_seen_ranges(self.tables, self.run.levels_m)
+                if self.obstacle:
+                    on, *design = self._sample(area)
+                    states = [sum(1 << place for place in np.flatnonzero(own).tolist()) for own in on]
+                    _, rows = process.call(epanet_runs.probe, area, speeds, states, *design)
+                    self._add_zone(number, area, on, rows[:, 0], None)
+                    continue
+                times_s, factors, levels_m, weights = self._design(area)
+                states = list(range(len(weights)))
+                found = process.call(epanet_runs.probe, area, speeds, states, times_s, factors, levels_m)
+                table = self._fit(number, area, levels_m, weights, *found)
+                self._add_zone(number, area, *self._usual(number, area, table), table)
+        grant_seen_ranges(self.tables, self.run.levels_m, overshoots=True)
 
     def _note_changes(self) -> None:
         names = [self.nodes[at].name for at in self.tanks]
@@ -171,6 +177,21 @@ class _Builder:
         seen = states[:, None] == running @ 2 ** np.arange(len(area.drives))
         return times_s, factors, levels_m, np.where(near, np.where(seen, SEEN_WEIGHT, 1), FAR_WEIGHT)
 
+    def _sample(self, area: Area) -> tuple[Rows, Floats, Floats, Floats]:
+        """Random settings, with one time, factor on demand and set of levels for them all."""
+        on = np.random.default_rng(0).random((SAMPLED_STATES, len(area.drives))).argsort(axis=0) % 2 == 1
+        middles_m = [(self.survey.tanks[at].least_m + self.nodes[at].height_m) / 2 for at in area.tanks]
+        return on, np.array([self.model.duration_s / 2]), np.ones(1), np.array([middles_m])
+
+    def _usual(self, zone: int, area: Area, states: Floats) -> tuple[Rows, Floats]:
+        """Each combination of the zone's drives, and its rows at mean levels and demand."""
+        levels_m = self.run.levels_m[:, [self.tanks.index(at) for at in area.tanks]].mean(axis=0)
+        heights_m, count = [self.nodes[at].height_m for at in area.tanks], len(area.drives)
+        on = np.arange(2**count)[:, None] >> np.arange(count) & 1 == 1
+        return on, states[: len(on)] @ quadratic_terms(
+            np.append(levels_m / heights_m, bool(self._usual_m3s(zone)))
+        )
+
     def _usual_m3s(self, zone: int) -> float:
         return float(np.average(self.run.demands_m3s[:, zone], weights=self.spans_s + 1e-9))
 
@@ -190,15 +211,9 @@ class _Builder:
             states.append(np.linalg.lstsq(terms * own, rows * own, rcond=1e-6)[0].T)
         return np.array(states).round(7) + 0.0
 
-    def _add_zone(self, number: int, area: Area, states: Floats | None) -> None:
+    def _add_zone(self, number: int, area: Area, on: Rows, usual: Floats, states: Floats | None) -> None:
         names, usual_m3s = [self.nodes[at].name for at in area.tanks], self._usual_m3s(number)
-        shares = np.ones(len(names))
-        usual = np.zeros((2 ** len(area.drives), len(names) + 2 * len(area.drives) + 1))
-        if states is not None:
-            levels_m = self.run.levels_m[:, [self.tanks.index(at) for at in area.tanks]].mean(axis=0)
-            inputs = np.append(levels_m / [self.nodes[at].height_m for at in area.tanks], bool(usual_m3s))
-            usual = states[: len(usual)] @ quadratic_terms(inputs)
-            shares = np.maximum(-usual[0, : len(names)], 0)
+        shares = np.ones(len(names)) if states is None else np.maximum(-usual[0, : len(names)], 0)
         drawn_m3 = np.append(0, np.cumsum(self.run.demands_m3s[:, number] * self.spans_s))
         edges_s = np.arange(self.log.rows + 1) * self.log.row_s
         demand_m3s = np.diff(np.interp(edges_s, self.run.edges_s, drawn_m3)) / self.log.row_s
@@ -214,7 +229,7 @@ class _Builder:
             if own_m3s.any()
         ]
         for place in range(len(area.drives)):
-            self._add_drive(area, place, usual)
+            self._add_drive(area, place, on[:, place], usual)
         if states is not None:
             self.tables["zones"][f"zone{number + 1}"] = {
                 "tanks": names,
@@ -225,11 +240,10 @@ class _Builder:
                 "states": states.tolist(),
             }
 
-    def _add_drive(self, area: Area, place: int, usual: Floats) -> None:
-        """`usual` is each combination of the zone's drives, at mean levels and demand."""
+    def _add_drive(self, area: Area, place: int, on: Rows, usual: Floats) -> None:
+        """`usual` has the zone's rows in some combinations of its drives, and `on` says in which this one runs."""
         at, count = area.drives[place], len(area.tanks)
         link, control = self.links[at], self.survey.controls[at]
-        on = np.arange(len(usual)) >> place & 1 == 1
         gains_m3s = usual[on, :count].mean(axis=0) - usual[~on, :count].mean(axis=0)
         tank, fills = self.nodes[area.tanks[int(np.argmax(gains_m3s))]], True
         if control.triggers:
@@ -240,6 +254,12 @@ class _Builder:
         keys |= switch_keys(control, {tank.name: tank.height_m}, source, to, self.start)
         if "schedule" in keys:
             keys["schedule"] = {time: float(setting > 0) for time, setting in keys["schedule"].items()}
+            least_m = self.survey.tanks[self.model.node(tank.name) or 0].least_m
+            for key in (
+                "start_level_m",
+                "stop_level_m",
+            ):  # stand-ins, which must lie in the water that can be drawn
+                keys[key] += least_m * (1 - keys[key] / tank.height_m)
         column, working = (
             self.drives.index(at),
             usual[on][:, [count + place, count + len(area.drives) + place]],

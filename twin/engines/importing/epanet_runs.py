@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from itertools import product
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -165,9 +166,15 @@ def watch(solver: Any, duration_s: float, tanks: list[int], drives: list[int], a
 
 
 def probe(
-    solver: Any, area: Area, speeds: dict[int, float], times_s: Floats, factors: Floats, levels_m: Floats
+    solver: Any,
+    area: Area,
+    speeds: dict[int, float],
+    states: list[int],
+    times_s: Floats,
+    factors: Floats,
+    levels_m: Floats,
 ) -> tuple[Floats, Floats]:
-    """Solve each of a zone's states at each of these times, factors on demand and levels.
+    """Solve each of these states of a zone at each of these times, factors on demand and levels.
 
     Gives the zone's demand at each, and by state and then by probe the rows that `PressureZone` describes.
     """
@@ -187,9 +194,9 @@ def probe(
         en.setnodevalue(project, at + 1, en.TANKLEVEL, sum(limit) / 2)
         en.setnodevalue(project, at + 1, en.MAXLEVEL, limit[1])
     count, edge = len(area.drives), EDGE_M / length_m
-    found = np.zeros((2 ** (count + len(area.tanks)), len(times_s), len(area.tanks) + 2 * count + 1))
+    found = np.zeros((len(states), len(times_s), len(area.tanks) + 2 * count + 1))
     demands_m3s = np.zeros(len(times_s))
-    for state, number in np.ndindex(found.shape[:2]):
+    for (row, state), number in product(enumerate(states), range(len(times_s))):
         en.settimeparam(project, en.PATTERNSTART, start_s + int(times_s[number]))
         en.setoption(project, en.DEMANDMULT, multiplier * factors[number])
         for place, (at, (least, most)) in enumerate(zip(area.tanks, limits, strict=True)):
@@ -213,7 +220,7 @@ def probe(
         flows += [solver.link(at + 1, en.FLOW) for at in area.drives]
         powers_kw = [solver.link(at + 1, en.ENERGY) * (layout.links[at].kind == "pump") for at in area.drives]
         pressure_m = np.min((heads - floors)[demands > 0] * length_m, initial=WORST_PRESSURE_M)
-        found[state, number] = [
+        found[row, number] = [
             *np.multiply(flows, solver.flow_m3s),
             *powers_kw,
             max(pressure_m, -WORST_PRESSURE_M),

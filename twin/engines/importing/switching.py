@@ -11,6 +11,7 @@ from twin.engines.importing.draft import Keys
 from twin.series import Floats
 from twin.units import DAY_S
 
+SLIGHT = 0.02  # of a tank's height: a level that passes a switch by less has only been read late
 NEAR = 0.1  # of a tank's height: a switch seen this close to a control's level is that control's
 
 
@@ -116,11 +117,12 @@ def switch_keys(
     }
 
 
-def grant_seen_ranges(tables: Mapping[str, Keys], levels_m: Floats) -> None:
+def grant_seen_ranges(tables: Mapping[str, Keys], levels_m: Floats, overshoots: bool = False) -> None:
     """Give a range to each tank whose switch levels are stand-ins. A column of `levels_m` is a tank's.
 
     Without any level control, a tank that is filled or worked by the clock keeps its hard limits. Elsewhere the
-    model's run shows how much room its controls use.
+    model's run shows how much room its controls use. With `overshoots` that holds for true switch levels too,
+    from when the level first lies between them.
     """
     worked: dict[str, list[Keys]] = {name: [] for name in tables["tanks"]}
     for keys in (*tables["pumps"].values(), *tables["valves"].values()):
@@ -137,3 +139,12 @@ def grant_seen_ranges(tables: Mapping[str, Keys], levels_m: Floats) -> None:
             used_m = np.clip(np.append(seen_m, switches_m), 0, tank["height_m"])
             if used_m.max() > max(used_m.min(), tank.get("reserve_m", 0)) + 0.001:
                 tank["operating_range_m"] = float(used_m.min()), float(used_m.max())
+        elif switches_m and overshoots:
+            true_m = [pair for pair in switches_m if pair[0] != pair[1]]
+            first = np.argmax((np.min(true_m) <= seen_m) & (seen_m <= np.max(true_m)))
+            used_m = np.clip(np.append(seen_m[first:], true_m), 0, tank["height_m"])
+            range_m = float(used_m.min()), float(used_m.max())
+            if not np.allclose(
+                range_m, (np.min(switches_m), np.max(switches_m)), 0, SLIGHT * tank["height_m"]
+            ):
+                tank["operating_range_m"] = range_m
