@@ -95,6 +95,19 @@ class Verdict:
         """The names of the tests that a tank failed."""
         return [outcome.test.name for outcome in self.outcomes if outcome.grades[tank] == "fail"]
 
+    def sentences(self) -> list[str]:
+        """What `train` says of it."""
+        failures = ", ".join(
+            f"{tank} ({', '.join(self.failures(tank))})" for tank in sorted(self.failed_tanks)
+        )
+        worse = ", ".join(each.test.title.lower() for each in self.outcomes if each.grade == "worse")
+        return [
+            f"It FAILS the stress tests at {failures}; `pumptwin stress` shows how."
+            if failures
+            else "It passes the stress tests.",
+            *[f"It comes to more harm than the switches, by using its range, in: {worse}."] * bool(worse),
+        ]
+
 
 def _spells(twin: Twin, case: Case) -> Iterator[Rows]:
     tanks, flows, conditions = twin.network.tanks, twin.network.flows, case.conditions

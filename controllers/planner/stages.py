@@ -20,7 +20,14 @@ MOST_MIXES = 300
 PEAK_TRIALS = 4
 PROBED_LEVELS = 17
 ALIKE = 0.1  # pumps of one make differ by a few percent once they are worn or calibrated
-_TUNING = {"start_level_m", "stop_level_m", "fallback_setting", "max_starts_per_day"}
+_TUNING = {
+    "start_level_m",
+    "stop_level_m",
+    "fallback_setting",
+    "max_starts_per_day",
+    "schedule",
+    "initially_on",
+}
 
 
 @dataclass(frozen=True, eq=False)

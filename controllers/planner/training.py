@@ -195,16 +195,7 @@ def _outcome(trials: Trials, chosen: list[Candidate], verdict: Verdict) -> list[
             f"On the training flows it costs {abs(saving):.1%} {'less' if saving >= 0 else 'MORE'} than the "
             f"level switches, with {result.starts:,} starts against their {trials.present.starts:,}."
         )
-    failures = [f"{tank} ({', '.join(verdict.failures(tank))})" for tank in sorted(verdict.failed_tanks)]
-    sentences.append(
-        f"It FAILS the stress tests at {', '.join(failures)}; `pumptwin stress` shows how."
-        if failures
-        else "It passes the stress tests."
-    )
-    if worse := [each.test.title.lower() for each in verdict.outcomes if each.grade == "worse"]:
-        sentences.append(
-            f"It comes to more harm than the switches, by using its range, in: {', '.join(worse)}."
-        )
+    sentences += verdict.sentences()
     if tanks := [s.tank for s, each in zip(trials.stations, chosen, strict=True) if each.kind != "table"]:
         sentences.append(
             f"At {', '.join(tanks)} it keeps to fixed levels, since no table that passed did better."

@@ -54,30 +54,47 @@ def _some_switch(own_s: Floats) -> int:
 
 
 @compiled
-def _change_schedule(switches_s: Floats, periods: Rows, step_s: float) -> None:
-    begin_s, end_s = periods[0].start_s, periods[-1].end_s
-    own_s, other_s = switches_s[_pick(len(switches_s))], switches_s[_pick(len(switches_s))]
+def _make_up(switches_s: Floats, order: Times, drive: int, gain_s: float) -> None:
+    """One drive runs that much longer. So it runs less at another time, or its neighbour or any other does."""
+    whose = np.random.random()
+    if whose > 0.5:
+        drive = (drive + 1 - 2 * _pick(2)) % len(order) if whose < 0.75 else _pick(len(order))
+        gain_s *= (0.4 + 1.2 * np.random.random()) * (1 if _pick(4) else -1)
+    elif whose > 0.25:
+        gain_s *= 0.8 + 0.4 * np.random.random()
+    own_s = switches_s[order[drive]]
+    place = _some_switch(own_s)
+    own_s[place] += gain_s * (1 - 2 * (place % 2))
+
+
+@compiled
+def _change_schedule(switches_s: Floats, order: Times, periods: Rows, step_s: float) -> None:
+    begin_s, end_s, drive = periods[0].start_s, periods[-1].end_s, _pick(len(order))
+    own_s, other_s = switches_s[order[drive]], switches_s[_pick(len(order))]
     place, kind, shift_s = _some_switch(own_s), np.random.random(), _either_way(step_s, 14_400.0)
-    if kind < 0.25:
+    if kind < 0.66:
+        shift_s = min(max(own_s[place] + shift_s, begin_s), end_s) - own_s[place] or shift_s
         own_s[place] += shift_s
-    elif kind < 0.7:  # what one gives up, another takes on
-        own_s[place] += shift_s
-        for _ in range(1 + _pick(2)):
-            other_s[_some_switch(other_s)] += shift_s * (1 - 2 * _pick(2)) * (0.4 + 1.2 * np.random.random())
-            other_s = switches_s[_pick(len(switches_s))]
-    elif kind < 0.76:  # two that happen together stay together
+        shares = (kind > 0.15) + (kind > 0.55)
+        for _ in range(shares):
+            _make_up(switches_s, order, drive, shift_s * (2 * (place % 2) - 1) / shares)
+    elif kind < 0.72:  # two that happen together stay together
         time_s = own_s[place]
         for index in np.ndindex(switches_s.shape):
             switches_s[index] += shift_s * (abs(switches_s[index] - time_s) <= 5 * step_s)
-    elif kind < 0.8:
+    elif kind < 0.76:
         own_s[place] = other_s[_some_switch(other_s)] if _pick(2) else np.round(own_s[place] / 3600) * 3600
     else:  # a run or a rest is moved, made or ended
         place = _pick(len(own_s) - 1)
-        length_s = (own_s[place + 1] - own_s[place] or abs(shift_s)) * (kind < 0.96)
-        if kind > 0.9:  # its neighbour makes up for it
-            own_s[_some_switch(own_s)] += (own_s[place + 1] - own_s[place]) * (1 - 2 * _pick(2))
-        own_s[place] = begin_s + np.random.random() * (end_s - begin_s)
-        own_s[place + 1] = own_s[place] + length_s
+        old_s, time_s = own_s[place + 1] - own_s[place], begin_s + np.random.random() * (end_s - begin_s)
+        length_s = (old_s or abs(shift_s)) * (kind < 0.92)
+        gain_s = old_s * (2 * (place % 2) - 1)
+        own_s[place] = own_s[place + 1] = time_s
+        gain_s += length_s * (1 - 2 * (np.sum(own_s < time_s) % 2))
+        own_s[place + 1] += length_s
+        if gain_s:
+            own_s.sort()
+            _make_up(switches_s, order, drive, gain_s)
     for own_s in switches_s:
         for place in range(len(own_s)):
             time_s, below = min(max(np.round(own_s[place] / step_s) * step_s, begin_s), end_s), place
@@ -97,7 +114,7 @@ def anneal_schedule(
     best_s = switches_s
     for done in range(cooling.tries):
         tried_s = switches_s.copy()
-        _change_schedule(tried_s, horizon.periods, step_s)
+        _change_schedule(tried_s, net.order, horizon.periods, step_s)
         tried = simulate(net, horizon, no_rule, tried_s, np.bool_(False))
         if _accepts(cooling, done, tried - cost):
             cost, switches_s = tried, tried_s

@@ -2,20 +2,22 @@
 
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import compress
 
 import numpy as np
 
 from controllers.supply.problem import Problem, part
-from controllers.supply.simulation import Horizon, simulate
-from twin import simulation
+from controllers.supply.simulation import MOST_DEFICIT_M, Horizon, simulate
 from twin.model.limits import hard_limits_m
 from twin.results import Result
 from twin.seams import AnyController
 from twin.series import Floats, Rows
+from twin.simulation import Twin
+from twin.wording import amount
 
 NO_RULE = np.zeros((0, 0, 2))
 EMPTY_M = 0.001  # above the reserve: EPANET holds a tank there, and never lets it below
-SLIGHT = 1e-5  # of the demand, which is rounding
+SLIGHT = 1e-4  # of the demand: rounding, or a step that EPANET could not solve
 
 
 def switches_of(on: Rows, first: int, step_s: float, least: int = 2) -> Floats:
@@ -25,6 +27,10 @@ def switches_of(on: Rows, first: int, step_s: float, least: int = 2) -> Floats:
     return step_s * (
         first + np.array([np.pad(own, (0, count - len(own)), constant_values=on.shape[1]) for own in steps])
     )
+
+
+def traced(problem: Problem, controller: AnyController) -> Twin:
+    return Twin(problem.plant, problem.conditions, controller, trace=problem.plant.step_s)
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,8 +44,13 @@ class Check:
 
     @classmethod
     def of(cls, problem: Problem, controller: AnyController) -> "Check":
+        with traced(problem, controller) as twin:
+            twin.run()
+            return cls.read(problem, twin.result())
+
+    @classmethod
+    def read(cls, problem: Problem, result: Result) -> "Check":
         plant = problem.plant
-        result = simulation.simulate(plant, problem.conditions, controller, trace=plant.step_s)
         assert result.trace
         trace = result.trace.frame()
         fills = [
@@ -66,7 +77,12 @@ class Check:
     @cached_property
     def pressure_deficit_m(self) -> float:
         lowest, model = self.result.notes.get("engine", {}).get("lowest_pressure"), self.problem.plant.model
-        return max((model.min_pressure_m if model else 0) - lowest["pressure_m"], 0.0) if lowest else 0.0
+        if not lowest:
+            return 0.0
+        # A node that is cut off has a pressure of millions of metres below 0.
+        return float(
+            max((model.min_pressure_m if model else 0) - max(lowest["pressure_m"], -MOST_DEFICIT_M), 0)
+        )
 
     @cached_property
     def emptied(self) -> Rows:
@@ -75,18 +91,27 @@ class Check:
         lowest_m = np.array([tank.min_level_m for tank in self.result.tanks.values()])
         return (lowest_m < lows_m) & (self.fills[:, 0] > self.fills.min(axis=1))
 
-    def harms(self) -> list[str]:
-        """A clause for each."""
+    @cached_property
+    def _harms(self) -> dict[str, float]:
+        """The size of each harm, by a clause with a place for it."""
         result, slight_m3 = self.result, SLIGHT * self.result.demand_m3
-        tanks = [name for name, emptied in zip(result.tanks, self.emptied, strict=True) if emptied]
-        harms = {
-            f"the pressure falls {self.pressure_deficit_m:.3g} m short": self.pressure_deficit_m,
-            f"{result.shortfall_m3:,.0f} m3 of demand is not met": result.shortfall_m3 > slight_m3,
-            f"{result.overflow_m3:,.0f} m3 overflows": result.overflow_m3 > slight_m3,
-            **{f"{name} falls to its reserve": True for name in tanks},
+        sizes = {
+            "the pressure falls {} m short": self.pressure_deficit_m,
+            "{} m3 of demand is not met": result.shortfall_m3 * (result.shortfall_m3 > slight_m3),
+            "{} m3 overflows": result.overflow_m3 * (result.overflow_m3 > slight_m3),
+            **{f"{name} falls to its reserve": 1 for name in compress(result.tanks, self.emptied)},
             **{f"it breaks {rule}": count for rule, count in result.rule_breaches.items()},
         }
-        return [clause for clause, harmful in harms.items() if harmful]
+        return {clause: size for clause, size in sizes.items() if size}
+
+    def harms(self, beyond: "Check | None" = None) -> list[str]:
+        """A clause for each, or only for those that are larger than in another run."""
+        allowed = beyond._harms if beyond else {}
+        return [
+            clause.replace("{}", amount(size), 1)
+            for clause, size in self._harms.items()
+            if size > allowed.get(clause, 0)
+        ]
 
     def corrections(self, horizon: Horizon) -> Floats:
         """What each period's rates lacked, when simulated from the run's own levels and settings."""

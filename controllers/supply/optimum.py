@@ -1,23 +1,25 @@
-"""`optimum` for a supply network: one schedule for all its pumps, corrected until it holds where it is run."""
+"""`optimum` for a supply network: one schedule for all its pumps, corrected while it runs until it holds there."""
 
+from bisect import bisect_right
+from collections.abc import Sequence
 from dataclasses import replace
-from functools import partial
-from itertools import pairwise
-from typing import Any
+from itertools import compress, pairwise
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from controllers.guard import GuardRoutine
+from controllers.guard.starts import allowances
 from controllers.present import PresentControls
 from controllers.retuned import Hindsight
 from controllers.supply.annealing import Cooling, anneal_schedule
-from controllers.supply.checks import NO_RULE, Check, switches_of
+from controllers.supply.checks import NO_RULE, Check, switches_of, traced
 from controllers.supply.probing import problem_for
 from controllers.supply.problem import Problem, part
 from controllers.supply.simulation import Horizon, Network, simulate
 from controllers.trials import in_threads
 from twin.clock import DAY_MS, local_time
-from twin.errors import InputError
+from twin.errors import InputError, RunError
 from twin.kernel.compiled import Entry, pointer, record
 from twin.kernel.panel import settings_of
 from twin.kernel.records import PANEL
@@ -25,18 +27,26 @@ from twin.model.plant import Plant
 from twin.observation import Observation
 from twin.routine import Routine, routine_layout
 from twin.series import Floats, Rows
+from twin.units import DAY_S
 
 MOST_DAYS = 366
-PERIOD_S = 900
+PERIOD_S = 1800
 DAILY_RUNS = 4  # for a pump without a limit
 START_COST = 6e-4  # of a day's cost, so that no start is idle
-WORK = 1.2e9  # for each of the first day's searches; the days after it share as much again
-SEARCHES = 4
-LEAST_DAILY_WORK = 0.05  # of WORK
-HOT, WARM, COLD = 5e-3, 5e-4, 3e-5
-ROUNDS = 8
+TRIES = 50_000  # in each of the first day's searches
+CAPS = np.inf, 0.8, 0.65, 0.5  # one for each search, of the most that the pumps draw
+DAILY_SHARE, LEAST_DAILY_SHARE, FULL_DAYS = (
+    0.5,
+    0.05,
+    7,
+)  # of TRIES, for each later day of a short and a long run
+HOT, WARM, COOL, COLD = 2e-2, 3e-3, 2e-4, 3e-5
+CORRECTION_S = 6 * 3600  # between corrections, and half as long each time as the end nears
+ROUNDS = 4
 MARGIN = 0.0015  # of a tank, at its reserve and at the end, so that the schedule also holds at another step
-RANGE_MARGIN = 0.01
+RANGE_MARGIN, EMPTIED_MARGIN = 0.01, 0.02
+STRAYING = 5.0  # of a day's cost, for an hour spent a whole tank outside its range
+STRICTNESS = 0.3  # of a day's cost, for ending a whole tank low, on top of its worth
 PRESSURE_MARGIN_M = 0.05
 
 SCHEDULE = routine_layout(on_at=int, step_count=int)
@@ -57,8 +67,8 @@ class Schedule(Routine):
     needs_estimate = False
 
     def __init__(self, problem: Problem, on: Rows, harms: list[str]) -> None:
-        self._conditions, self._on = problem.conditions, np.ascontiguousarray(on)
-        self._on.flags.writeable = False
+        self._conditions, self._on = problem.conditions, np.ascontiguousarray(on).view()
+        self._on.flags.writeable = False  # so that snapshots leave it out
         super().__init__(
             problem.plant, _follow, SCHEDULE, every_step=True, on=self._on, step_count=on.shape[1]
         )
@@ -98,54 +108,99 @@ def _network(problem: Problem, leasts: Floats, targets: Floats, pressure_margin_
     net = problem.network(pressure_margin_m)
     tanks = net.tanks
     insets = np.minimum(RANGE_MARGIN, (tanks["high"] - tanks["low"]) / 4)
+    tanks["least"], tanks["target"] = leasts, np.minimum(targets, 1.0)
     tanks["low"] += insets * (tanks["low"] > 0)
-    tanks["high"] -= insets * (tanks["high"] < 1)  # a full tank shuts its own inlet
-    tanks["low"], tanks["high"] = (
-        np.minimum(tanks["low"], tanks["fill"]),
-        np.maximum(tanks["high"], tanks["fill"]),
-    )
-    tanks["least"], tanks["target"] = leasts, np.minimum(targets, tanks["high"])
-    tanks["restocking"], tanks["worth"] = 6 * tanks["worth"] + 0.3, 0.0
-    net.drives["start_cost"] = START_COST
+    # A full tank shuts its own inlet.
+    tanks["high"] = np.maximum(tanks["high"] - insets * (tanks["high"] < 1), tanks["target"] + MARGIN)
+    tanks["restocking"], tanks["worth"] = 6 * tanks["worth"] + STRICTNESS, 0.0
+    tanks["straying"], net.drives["start_cost"] = STRAYING, START_COST
     return net
 
 
-def _planned(problem: Problem, net: Network, horizon: Horizon, on: Rows, round_: int) -> Rows:
-    """Day by day, each with the next in view. Each view must end with the water that the run began with."""
-    periods, step_s, on = horizon.periods, problem.plant.step_s, on.copy()
+def _searched(
+    net: Network, view: Horizon, switches_s: Floats, step_s: float, cooling: Cooling, cap_kw: float
+) -> tuple[float, Floats]:
+    """Penalties begin near the water's worth and then tighten, since strict ones would freeze the search early."""
+    lenient, half = net._replace(tanks=net.tanks.copy()), cooling._replace(tries=cooling.tries // 2)
+    lenient.tanks["restocking"] -= 0.95 * STRICTNESS
+    for hours, own in ((30, half), (3, half._replace(first=min(cooling.first, WARM), last=COOL / 2))):
+        lenient.tanks["straying"] = lenient.tanks["restocking"] / hours
+        switches_s = anneal_schedule(lenient, view._replace(cap_kw=cap_kw), switches_s, step_s, own)[1]
+    return anneal_schedule(
+        net, view, switches_s, step_s, Cooling(cooling.seed, cooling.tries // 4, COOL, COLD)
+    )
+
+
+def _stops(periods: Rows) -> list[int]:
+    """The periods at whose start the schedule is planned again, and their count."""
+    ends_s = periods["end_s"][-1] - CORRECTION_S / 2 ** np.arange(1, 4)
+    times_s = np.append(np.arange(0, periods["end_s"][-1], CORRECTION_S), ends_s)
+    stops = np.searchsorted(periods["start_s"], times_s), np.flatnonzero(periods["new_day"]), [len(periods)]
+    return list(np.unique(np.concatenate(stops)).tolist())
+
+
+def _planned(problem: Problem, net: Network, horizon: Horizon, on: Rows, round_: int) -> tuple[Rows, Check]:
+    """Plan while it runs, from the levels that it has really reached, so that no error of the table adds up.
+
+    Each day has the next in view, and each view must end with the water that the run began with.
+    """
+    periods, step_s, on = horizon.periods, problem.plant.step_s, np.array(on, order="C")
     days = [*np.flatnonzero(periods["new_day"]).tolist(), len(periods)]
     steps = np.append(np.ceil(periods["start_s"] / step_s - 1e-6), on.shape[1]).astype(np.int64)
     daily_runs = min(int(net.drives["daily_starts"].max()), DAILY_RUNS)
-    for day, (first, last) in enumerate(list(pairwise(days))[: max(len(days) - 2, 1)]):
-        end = days[min(day + 2, len(days) - 1)]
-        view, begin = part(horizon, first, end), steps[first]
-        if day and not round_:  # tomorrow will be much like today
-            on[:, steps[last] : steps[end]] = on[
-                :, np.resize(np.arange(begin, steps[last]), steps[end] - steps[last])
-            ]
-        switches_s = switches_of(
-            on[:, begin : steps[end]], begin, step_s, 2 * daily_runs * (1 + (end > last)) + 2
+    share = max(DAILY_SHARE * min(FULL_DAYS / (len(days) - 1), 1), LEAST_DAILY_SHARE)
+
+    def plan(first: int, end: int, heat: float, tries: float, caps: Sequence[float] = (np.inf,)) -> Floats:
+        view, begin, seed = part(horizon, first, end), steps[first], 100 * round_
+        runs = daily_runs * (1 + int(view.periods["new_day"][1:].sum())) + 1
+        switches_s = switches_of(on[:, begin : steps[end]], begin, step_s, 2 * runs)
+        found = [anneal_schedule(net, view, switches_s, step_s, Cooling(seed, round(tries / 5), COOL, COLD))]
+        found += in_threads(
+            lambda at: _searched(
+                net, view, switches_s, step_s, Cooling(seed + at, round(tries), heat, WARM / 3), caps[at]
+            ),
+            range(len(caps) if heat else 0),
         )
-        fresh = not (day or round_)
-        share = 1 if fresh else max((0.3 if round_ else 2) / max(len(days) - 2, 1), LEAST_DAILY_WORK)
-        share *= max(len(on) / 4, 1)
-        # Corrections hold only near the schedule that they came from, so each round strays less.
-        heat = HOT if fresh else max(WARM / 3**round_, COLD)
-        coolings = [
-            Cooling(seed + SEARCHES * round_, problem.tries(view, WORK * share), heat, COLD)
-            for seed in range(SEARCHES if fresh else 2)
-        ]
-        found = in_threads(partial(anneal_schedule, net, view, switches_s, step_s), coolings)
         switches_s = min(found, key=lambda each: each[0])[1]
         middles_s = (np.arange(begin, steps[end]) + 0.5) * step_s
         on[:, begin : steps[end]] = [np.searchsorted(own_s, middles_s) % 2 for own_s in switches_s]
-        simulate(net, part(horizon, first, last), NO_RULE, switches_s, True)
-    return on
+        return switches_s
+
+    repeats = max(round(6 / len(on)), 1)  # a few pumps gain more from many short searches
+    tries = TRIES / repeats
+    if not round_:
+        plan(0, days[1], HOT, tries, [2 * problem.usual_kw * cap for cap in CAPS * repeats])
+    with traced(problem, _controller(problem, on, [])) as twin:
+        for first, last in pairwise(_stops(periods)):
+            tomorrow = bisect_right(days, first)
+            end = days[min(tomorrow + 1, len(days) - 1)]
+            if (new_day := first in days) and not round_:  # tomorrow will be much like today
+                today = np.arange(steps[first], midnight := steps[days[tomorrow]])
+                on[:, midnight : steps[end]] = on[:, np.resize(today, steps[end] - midnight)]
+            switches_s = plan(first, end, WARM * new_day, tries * share)
+            twin.run(until_ms=int(periods["end_ms"][last - 1]))
+            simulate(net, part(horizon, first, last), NO_RULE, switches_s, True)
+            net.tanks["fill"] = list(map(problem.fill, range(len(net.tanks)), twin.network.tanks["level_m"]))
+        return on, Check.read(problem, twin.result())
 
 
-def _harms(check: Check, unstocked: Floats) -> list[str]:
-    tanks = [name for name, lacking in zip(check.result.tanks, unstocked, strict=True) if lacking]
-    return check.harms() + [f"{name} ends lower than it began" for name in tanks]
+class _Attempt(NamedTuple):
+    rank: tuple[int, float, bool, float]
+    on: Rows
+    harms: list[str]
+    unstocked: Floats  # by tank, the fill that it lacks at the end
+
+    @classmethod
+    def of(cls, on: Rows, check: Check) -> "_Attempt":
+        plant, result = check.problem.plant, check.result
+        unstocked = np.maximum(np.minimum(check.fills[:, 0], 1 - MARGIN) - check.fills[:, -1], 0.0)
+        days = np.flatnonzero(np.diff(check.times_s[:-1] // DAY_S, prepend=-1))
+        starts = np.add.reduceat(np.diff(check.on.astype(int), prepend=0) > 0, days, axis=1).max(axis=1)
+        busy = compress(plant.actuators, starts > allowances(plant)["daily"])
+        harms = check.harms() + [f"{name} starts too often" for name in busy]
+        rank = len(harms), float(unstocked.sum()), bool(check.warnings), result.cost
+        harms += [f"{name} ends lower than it began" for name in compress(result.tanks, unstocked)]
+        return cls(rank, on, harms, unstocked)
 
 
 class SupplyOptimum(Hindsight):
@@ -162,28 +217,33 @@ class SupplyOptimum(Hindsight):
         problem = problem_for(plant, faultless)
         horizon = problem.horizon(plant.step_ms * max(round(PERIOD_S / plant.step_s), 1))
         check = Check.of(problem, PresentControls())
-        on, began = check.on, check.fills[:, 0]
+        on, began, present, tried = (
+            check.on,
+            check.fills[:, 0],
+            _Attempt.of(check.on, check),
+            list[_Attempt](),
+        )
         leasts, targets, pressure_m = np.full(len(began), 2 * MARGIN), began + MARGIN, PRESSURE_MARGIN_M
-        tried = []
         for round_ in range(ROUNDS):
             net = _network(problem, leasts, targets, pressure_m)
             net.tanks["fill"] = began
-            on = _planned(problem, net, horizon, on, round_)
-            check = Check.of(problem, _controller(problem, on, []))
-            unstocked = np.maximum(np.minimum(began, 1 - MARGIN) - check.fills[:, -1], 0.0)
-            harms = _harms(check, unstocked)
-            rank = len(check.harms()), float(unstocked.sum()), bool(check.warnings), check.result.cost
-            tried.append((rank, on, harms))
+            try:
+                on, check = _planned(
+                    problem, net, horizon._replace(corrections=check.corrections(horizon)), on, round_
+                )
+            except RunError:  # the engine could not run this one
+                if round_ == ROUNDS - 1 and not tried:
+                    raise
+                continue
+            tried.append(attempt := _Attempt.of(on, check))
             if self.progress:
                 self.progress((round_ + 1) / ROUNDS)
-            if round_ and not harms:
+            if not attempt.harms:
                 break
-            horizon = horizon._replace(corrections=check.corrections(horizon))
+            leasts = leasts + EMPTIED_MARGIN * (round_ + 1) * check.emptied
+            targets = targets + np.minimum(2 * attempt.unstocked, 0.05)
             pressure_m += min(check.pressure_deficit_m, 1.0)
-            if round_:  # what the corrections did not mend, margins must
-                leasts, targets = (
-                    leasts + 0.01 * round_ * check.emptied,
-                    targets + np.minimum(2 * unstocked, 0.05),
-                )
-        _, on, harms = min(tried, key=lambda each: each[0])
-        return _controller(problem, on, harms)
+        if present.rank < min(each.rank for each in tried):
+            tried.append(_Attempt.of(present.on, Check.of(problem, _controller(problem, present.on, []))))
+        best = min(tried, key=lambda each: each.rank)
+        return _controller(problem, best.on, best.harms)

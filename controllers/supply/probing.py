@@ -10,7 +10,7 @@ from math import comb
 import numpy as np
 
 from controllers.stations import is_supply_network
-from controllers.supply.problem import Problem, Zone
+from controllers.supply.problem import Problem, Zone, stalled_kw
 from controllers.supply.simulation import MOST_DEFICIT_M
 from twin.conditions import Conditions
 from twin.engines.epanet.probes import probe
@@ -70,12 +70,17 @@ def problem_for(plant: Plant, conditions: Conditions) -> Problem:
     with model.process() as process:
         times_s, factors = random.uniform(0, conditions.duration_s, count), random.uniform(0.8, 1.2, count)
         found = process.call(probe, job, on, levels_m, times_s, factors * conditions.scenario.flow_scale)
+    inflows_m3s, powers_kw, pressures_m, demands_m3s = np.split(found, [len(heights_m), -2, -1], axis=1)
     # Only pressures near the limit matter, and those of a node that is cut off would swamp the fit.
-    found[:, -2] = np.clip(
-        found[:, -2], job.min_pressure_m - MOST_DEFICIT_M / 2, job.min_pressure_m + MOST_DEFICIT_M
+    pressures_m = pressures_m.clip(
+        job.min_pressure_m - MOST_DEFICIT_M / 2, job.min_pressure_m + MOST_DEFICIT_M
     )
-    usual_m3s = float(found[:, -1].mean()) or 1.0
-    terms = _fitted(on, np.column_stack((levels_m / heights_m, found[:, -1] / usual_m3s)), found[:, :-1])
+    usual_m3s = float(demands_m3s.mean()) or 1.0
+    terms = _fitted(
+        on,
+        np.column_stack((levels_m / heights_m, demands_m3s / usual_m3s)),
+        np.column_stack((inflows_m3s, powers_kw.sum(axis=1) + stalled_kw(on, powers_kw), pressures_m)),
+    )
     demand = Series(conditions.start_ms + (1000 * run.edges_s).astype(np.int64), run.demands_m3s[:, 0])
     demand = with_errors(demand.scaled(conditions.scenario.flow_scale), demand_errors(conditions))
     zone = Zone(list(plant.tanks), list(plant.actuators), ["all"], usual_m3s, terms)

@@ -40,9 +40,20 @@ class Zone:
     terms: Floats
 
 
+def stalled_kw(on: Rows, powers_kw: Floats) -> Floats:
+    """A charge for each case (row) in which pumps are on and cannot deliver.
+
+    EPANET makes none, so a search would leave them on to save a start.
+    """
+    most_kw = powers_kw.max(axis=0)
+    return np.asarray((on * (powers_kw <= 1e-3 * most_kw)) @ most_kw)
+
+
 def tabulated(zone: PressureZone) -> Zone:
     states, tanks, links = np.array(zone.states), len(zone.tanks), len(zone.links)
     powers = states[:, tanks + links : -1].sum(axis=1, keepdims=True)
+    usual_kw = states[:, tanks + links : -1] @ quadratic_terms(np.append(np.full(tanks, 0.5), 1))
+    powers[:, 0, 0] += stalled_kw(np.arange(len(states))[:, None] >> np.arange(links) & 1, usual_kw)
     terms = np.concatenate((states[:, :tanks], powers, states[:, -1:]), axis=1)
     return Zone(zone.tanks, zone.links, zone.demands, zone.demand_m3s, terms)
 
@@ -94,7 +105,7 @@ class Problem:
         return np.interp(fill, np.linspace(0, 1, HEIGHT_STEPS + 1), self._levels_m[tank])
 
     @cached_property
-    def _usual_kw(self) -> float:
+    def usual_kw(self) -> float:
         """Half of the most that the pumps draw: a scale for costs, and no more."""
         powers_kw = [
             zone.terms[: 2 ** len(zone.links), -2]
@@ -111,7 +122,7 @@ class Problem:
             row["capacity_m3"] = tank.volume_m3(tank.height_m) - tank.volume_m3(self._levels_m[number, 0])
             row["low"], row["high"] = self.fill(number, np.array(range_m))
             row["fill"] = row["target"] = self.fill(number, tank.initial_level_m)
-            row["worth"], row["turnover"] = 0.5 * row["capacity_m3"] / daily_m3, 2.0
+            row["worth"], row["straying"], row["turnover"] = 0.5 * row["capacity_m3"] / daily_m3, 1.0, 2.0
             if rules and rules.turnover:
                 row["turnover"] = self.fill(number, rules.turnover.level_m - 2 * plant.guard.margin_m)
                 row["every_s"] = rules.turnover.every_s * (1 - TURNOVER_LEAD)
@@ -185,7 +196,7 @@ class Problem:
         local_ms, lengths_ms = to_local_ms(times_ms[0], offsets), times_ms[1] - times_ms[0]
         periods = np.zeros(len(local_ms), PERIOD)
         periods["local_ms"], periods["end_s"] = local_ms, np.cumsum(lengths_ms) / 1000
-        periods["start_s"][1:] = periods["end_s"][:-1]
+        periods["start_s"][1:], periods["end_ms"] = periods["end_s"][:-1], times_ms[1]
         periods["midnight"] = np.diff(local_ms // DAY_MS, prepend=-1) != 0
         periods["new_day"] = np.diff(periods["start_s"] // DAY_S, prepend=-1) != 0
         within_ms = ((np.arange(15) + 0.5) / 15 * lengths_ms[:, None]).astype(np.int64)
@@ -196,7 +207,7 @@ class Problem:
         charge = plant.tariff.demand_charge
         daily_per_kw = charge.price_per_kw * 12 / 365 if charge else 0.0
         # Penalties are shares of this, so a high demand charge must not outweigh them.
-        daily_cost = self._usual_kw * (24 * (np.abs(paid).mean() or 1.0) + 2 * daily_per_kw)
+        daily_cost = self.usual_kw * (24 * (np.abs(paid).mean() or 1.0) + 2 * daily_per_kw)
         periods["price"] = paid / daily_cost
         demands = np.zeros((len(periods), len(self.zones)))
         for own, zone in zip(demands.T, self.zones, strict=True):
@@ -204,13 +215,6 @@ class Problem:
         return Horizon(
             periods, demands, np.zeros((len(periods), len(plant.tanks))), daily_per_kw / daily_cost
         )
-
-    def tries(self, horizon: Horizon, work: float) -> int:
-        """How many simulations of `horizon` fit in that many multiplications, roughly."""
-        each = sum(zone.terms[0].size for zone in self.zones) + 12 * (
-            len(self.plant.tanks) + len(self.plant.actuators)
-        )
-        return max(int(work / (each * len(horizon.periods))), 1)
 
 
 def part(horizon: Horizon, first: int, last: int) -> Horizon:

@@ -14,9 +14,10 @@ from twin.series import Floats, Times
 FULL = 1 - 1e-6
 LAG_S = 30.0  # from a level's crossing to the switch
 RESERVE_PENALTY = 20.0  # for a whole tank too little, for an hour
-RANGE_PENALTY = 1.0
+SPILL_PENALTY = 1.0
 PRESSURE_PENALTY = 0.1  # for a metre too little, for an hour
 BREACH_PENALTY = 0.05  # for a start, or an hour, against a limit
+CAP_PENALTY = 0.5  # of the demand charge, for each hour over a cap
 MOST_DEFICIT_M = 10.0  # a node that is cut off has no true pressure
 
 TANK = layout(
@@ -24,6 +25,7 @@ TANK = layout(
     least=float,  # the fill to stay above
     low=float,  # the operating range
     high=float,
+    straying=float,  # the cost of being a whole tank outside it, for an hour
     target=float,  # the fill to end with,
     restocking=float,  # the cost of a whole tank less,
     worth=float,  # and what a whole tank more is worth
@@ -68,7 +70,9 @@ ZONE = layout(
     full_states=bool,  # the table also has the states in which tanks are full
     min_pressure_m=float,
 )
-PERIOD = layout(start_s=float, end_s=float, local_ms=int, price=float, slot=int, midnight=bool, new_day=bool)
+PERIOD = layout(
+    start_s=float, end_s=float, end_ms=int, local_ms=int, price=float, slot=int, midnight=bool, new_day=bool
+)
 
 
 class Network(NamedTuple):
@@ -91,6 +95,7 @@ class Horizon(NamedTuple):
     demands: Floats  # period x zone, over the usual
     corrections: Floats  # period x tank, added to the rate of its fill
     peak_price: float  # for a kW
+    cap_kw: float = np.inf  # a peak falls only with its last overlap, so a search needs this to find the way
 
 
 @inlined
@@ -129,13 +134,16 @@ def _solve(net: Network, tanks: Rows, drives: Rows, zone: Record, demand: float,
 def _shut_full_tanks(net: Network, tanks: Rows, zone: Record, state: int, work: Floats) -> None:
     """A full tank's inlet opens and shuts as fast as the model is stepped, so the rows are the mean that keeps it full.
 
+    Without full states, the head at the inlet rises instead, by at most the tank's height.
     The tanks' rates are those of all other zones.
     """
     rows, inputs, count, size = work[0], work[1], zone.tank_count, zone.term_count
-    for place in range(count if zone.full_states else 0):
+    for place in range(count):
         tank = tanks[net.zone_tanks[zone.first_tank + place]]
         surplus_m3s = rows[place] + tank.rate * tank.capacity_m3
-        if tank.fill >= FULL and rows[place] > 0 and surplus_m3s > 0:
+        if tank.fill < FULL or rows[place] <= 0 or surplus_m3s <= 0:
+            continue
+        if zone.full_states:
             shut = state | 1 << (zone.drive_count + place)
             first = zone.first_term + shut * (count + 2) * size
             saved_m3s = rows[place] - _row(net.terms, first + place * size, inputs, size)
@@ -143,6 +151,11 @@ def _shut_full_tanks(net: Network, tanks: Rows, zone: Record, state: int, work: 
             for number in range(count + 2):
                 rows[number] += share * (_row(net.terms, first + number * size, inputs, size) - rows[number])
             state = shut if share > 0.5 else state
+        else:
+            first = zone.first_term + state * (count + 2) * size + place + 1
+            share = surplus_m3s / max(-net.terms[first + place * size], surplus_m3s)
+            for number in range(count + 2):
+                rows[number] += share * net.terms[first + number * size]
 
 
 @inlined
@@ -153,18 +166,21 @@ def _add_rates(net: Network, tanks: Rows, zone: Record, rows: Floats, sign: floa
 
 
 @inlined
-def _solve_all(net: Network, tanks: Rows, drives: Rows, demands: Floats, work: Floats) -> tuple[float, float]:
+def _solve_all(
+    net: Network, tanks: Rows, drives: Rows, horizon: Horizon, period: int, work: Floats
+) -> tuple[float, float]:
     """Sets each tank's rate. Returns the kW, and the metres of pressure that lack."""
-    any_full = False
-    for tank in tanks:
-        tank.rate, any_full = 0.0, any_full or tank.fill >= FULL
-    for shutting in range(
-        1 + any_full
-    ):  # what a full tank takes from one zone depends on what the others draw
+    any_full, state = False, 0
+    for index in range(len(tanks)):
+        tanks[index].rate = horizon.corrections[period, index]
+        any_full |= tanks[index].fill >= FULL
+    # What a full tank takes from one zone depends on what the others draw.
+    for shutting in range(1 + any_full):
         power_kw = deficit_m = 0.0
         for index in range(len(net.zones)):
             zone = net.zones[index]
-            state = _solve(net, tanks, drives, zone, demands[index], work)
+            if not shutting or len(net.zones) > 1:
+                state = _solve(net, tanks, drives, zone, horizon.demands[period, index], work)
             if shutting:
                 _add_rates(net, tanks, zone, work[0], -1.0)
                 _shut_full_tanks(net, tanks, zone, state, work)
@@ -249,9 +265,8 @@ def _move_water(tanks: Rows, time_s: float, step_s: float) -> float:
         fill = tank.fill + tank.rate * step_s
         tank.fill = min(fill, 1.0)
         penalty += RESERVE_PENALTY * max(tank.least - fill, 0.0) * (hours + 0.1)
-        penalty += RANGE_PENALTY * (
-            max(tank.low - fill, tank.fill - tank.high, 0.0) * hours + fill - tank.fill
-        )
+        penalty += tank.straying * max(tank.low - fill, tank.fill - tank.high, 0.0) * hours
+        penalty += SPILL_PENALTY * (fill - tank.fill)
         if fill <= tank.turnover:
             tank.turned_s = time_s + step_s
         elif time_s + step_s - tank.turned_s > tank.every_s:
@@ -286,21 +301,18 @@ def _run(
             else:
                 _follow_rule(net, tanks, drives, stations, levels[period.slot])
             cost += _switch(drives, time_s)
-            power_kw, deficit_m = _solve_all(net, tanks, drives, horizon.demands[number], work)
-            for index in range(len(tanks)):
-                tank = tanks[index]
-                if tank.fill < FULL or tank.rate < -1e-9:
-                    tank.rate += horizon.corrections[number, index]
+            power_kw, deficit_m = _solve_all(net, tanks, drives, horizon, number, work)
+            for tank in tanks:
                 if tank.fill < FULL and tank.fill + tank.rate * step_s > 1:
                     step_s = (1 - tank.fill) / tank.rate
             if not timed:
                 step_s = _until_a_level(tanks, stations, levels[period.slot], step_s)
             hourly = PRESSURE_PENALTY * deficit_m + 4 * BREACH_PENALTY * _barred(net, drives, stations)
+            hourly += CAP_PENALTY * horizon.peak_price * max(power_kw - horizon.cap_kw, 0.0)
             cost += hourly * step_s / 3600 + _move_water(tanks, time_s, step_s)
-            energy_kws += power_kw * step_s
+            energy_kws, peak_kw = energy_kws + power_kw * step_s, max(peak_kw, power_kw * (step_s > 1))
             time_s += step_s
         cost += period.price * energy_kws / 3600
-        peak_kw = max(peak_kw, energy_kws / (period.end_s - period.start_s))
     for tank in tanks:
         cost += tank.restocking * max(tank.target - tank.fill, 0.0) - tank.worth * (tank.fill - tank.target)
     return cost + horizon.peak_price * peak_kw

@@ -1,12 +1,13 @@
 """The default agent for a supply network: start and stop levels through the day, searched for all pumps at once."""
 
 from collections.abc import Sequence
-from dataclasses import asdict, replace
+from dataclasses import asdict, dataclass, replace
 from functools import partial
 from itertools import pairwise
 
 import numpy as np
 
+from controllers.battery import Battery, Verdict
 from controllers.guard import Guard
 from controllers.planner.forecast import DAY_SLOTS, SLOT_MS
 from controllers.planner.table import ANY_FLOW_M3S, StationTable, fixed_table
@@ -23,9 +24,10 @@ from controllers.supply.simulation import PERIOD, Horizon, Network
 from controllers.trials import Trials, in_threads
 from twin.clock import DAY_MS, HOUR_MS, WEEK_MS
 from twin.conditions import Conditions
+from twin.errors import RunError
 from twin.model.plant import Plant
 from twin.saving import costs_at_equal_storage, savings
-from twin.series import Floats, Times
+from twin.series import Floats, Rows, Times
 from twin.simulation import Progress
 
 DAYS = 14  # that a rule is tried on
@@ -37,7 +39,7 @@ HEADWAY = 0.04  # from the lowest start level to that
 PRESSURE_MARGIN_M = 0.3
 START_COST = 0.002  # of a day's cost
 MOST_START_SHARE = 1.05  # of their limit, which gives way to the range now and then
-WORK = 2e9
+TRIES = 20_000
 SEARCHES = 2
 HOT, WARM, COLD = 0.05, 0.01, 0.0005
 ROUNDS = 4
@@ -102,7 +104,7 @@ def _slots(problem: Problem, prices: Floats, net: Network) -> Slots:
     # The guard holds a pump that nears a limit. If the rule still asked for it, it would soon start again.
     plant, capacities_m3s = problem.plant, np.array([station.capacity_m3s for station in problem.stations])
     heights_m = np.array([plant.tanks[station.tank].height_m for station in problem.stations])
-    insets = 3 * capacities_m3s * plant.step_s / tanks["capacity_m3"] + 2 * plant.guard.margin_m / heights_m
+    insets = 2 * capacities_m3s * plant.step_s / tanks["capacity_m3"] + 2 * plant.guard.margin_m / heights_m
     insets = np.minimum(insets, (highs - lows) / 4)
     bounds = np.column_stack((lows + insets / 4, highs - insets))
     bounds = np.where(net.stations["sign"][:, None] < 0, bounds, bounds[:, ::-1])
@@ -172,13 +174,30 @@ def _checked(conditions: Conditions) -> Conditions:
     return replace(conditions, end_ms=int(end_ms), scenario=conditions.scenario.model_copy(update=changes))
 
 
-def _remark(present: Check, check: Check, busy: bool, kept: bool) -> str:
-    plant, model, ours, theirs = (
-        check.problem.plant,
-        check.problem.conditions.model,
-        check.result,
-        present.result,
-    )
+@dataclass(frozen=True, eq=False)
+class _Attempt:
+    tables: list[StationTable]
+    check: Check
+    present: Check
+    busy: bool  # some pumps start more often than they may
+    verdict: Verdict | None  # the stress tests need a twin
+
+    @property
+    def failed(self) -> Rows:
+        """By tank."""
+        return np.isin(list(self.check.result.tanks), list(self.verdict.failed_tanks if self.verdict else ()))
+
+    @property
+    def rank(self) -> tuple[int, int, int, bool, float]:
+        check, present = self.check, self.present
+        cost = costs_at_equal_storage(check.problem.plant, [present.result, check.result])[1]
+        return len(check.harms(present)), len(check.harms()), int(self.failed.sum()), self.busy, cost
+
+
+def _remark(attempt: _Attempt, kept: bool) -> str:
+    check, present = attempt.check, attempt.present
+    plant, model = check.problem.plant, check.problem.conditions.model
+    ours, theirs = check.result, present.result
     where = f"In EPANET, on {model.path.name}," if model else "On the training flows"
     sentences = [
         "It keeps the present levels, since no joint plan did better within the limits."
@@ -193,10 +212,15 @@ def _remark(present: Check, check: Check, busy: bool, kept: bool) -> str:
         )
     if harms := check.harms():
         sentences.append(f"It FAILS to keep every limit: {'; '.join(harms)}.")
-        sentences += [f"Under the present controls {'; '.join(present.harms())}."] * bool(present.harms())
     else:
         sentences.append(f"It keeps every reserve{' and pressure' * bool(model)}.")
-    sentences += ["Some pumps start more often than their limit."] * busy
+    sentences += [f"Under the present controls {'; '.join(present.harms())}."] * bool(present.harms())
+    sentences += (
+        attempt.verdict.sentences()
+        if attempt.verdict
+        else ["It has no twin to run the stress tests on. `pumptwin stress --model` runs them in EPANET."]
+    )
+    sentences += ["Some pumps start more often than their limit."] * attempt.busy
     sentences += ["Its levels follow the usual day's prices, not each day's."] * bool(plant.tariff.log)
     return " ".join(sentences)
 
@@ -228,48 +252,46 @@ def train(plant: Plant, runs: Sequence[Conditions], progress: Progress | None = 
         _trial_days(whole, prices, runs[0].seed),
         Trials(plant, problem.conditions, problem.stations, present.result),
     )
-    tried: list[tuple[tuple[int, bool, float], list[StationTable], Check]] = []
+    twinned = is_supply_network(plant) and not (plant.model and plant.model.mismatch)
+    battery = Battery(plant, replace(problem.conditions, model=None)) if twinned else None
 
-    def attempt(tables: list[StationTable]) -> tuple[Check, bool]:
-        check = Check.of(problem, Guard(_policy(problem, tables)))
+    def attempt(tables: list[StationTable]) -> _Attempt:
+        make = partial(Guard, _policy(problem, tables))
+        check = Check.of(problem, make())
         busy = any(score.start_share > MOST_START_SHARE for score in trials.scores(check.result))
-        cost = costs_at_equal_storage(plant, [present.result, check.result])[1]
-        tried.append(((len(check.harms()), busy, cost), tables, check))
-        return check, busy
+        return _Attempt(tables, check, present, busy, battery.judge(make) if battery else None)
 
-    leasts, margin_m, start_cost, shape = (
-        np.full(len(plant.tanks), LEAST_FILL),
-        PRESSURE_MARGIN_M,
-        START_COST,
-        None,
-    )
+    leasts, margin_m, start_cost = np.full(len(plant.tanks), LEAST_FILL), PRESSURE_MARGIN_M, START_COST
+    shape, check, tried = None, present, list[_Attempt]()
     for round_ in range(ROUNDS):
+        if runs[0].model:
+            days.corrections[:] = np.tile(_usual(_day_slots(seen), check.corrections(seen)), (DAYS, 1))
         net = problem.network(margin_m)
         net.tanks["least"], net.drives["start_cost"] = leasts, start_cost
         net.drives["daily_starts"] -= net.drives["daily_starts"] > 2  # one is kept for an unusual day
         slots, horizon = _slots(problem, prices, net), part(days, 0, len(days.periods))
         shape = _first_shape(prices, slots, net) if shape is None else shape
-        work = WORK * max(len(plant.actuators) / 3, 0.5) / (2 if round_ else 1)
-        coolings = [
-            Cooling(seed + SEARCHES * round_, problem.tries(horizon, work), WARM if round_ else HOT, COLD)
-            for seed in range(SEARCHES)
-        ]
-        shape = min(
-            in_threads(partial(anneal_rule, net, horizon, shape, slots), coolings), key=lambda each: each[0]
-        )[1]
-        check, busy = attempt(_tables(problem, net, levels_of(shape, slots)))
+        tries, heat = (TRIES // 2, WARM) if round_ else (TRIES, HOT)
+        coolings = [Cooling(seed + SEARCHES * round_, tries, heat, COLD) for seed in range(SEARCHES)]
+        found = in_threads(partial(anneal_rule, net, horizon, shape, slots), coolings)
+        shape = min(found, key=lambda each: each[0])[1]
         if progress:
             progress((round_ + 1) / ROUNDS)
-        if round_ and not (busy or set(check.harms()) - set(present.harms())):
+        try:
+            tried.append(last := attempt(_tables(problem, net, levels_of(shape, slots))))
+        except RunError:  # the engine could not run this one
+            continue
+        check = last.check
+        if round_ and not (last.busy or last.failed.any() or check.harms(present)):
             break
-        if runs[0].model:
-            days.corrections[:] = np.tile(_usual(_day_slots(seen), check.corrections(seen)), (DAYS, 1))
-        leasts, margin_m = leasts + HEADWAY * check.emptied, margin_m + min(check.pressure_deficit_m, 1.0)
-        start_cost *= 4 if busy else 1
+        leasts = leasts + HEADWAY * check.emptied + 2 * HEADWAY * last.failed
+        margin_m += min(check.pressure_deficit_m, 1.0)
+        start_cost *= 4 if last.busy else 1
     fixed = [fixed_table(plant, own, present_levels(plant, own), prices.size) for own in problem.stations]
-    if min(rank for rank, *_ in tried) > (0, False, costs_at_equal_storage(plant, [present.result])[0]):
-        attempt(fixed)
-    (_, busy, _), tables, check = min(tried, key=lambda each: each[0])
-    training = training_range(plant, runs[0]) | {"remark": _remark(present, check, busy, tables is fixed)}
+    bar = _Attempt(fixed, present, present, False, None).rank
+    if not any(each.rank <= bar for each in tried):
+        tried.append(attempt(fixed))
+    best = min(tried, key=lambda each: each.rank)
+    training = training_range(plant, runs[0]) | {"remark": _remark(best, best.tables is fixed)}
     training |= {"source": "model"} if runs[0].model else {}
-    return replace(_policy(problem, _with_usual_flows(check, seen, tables)), training=training)
+    return replace(_policy(problem, _with_usual_flows(best.check, seen, best.tables)), training=training)

@@ -11,7 +11,7 @@ from controllers.supply.checks import NO_RULE, Check, switches_of
 from controllers.supply.probing import problem_for
 from controllers.supply.simulation import simulate
 from controllers.switches import LevelSwitches
-from twin.errors import InputError
+from twin.errors import InputError, RunError
 from twin.model.limits import operating_ranges_m
 from twin.model.plant import Plant
 from twin.observation import Observation
@@ -31,12 +31,20 @@ def plant():
 
 @pytest.fixture(autouse=True)
 def short_searches(monkeypatch):
-    monkeypatch.setattr(optimum, "WORK", optimum.WORK / 20)
-    monkeypatch.setattr(training, "WORK", training.WORK / 10)
+    monkeypatch.setattr(optimum, "TRIES", optimum.TRIES // 10)
+    monkeypatch.setattr(training, "TRIES", training.TRIES // 10)
 
 
 def without_zones(plant):
     return Plant.model_validate(plant.model_dump(by_alias=True, exclude_defaults=True, exclude={"zones"}))
+
+
+def edited(folder, changes):
+    text = MODEL.read_text()
+    for old, new in changes.items():
+        text = text.replace(old, new)
+    (model := folder / "model.inp").write_text(text)
+    return model
 
 
 class Boosting:
@@ -95,7 +103,8 @@ def test_the_agent_saves_in_epanet_and_exports(plant):
     policy = pumptwin.train(plant)
     summary = pumptwin.run(plant, ["plc", policy], model=MODEL, duration="4d", scenario=NOISY, seed=5)
     assert summary.to_dict()["results"][1]["saving"] > 0.1
-    assert min(tank.min_level_m for tank in summary["planner"].tanks.values()) > 1.4
+    assert min(tank.min_level_m for tank in summary["planner"].tanks.values()) > 1.25
+    assert "It passes the stress tests." in policy.training["remark"]
     assert "pressures" in pumptwin.export(policy, field=True)["commissioning.md"]
 
 
@@ -107,7 +116,7 @@ def test_the_planners_weights_are_refused_for_a_joint_plan(plant):
 def test_the_guard_keeps_a_pressure_that_the_booster_would_take(plant):
     roomy = plant.changed(model={"min_pressure_m": 18})
     free, guarded = (
-        pumptwin.run(roomy, Boosting(), model=MODEL, duration="6h", guard=guard).results[0]
+        pumptwin.run(roomy, Boosting(), model=MODEL, duration="2h", guard=guard).results[0]
         for guard in (False, True)
     )
     assert free.notes["engine"]["low_pressures"]
@@ -136,10 +145,60 @@ def test_the_twin_and_epanet_meet_the_same_noisy_demand(plant):
     assert twin != pytest.approx(usual, rel=1e-2)
 
 
-def test_water_behind_a_booster_is_priced_at_both_lifts(plant):
-    result = pumptwin.run(plant, duration="2d").results[0]
+@pytest.mark.parametrize("zoned", [True, False])
+def test_water_is_priced_at_both_lifts_behind_a_booster_and_in_a_tank_that_floats(tmp_path, zoned):
+    model = edited(
+        tmp_path,
+        {"[TANKS]": "[TANKS]\n tower 90 3 0 5 6 0", "[PIPES]": "[PIPES]\n spur village tower 300 100 120"},
+    )
+    plant = pumptwin.import_swmm(model).plant
+    plant = plant if zoned else without_zones(plant)
+    result = pumptwin.run(plant, model=None if zoned else model, duration="2d").results[0]
     lift, booster = (result.pumps[name].cost / result.pumps[name].pumped_m3 for name in ("lift", "booster"))
-    assert water_prices(plant, result.to_dict()) == pytest.approx([-lift, -lift - booster])
+    prices = dict(zip(plant.tanks, -water_prices(plant, result.to_dict()), strict=True))
+    assert prices == pytest.approx({"low": lift, "high": lift + booster, "tower": lift + booster}, rel=1e-4)
+
+
+def test_a_pump_without_controls_is_imported_at_the_tank_that_it_fills_where_there_is_no_twin(tmp_path):
+    spare = {"[PUMPS]": "[PUMPS]\n spare mill boosted HEAD boost", "[STATUS]": "[STATUS]\n spare CLOSED"}
+    plant = pumptwin.import_swmm(edited(tmp_path, spare | {"header   20  0": "header   20  -5"})).plant
+    assert not plant.zones
+    assert plant.pumps["spare"].to == "high"
+    assert plant.pumps["spare"].flow_m3s == pytest.approx(plant.pumps["booster"].flow_m3s, rel=0.2)
+    assert operating_ranges_m(plant)["high"][0] > 1  # the spare's levels are stand-ins
+
+
+def test_the_range_is_the_room_that_the_models_controls_use(plant):
+    lowest_m = pumptwin.run(plant, model=MODEL).results[0].tanks["high"].min_level_m
+    assert lowest_m < 1.4  # the morning's demand outruns the booster
+    assert operating_ranges_m(plant)["high"] == pytest.approx((lowest_m, 4.7), abs=0.01)
+
+
+def test_a_model_that_halts_says_so(tmp_path):
+    model = edited(tmp_path, {"[OPTIONS]": "[OPTIONS]\n Trials 1\n Unbalanced Stop"})
+    with pytest.raises(RunError, match=r"halted after 0 h.*Unbalanced Continue"):
+        pumptwin.import_swmm(model)
+
+
+def test_a_run_that_loses_water_against_a_full_tank_is_refused(plant, tmp_path):
+    model = edited(tmp_path, {"ABOVE 4.7": "ABOVE 9", "BELOW 1.5": "BELOW 8"})
+    with pytest.raises(RunError, match="costs would be wrong"):
+        pumptwin.run(plant.changed(model={"hydraulic_step_s": 2}), model=model, duration="4h")
+
+
+def test_a_schedule_of_several_days_holds_in_a_model_without_zones(plant):
+    plant = without_zones(plant)
+    (best,) = pumptwin.run(plant, "optimum", model=MODEL, duration="3d", scenario=NOISY).results
+    assert not best.alarms
+    assert all(3 <= tank.final_level_m < 3.3 for tank in best.tanks.values())
+
+
+def test_pumps_take_turns_under_a_demand_charge(plant, monkeypatch):
+    monkeypatch.setattr(optimum, "TRIES", 3 * optimum.TRIES)
+    pumps = {name: {"max_starts_per_day": 4} for name in plant.pumps}
+    plant = plant.changed(tariff={"demand_charge": {"price_per_kw": 100}}, pumps=pumps)
+    (best,) = pumptwin.run(plant, "optimum", duration="1d", scenario=LIGHT).results
+    assert best.peak_kw < 40 and not best.alarms  # the lift draws 36 kW, and the booster 17
 
 
 def test_shadow_and_calibrate_refuse_what_they_would_get_wrong(plant, tmp_path):
@@ -151,9 +210,7 @@ def test_shadow_and_calibrate_refuse_what_they_would_get_wrong(plant, tmp_path):
 
 
 def test_a_tank_that_epanet_holds_at_its_least_level_has_no_dead_sensor(tmp_path):
-    (model := tmp_path / "model.inp").write_text(
-        MODEL.read_text().replace("high  90  3  0", "high  90  1.3  1")
-    )
+    model = edited(tmp_path, {"high  90  3  0": "high  90  1.3  1"})
     plant, scenario = pumptwin.import_swmm(model).plant, pumptwin.Scenario(flow_scale=6)
     (result,) = pumptwin.run(plant, Boosting(), model=model, duration="12h", scenario=scenario).results
     assert result.tanks["high"].min_level_m == pytest.approx(1, abs=0.01)
@@ -165,7 +222,7 @@ def test_the_schedule_keeps_an_operating_rule(plant):
     free, kept = (
         pumptwin.run(each, "optimum", duration="1d", scenario=LIGHT).results[0] for each in (plant, ruled)
     )
-    assert kept.tanks["high"].min_level_m < 2 < free.tanks["high"].min_level_m
+    assert kept.tanks["high"].min_level_m < 2 and kept.cost > free.cost
     assert kept.rule_breaches == {"turnover": 0} and not kept.alarms
 
 

@@ -12,7 +12,7 @@ from twin.series import Floats
 def probe(
     solver: Any, job: Job, settings: Floats, levels_m: Floats, times_s: Floats, factors: Floats
 ) -> Floats:
-    """A row for each probe: each of the job's tanks' inflow, its drives' kW, the least pressure and the demand.
+    """A row for each probe: each of the job's tanks' inflow, each drive's kW, the least pressure and the demand.
 
     Other tanks stand at their first levels, and other links follow the model's controls.
     """
@@ -23,7 +23,7 @@ def probe(
     solver.start(job)
     en.setreport(project, "MESSAGES NO")
     floors, edge = np.array(solver.of_junctions(en.ELEVATION)), EDGE_M / length_m
-    pumps = [own.link + 1 for own in job.drives if solver.layout.links[own.link].kind == "pump"]
+    drives = [(own.link + 1, solver.layout.links[own.link].kind == "pump") for own in job.drives]
     for own, own_m, time_s, factor in zip(settings.tolist(), levels_m, times_s, factors, strict=True):
         en.settimeparam(project, en.PATTERNSTART, start_s + int(time_s))
         en.setoption(project, en.DEMANDMULT, multiplier * factor)
@@ -43,7 +43,7 @@ def probe(
         rows.append(
             [
                 *(solver.node(at + 1, en.DEMAND) * solver.flow_m3s for at in job.tanks),
-                sum(solver.link(index, en.ENERGY) for index in pumps),
+                *(solver.link(index, en.ENERGY) * pump for index, pump in drives),
                 np.min((heads - floors)[demands > 0] * length_m, initial=WORST_PRESSURE_M),
                 demands[demands > 0].sum() * solver.flow_m3s,
             ]
