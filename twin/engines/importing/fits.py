@@ -10,6 +10,7 @@ from twin.units import GRAVITY
 RATING_BINS = 24
 STORAGE_BINS = 8
 LAGS = (1, 4, 16, 64)  # in rows of the log; water in transit blurs the short ones, and drift the long ones
+USUAL_MISFIT, REWEIGHTINGS = 0.02, 5  # of a slice's volume
 CURVE_ERROR = 0.002
 
 
@@ -70,7 +71,7 @@ def storage(grid_m: Floats, probed_m3: Floats, levels_m: Floats, gains_m3: Float
     """The volumes at `grid_m` that best explain how the level answered each row's net gain.
 
     `levels_m` are at the rows' edges. A few slices of the probed volume each get a factor, which stays 1 where the
-    level never went.
+    level never went. Rows that fit badly count less: in a cloudburst, much of the gain is still in the sewers.
     """
     edges_m = np.linspace(levels_m.min(), levels_m.max(), STORAGE_BINS + 1)
     if edges_m[-1] - edges_m[0] < 0.02 * grid_m[-1]:
@@ -85,10 +86,13 @@ def storage(grid_m: Floats, probed_m3: Floats, levels_m: Floats, gains_m3: Float
     changes_m3 = np.concatenate([held_m3[later] - held_m3[earlier] for later, earlier in pairs])
     surplus_m3 = np.concatenate([gained_m3[later] - gained_m3[earlier] for later, earlier in pairs])
     surplus_m3 -= changes_m3.sum(axis=1)
-    normal = changes_m3.T @ changes_m3
-    normal += np.diag(0.01 * normal.diagonal() + np.diff(edges_m3) ** 2 * 0.1 + 1e-12)
-    root = np.linalg.cholesky(normal)
-    extra = lsq_linear(root.T, np.linalg.solve(root, changes_m3.T @ surplus_m3), bounds=(-0.9, 20)).x
+    weighted_m3, usual_m3 = changes_m3.T, USUAL_MISFIT * np.diff(edges_m3).mean() + 1e-9
+    for _ in range(REWEIGHTINGS):
+        normal = weighted_m3 @ changes_m3
+        normal += np.diag(0.01 * normal.diagonal() + np.diff(edges_m3) ** 2 * 0.1 + 1e-12)
+        root = np.linalg.cholesky(normal)
+        extra = lsq_linear(root.T, np.linalg.solve(root, weighted_m3 @ surplus_m3), bounds=(-0.9, 20)).x
+        weighted_m3 = changes_m3.T / np.maximum(abs(surplus_m3 - changes_m3 @ extra) / usual_m3, 1)
     return probed_m3 + slices_m3(grid_m) @ extra
 
 
