@@ -26,7 +26,7 @@ TERMS = 1 + MOST_LEVELS  # the share when the tanks are empty, and then what eac
 STICKING = 750  # thousandths of a pump: how far the share must move before the number allowed does
 
 FEEDER = layout(
-    first=int, count=int, gates=bool, share=int, allowed=int, stale=bool
+    first=int, count=int, gates=bool, widest=float, share=int, allowed=int, stale=bool
 )  # the share is in thousandths
 RULE = routine_layout(
     inner_at=int, feeders_at=int, feeder_count=int, terms_at=int, tanks_at=int, drives_at=int
@@ -47,7 +47,7 @@ def _update(own: Record, panel: Record, number: int, feeder: Record) -> None:
     if feeder.stale:
         feeder.allowed = feeder.count
     elif panel.due:
-        feeder.share = int(1000.0 * min(max(share, 0.0), 1.0) + 0.5)
+        feeder.share = int(1000.0 * min(max(share, 0.0), feeder.widest) + 0.5)
         if abs(feeder.share * feeder.count - 1000 * feeder.allowed) > STICKING:
             feeder.allowed = (feeder.share * feeder.count + 500) // 1000
 
@@ -111,6 +111,7 @@ class NetworkRoutine(Routine):
         rows["count"] = rows["allowed"] = [len(rule.feeder.drives) for rule in rules]
         rows["first"], rows["stale"] = np.cumsum(rows["count"]) - rows["count"], True
         rows["gates"] = [rule.feeder.gates for rule in rules]
+        rows["widest"] = [rule.feeder.widest for rule in rules]
         places = {name: place for place, name in enumerate(plant.tanks)}
         super().__init__(
             plant,

@@ -20,6 +20,7 @@ class Feeder:
     names: tuple[str, ...]
     drives: tuple[int, ...]
     gates: bool  # they are valves that can stand part open
+    widest: float  # the most that its share may be
     tanks: tuple[str, ...]  # its own, the one below, and then for gates the nearest others
 
 
@@ -46,7 +47,8 @@ def feeders(plant: Plant) -> list[Feeder]:
                 routes[to, name in plant.valves and plant.valves[name].positions != "binary"][name] = drive
         for (to, gates), own in routes.items():
             tanks = _nearest(neighbours, [station.tank, to]) if gates else (station.tank, to)
-            found.append(Feeder(station, to, tuple(own), tuple(own.values()), gates, tanks))
+            widest = min(plant.valves[name].widest_setting for name in own) if gates else 1.0
+            found.append(Feeder(station, to, tuple(own), tuple(own.values()), gates, widest, tanks))
     return found
 
 

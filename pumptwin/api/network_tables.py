@@ -38,6 +38,7 @@ def network_tables(
                 "to": rule.feeder.to,
                 "pumps": rule.feeder.names,
                 "gates": rule.feeder.gates,
+                "widest": rule.feeder.widest,
                 "base": rule.terms[0],
                 "gains": [(number[tank], gain) for tank, gain in rule.gains.items()],
             }

@@ -258,9 +258,18 @@ class Valve(Actuator):
     head_m: Positive | None = None
     positions: Literal["binary", "tenths", "continuous"] = "continuous"
     stroke_s: NotNegative = 0.0
+    widest_setting: Annotated[Number, Field(ge=0.001, le=1)] = 1.0  # beyond it, the sewer below would flood
 
     @model_validator(mode="after")
     def _check(self) -> Self:
+        require(
+            self.widest_setting == 1 or self.positions == "continuous",
+            'widest_setting needs positions = "continuous".',
+        )
+        require(
+            max([self.on_setting, *(self.schedule or {}).values()]) <= self.widest_setting,
+            "its on_setting or schedule opens it beyond widest_setting. Change one.",
+        )
         require(
             bool(self.flow_m3s) != bool(self.level_flow_curve), "give one of flow_m3s and level_flow_curve."
         )

@@ -138,7 +138,7 @@ class Plant(Table):
         tuning = {"initial_level_m", "start_level_m", "stop_level_m", "fallback_setting"}
         tuning |= {"operating_range_m", "max_starts_per_day"}  # the guard holds these for any policy
         tuning |= {"sensor_range_m", "rated_hz"}  # these only describe signals
-        tuning |= {"spill_weight", "fallback_inflow_m3s"}
+        tuning |= {"spill_weight", "fallback_inflow_m3s", "widest_setting"}
         tuning |= {"shutoff_power_kw"}  # so that setting it to 0 keeps a plant of format 1 as it was
         tuning |= {"on_setting", "initially_on", "schedule"} | (_MEASURED if self.imported_network else set())
         parts: list[object] = [

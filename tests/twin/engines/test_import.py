@@ -218,3 +218,33 @@ def test_storage_is_found_from_the_water_balance(seed):
     volumes_m3 = fits.storage(grid_m, 100 * grid_m, levels_m, gains_m3)
     assert volumes_m3[30] == approx(480, rel=0.02)
     assert volumes_m3[40] - volumes_m3[30] == approx(100)  # as probed, where the level never went
+
+
+def test_a_cloudburst_that_is_still_in_the_sewers_is_not_taken_for_storage():
+    grid_m, slow_m = np.linspace(0, 4, 41), 2 + 2 * np.sin(np.linspace(0, 12, 2000))
+    levels_m = np.concatenate((slow_m, np.linspace(slow_m[-1], 4, 8), np.full(100, 4.0)))
+    gains_m3 = np.diff(150 * levels_m)
+    gains_m3[2004:2007] += 400
+    gains_m3[2008:2011] -= 400
+    volumes_m3 = fits.storage(grid_m, 100 * grid_m, levels_m, gains_m3)
+    assert np.diff(volumes_m3[::5]) == approx(np.full(8, 75), rel=0.1)
+
+
+@pytest.mark.parametrize(("pipe", "barrels"), [("0 0 0 0", 1), ("0 0 0 0", 2), ("0 0 0 0.04", 1)])
+def test_a_gate_may_open_as_far_as_the_sewer_below_carries(tmp_path, pipe, barrels):
+    text = GATED.replace("gate upper lower", "gate upper manhole").replace(
+        "inlet 22 4", "inlet 22 4\nmanhole 15 1"
+    )
+    text = text.replace("[ORIFICES]", f"sewer manhole lower 300 0.013 {pipe}\n[ORIFICES]")
+    text = text.replace("[XSECTIONS]", f"[XSECTIONS]\nsewer CIRCULAR 0.2 0 0 0 {barrels}")
+    text = text.replace("lower 10 3 0 FUNCTIONAL 0 0 50", "lower 5 3 0 FUNCTIONAL 0 0 9000").replace(
+        "works 5", "works 1"
+    )
+    plant = imported(tmp_path, text.format(rain=2, setting=0.1)).plant
+    widest = plant.valves["gate"].widest_setting
+    within, beyond = (
+        imported(tmp_path, text.format(rain=2, setting=share * widest), f"at_{share}").plant
+        for share in (0.9, 1.25)
+    )
+    assert "flooding_manhole" in beyond.spills and "flooding_manhole" not in within.spills
+    assert beyond.valves["gate"].widest_setting == approx(1.25 * widest, abs=0.001)

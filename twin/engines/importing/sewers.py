@@ -17,6 +17,8 @@ from twin.engines.models import Model
 from twin.engines.sections import lines
 
 LEVEL_M = 0.05  # sills within this of each other are level
+CARRIED = 0.75  # of a full flow: SWMM floods the manhole by then, if the outlet runs shallow
+LEAST_FALL_M = 0.0003  # that SWMM gives a level pipe
 SPEED_M_S = 1.5  # of a change in flow along a sewer
 
 
@@ -43,10 +45,10 @@ class Sewers:
         for at, link in enumerate(self.links):
             self.leaving[link.source].append(at)
             self.entering[link.target].append(at)
-        self._forced = {
-            model.link(words[0].strip('"'))
-            for words in lines(model.text, "XSECT")
-            if words[1].upper() == "FORCE_MAIN"
+        sections = {model.link(words[0].strip('"')): words for words in lines(model.text, "XSECT")}
+        self._forced = {at for at, words in sections.items() if words[1].upper() == "FORCE_MAIN"}
+        self._barrels = {
+            at: int(words[6]) for at, words in sections.items() if words[6:] and words[6].isdigit()
         }
         self.outfalls = [at for at, node in enumerate(self.nodes) if node.kind == "outfall"]
         self.drives = [
@@ -55,6 +57,7 @@ class Sewers:
             if (link.kind == "pump" or at in controlled) and self.nodes[link.source].kind != "outfall"
         ]
         self.pool: dict[int, int] = {}  # the tank of each node that is in a pool
+        self._filling: dict[int, int] = {}  # and the sewer by which it fills with that tank
         self.tanks = self._find_tanks()
         drives = set(self.drives)
         self.exits = self.drives + [
@@ -104,7 +107,7 @@ class Sewers:
                 source = self.links[at].source
                 low = self.sill_m(at) < tank.floor_m + tank.height_m and self.nodes[source].kind != "outfall"
                 if low and source not in self.pool and at not in drives and self._is_gravity_sewer(at):
-                    self.pool[source] = self.pool[node]
+                    self.pool[source], self._filling[source] = self.pool[node], at
                     yield source
 
         _search(list(self.pool) if self.dynamic else (), filling)
@@ -174,6 +177,23 @@ class Sewers:
     def travel_time_s(self, link: int) -> float:
         pipes = [at for at in self.pipes(link) if self._is_gravity_sewer(at)]
         return float(np.sum(self.survey.length_m[pipes])) / SPEED_M_S
+
+    def _capacity_m3s(self, pipe: int) -> float:
+        """Its full flow by Manning, with the water at the rim of its manhole if the model lets it surcharge."""
+        link, survey = self.links[pipe], self.survey
+        outlet_m = self.nodes[link.target].floor_m + survey.outlet_m[pipe]
+        fall_m = max(abs(self.sill_m(pipe) - outlet_m), LEAST_FALL_M)
+        head_m = self.rim_m(link.source) - outlet_m - survey.depth_m[pipe] if self.dynamic else fall_m
+        full_m3s = CARRIED * survey.full_m3s[pipe] * np.sqrt(max(head_m / fall_m, 1))
+        return float(min(full_m3s, survey.limit_m3s[pipe] or np.inf)) * max(self._barrels.get(pipe, 1), 1)
+
+    def carried_m3s(self, link: int) -> float:
+        """The most that the sewers below a link take without flooding, including those that fill with the next tank."""
+        last, pipes = self.way(self.links[link].target)[-1], self.pipes(link)
+        while last in self._filling:
+            pipes.append(self._filling[last])
+            last = self.links[pipes[-1]].target
+        return min((self._capacity_m3s(at) for at in pipes if self._is_gravity_sewer(at)), default=np.inf)
 
     def summit_m(self, pump: int) -> float:
         """The highest point that its water has to pass."""

@@ -118,12 +118,25 @@ class _Builder:
                 keys["outlet_m"] = self.sewers.summit_m(at)
         else:
             keys |= self._rating(at) | {"positions": "binary" if link.kind == "conduit" else "continuous"}
+            keys |= self._widest(at, keys, settings) if link.kind != "conduit" else {}
         self.tables["pumps" if link.kind == "pump" else "valves"][link.name] = keys
         if not control.plain:
             self.notes.leave_out(
                 "control that is neither two levels of its own tank nor a daily schedule.", link.name
             )
             self.doubts.append(f"the rules of {link.name} are more than two levels or a schedule")
+
+    def _widest(self, at: int, keys: Keys, settings: set[float]) -> Keys:
+        """The twin has no sewers, so it cannot see a gate flood them. What the model's controls use is granted."""
+        most_m3s = max(flow_m3s for _, flow_m3s in keys["level_flow_curve"])
+        used = (*settings, *(change.setting for change in self.measures.controls[at].changes))
+        widest = max(round(self.sewers.carried_m3s(at) / (most_m3s or 1e-9), 3), *used, 0.001)
+        if widest >= 1:
+            return {}
+        self.notes.assume(
+            "opened beyond its widest_setting, it would flood the sewer below.", self.sewers.links[at].name
+        )
+        return {"widest_setting": widest}
 
     def _add_opening(self, at: int, keys: Keys) -> bool:
         """False if the tank's level does not work it, so that it belongs in the log."""

@@ -26,6 +26,7 @@ class Survey(NamedTuple):
     depth_m: Floats
     length_m: Floats
     full_m3s: Floats
+    limit_m3s: Floats  # 0 without one
     manhole_m2: float
     model_m: float  # the model's units of length and flow
     model_m3s: float
@@ -91,7 +92,8 @@ def survey(solver: Any) -> Survey:
     inlet, outlet = np.reshape(offsets, (-1, 2)).T * length_m
     pond *= length_m * swmm.simulation_get_setting(enums.SimOption.ALLOW_POND)
     manhole_m2 = swmm.simulation_get_parameter(enums.SimSetting.MIN_SURFACE_AREA) * length_m**2 or 1.167
-    sizes = depth * length_m, length * length_m, full * solver.flow_m3s
+    limit = np.array([swmm.link_get_parameter(index, link.FLOW_LIMIT) for index in solver.links])
+    sizes = depth * length_m, length * length_m, full * solver.flow_m3s, limit * solver.flow_m3s
     return Survey(initial, surcharge, pond, inlet, outlet, *sizes, manhole_m2, length_m, solver.flow_m3s)
 
 
