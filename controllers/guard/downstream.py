@@ -3,6 +3,7 @@
 It takes back what the other rules added to a drive. It never lowers what the controller asked for.
 """
 
+import math
 from collections.abc import Container
 
 import numpy as np
@@ -20,6 +21,7 @@ FULL = 0.97  # and above this, from any
 BAND = 0.05  # how far it must fall again, so that pumps do not short-cycle
 
 OUTLET = layout(
+    widest=float,  # setting, that the sewer below can carry
     sparing=bool,  # it delivers to a tank or a brook, so the guard adds no more than the level switches would,
     relieves=bool,  # unless its own tank is about to spill,
     narrowed=bool,  # or has passed a range that ends short of the switches
@@ -38,14 +40,16 @@ def outlets(plant: Plant, found: list[Station], tanks: Container[str]) -> Rows |
     actuators, tops_m, weights = plant.actuators, plant.spill_levels_m, heaviest_weights(plant)
     rows, places = np.zeros(len(actuators), OUTLET), {name: place for place, name in enumerate(plant.tanks)}
     rows["below"] = OUTSIDE
+    rows["widest"] = [
+        math.floor(1000 * getattr(part, "widest_setting", 1) + 0.5) / 1000 if part.tank in tanks else 1
+        for part in actuators.values()
+    ]
     usual_m = {station.tank: station.range_m[1] for station in found if not station.throttles}
     for station in (station for station in found if station.tank in tanks and not station.fills):
         for drive, name in zip(station.drives, station.pumps, strict=True):
             outlet, part, weight = rows[drive], actuators[name], plant.tanks[station.tank].spill_weight
-            outlet["top_m"], outlet["sparing"] = (
-                tops_m[station.tank] or 1,
-                bool(part.to) or plant.overflows(part),
-            )
+            outlet["top_m"] = tops_m[station.tank] or 1
+            outlet["sparing"] = bool(part.to) or plant.overflows(part)
             if not part.to:
                 continue
             outlet["relieves"] = weights[part.to] <= weight
@@ -56,7 +60,7 @@ def outlets(plant: Plant, found: list[Station], tanks: Container[str]) -> Rows |
                     min(usual_m.get(part.to, 0) / outlet["below_top_m"], CROWDED), ROOMY
                 )
                 outlet["most_share"] = FULL if outlet["relieves"] else CROWDED
-    return rows if rows["sparing"].any() else None
+    return rows if (rows["sparing"] | (rows["widest"] < 1)).any() else None
 
 
 def heaviest_weights(plant: Plant) -> dict[str, float]:
@@ -96,9 +100,11 @@ def spare_downstream(
             outlet.filling = share > outlet.roomy_share - (BAND if outlet.filling else 0.0)
             outlet.crowded = share > max(own_share, CROWDED) - (BAND if outlet.crowded else 0.0)
         urgent = near_limit or (above_range and outlet.narrowed)
+        most = outlet.widest
         if outlet.crowded:
-            settings[drive] = min(settings[drive], asked[drive])
+            most = 0.0
         elif outlet.sparing and not (urgent and outlet.relieves and not outlet.filling):
-            settings[drive] = min(settings[drive], max(asked[drive], thousandths(switches[drive])))
+            most = thousandths(switches[drive])
+        settings[drive] = min(settings[drive], max(asked[drive], most))
         stand &= settings[drive] == asked[drive]
     return stand

@@ -53,6 +53,14 @@ def test_a_gate_opens_past_its_present_setting_to_spare_a_spill_while_the_tank_b
     assert simulate(plant, rain(plant, 0, peak_m3s=0.01), Guard(LevelSwitches())).overflow_m3 == 0
 
 
+@pytest.mark.parametrize("to", ["last", None])
+def test_a_gate_is_never_opened_past_what_the_sewer_below_can_carry(to):
+    gate = {"on_setting": 0.02, "widest_setting": 0.05, "to": to}
+    plant = GATES.changed(valves={"east_gate": {"to": None}, "west_gate": gate})
+    result = simulate(plant, rain(plant, 0, peak_m3s=0.01), Guard(LevelSwitches()), trace=True)
+    assert result.trace.frame()["west_gate.applied"].max() == 0.05
+
+
 def test_a_range_that_ends_below_the_start_levels_is_kept_while_the_tank_below_has_room():
     plant = PUMPS.changed(tanks={"east": {"operating_range_m": (0.2, 0.7)}})
     assert simulate(plant, rain(plant, 0, peak_m3s=0), Guard(Shut())).tanks["east"].max_level_m < 0.72

@@ -18,7 +18,7 @@ from twin.model.scenario import Fault, Scenario
 from twin.simulation import simulate
 
 PLANTS = {
-    "gates": GATES,
+    "gates": GATES.changed(valves={"west_gate": {"widest_setting": 0.6}}),
     "pumps": PUMPS.changed(
         duty={name: {"pumps": [f"{name}_1", f"{name}_2"], "stagger_s": 90} for name in ("east", "west")},
         rules={"west": {"max_flow_m3s": 0.05}},
