@@ -1,7 +1,7 @@
 """The cheapest schedule for an inflow that is known in advance. No station can know that: it is a baseline."""
 
 from collections.abc import Callable
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import partial
 from itertools import pairwise
 from typing import Any
@@ -80,6 +80,7 @@ def _plan(
     peak_share: Callable[[Experience], float | Floats],
     most_cells: int = FINE_CELLS,
     progress: Progress | None = None,
+    start_weight: float = 0.0,
 ) -> Callable[[], Routine]:
     found = stations(plant)
     # With foresight there is no reading error to allow for, only the rounding to 1 mm.
@@ -99,7 +100,7 @@ def _plan(
                 np.clip(WORK / (len(seen.prices) * len(stages.settings)), COARSE_CELLS, most_cells)
             )
             part = part_of(progress, done, sum(map(len, layers)))
-            tables[number] = model.schedule(cell_count, _turnovers(plant, station, seen), part)
+            tables[number] = model.schedule(cell_count, _turnovers(plant, station, seen), part, start_weight)
             done += 1
         schedule = partial(_schedule, plant, list(tables.values()), seen.start_ms)
         controller = schedule()
@@ -170,7 +171,10 @@ def too_long(plant: Plant, conditions: Conditions) -> bool:
     return conditions.duration_s * 1000 / period_ms(plant, found, timed=False) * len(found) > MAX_DECISIONS
 
 
+@dataclass(frozen=True)
 class Optimum(Hindsight):
+    start_weight: float = 0.0  # what a start costs, in periods of one pump's running
+
     def routine(self, plant: Plant, seed: int = 0) -> Routine:
         found, conditions = stations(plant), self.conditions
         if not found:
@@ -179,7 +183,8 @@ class Optimum(Hindsight):
         if too_long(plant, conditions):
             raise InputError(f"optimum plans at most {MAX_DECISIONS:,} decisions. Give a shorter run.")
         peaks = _monthly_peaks(plant, conditions, period) if plant.tariff.demand_charge else lambda _: 1.0
-        schedule, trials = _plan(plant, conditions, period, peaks, progress=self.progress), self.trials(plant)
+        schedule = _plan(plant, conditions, period, peaks, FINE_CELLS, self.progress, self.start_weight)
+        trials = self.trials(plant)
         planned = trials.run(schedule())
         coarse = min(turnover_s(plant, station) for station in found) < FEWEST_PERIODS * period / 1000
         if not (coarse or _faults(trials, planned)[0]):

@@ -1,19 +1,19 @@
 """`optimum` for a drainage network: a joint plan, unless simpler controls prove better on the same flows."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from concurrent.futures import CancelledError, ThreadPoolExecutor
 from dataclasses import replace
 from functools import partial
 from threading import Event
-from typing import Any
+from typing import Any, NamedTuple
 
 from controllers.guard import GuardRoutine
 from controllers.modelled import as_twin
 from controllers.network.equal_filling import EqualFilling
 from controllers.network.joint.forecast import Forecast, forecast
-from controllers.network.joint.programme import Layout
-from controllers.network.joint.rolling import Planner
-from controllers.network.joint.routes import driven_routes, passive_routes, stores
+from controllers.network.joint.programme import STREET
+from controllers.network.joint.rolling import Lessons, Planner
+from controllers.network.joint.routes import Layout, layout_of
 from controllers.network.search import spilled_m3
 from controllers.network.topology import feeders
 from controllers.optimum import Optimum, too_long
@@ -29,10 +29,21 @@ from twin.observation import Observation
 from twin.results import Result
 from twin.routine import Routine, routine_layout
 from twin.saving import costs_at_equal_storage
-from twin.simulation import Progress, Twin, part_of, simulate
+from twin.simulation import Progress, Twin, simulate
 
 SAME_SPILL = 1e-4  # of the least: within this, cost decides
+MOST_RUNS = 4  # of the joint plan
+START_WEIGHTS = (0.15, 0.6, 2.4)  # for the stations' own schedules, under a daily start limit
 STAND_IN = routine_layout(inner_at=int)
+
+
+class Tried(NamedTuple):
+    result: Result
+    routine: Routine  # which has yet to run, and gives that result again
+
+
+def _start_limited(plant: Plant) -> set[str]:
+    return {pump.tank for pump in plant.pumps.values() if pump.max_starts_per_day}
 
 
 def _within_limits(plant: Plant, routine: Routine) -> Routine:
@@ -40,7 +51,7 @@ def _within_limits(plant: Plant, routine: Routine) -> Routine:
 
     A plan leaves a range only to avoid a spill, so the guard allows that, except where it counts starts against it.
     """
-    counted = {pump.tank for pump in plant.pumps.values() if pump.max_starts_per_day}
+    counted = _start_limited(plant)
     if not (plant.rules or counted):
         return routine
     limits_m, filled = hard_limits_m(plant), {part.tank for part in plant.actuators.values() if part.fills}
@@ -52,23 +63,30 @@ def _within_limits(plant: Plant, routine: Routine) -> Routine:
     return GuardRoutine(plant.changed(guard={"doubling_s": 1e9}, tanks=wider), routine)
 
 
-def _joint_plans(
+def _joint_plan(
     plant: Plant,
     conditions: Conditions,
     layout: Layout,
     ahead: Forecast,
     progress: Progress | None,
     exact: bool,
-) -> list[tuple[Result, Routine]]:
-    """Under a demand charge it plans twice, since a peak that a month reaches in the end is free from its start."""
-    found, peaks_kw, count = [], dict[int, float](), 2 if plant.tariff.demand_charge else 1
-    for number in range(count):
-        planner = Planner(layout, ahead, peaks_kw, exact)
+) -> Tried:
+    """It plans again after a run that flooded a street, and after the first under a demand charge."""
+    found, known = [], Lessons({}, [])
+    for number in range(MOST_RUNS):
+        planner = Planner(layout, ahead, known, exact)
         with Twin(plant, conditions, _within_limits(plant, planner.follower())) as twin:
-            planner.run(twin, part_of(progress, number, count))
-            found.append((twin.result(), _within_limits(plant, planner.follower())))
-        peaks_kw = planner.peaks_kw
-    return found
+            learned = planner.run(twin, progress and partial(_onward, progress, number))
+            found.append(Tried(twin.result(), _within_limits(plant, planner.follower())))
+        if learned.narrow == known.narrow and (number or not plant.tariff.demand_charge):
+            break
+        known = learned
+    return _best(plant, found, STREET - 1)
+
+
+def _onward(progress: Progress, number: int, share: float) -> None:
+    """Each run takes most of what is left of the bar, since it may be the last."""
+    progress(1 - (1 - 0.7 * share) * 0.3**number)
 
 
 @Entry
@@ -95,24 +113,38 @@ class _StandIn(Routine):
 
 def _rivals(
     plant: Plant, twin: Plant, flows: Conditions, progress: Progress
-) -> dict[str, Callable[[], Routine]]:
-    found: dict[str, Callable[[], Routine]] = {
-        "the present controls": lambda: within_rules(LevelSwitches().routine(plant))
-    }
+) -> Iterator[tuple[str, Callable[[], Routine]]]:
+    yield "the present controls", lambda: within_rules(LevelSwitches().routine(plant))
     if feeders(plant):
-        found["equal filling"] = lambda: within_rules(EqualFilling().routine(plant))
+        yield "equal filling", lambda: within_rules(EqualFilling().routine(plant))
     if plant.pumps and not too_long(twin, flows):
-        found["a schedule for each station alone"] = partial(Optimum(flows, progress).routine, twin)
-    return found
+        name = "a schedule for each station alone"
+        if not _start_limited(plant):
+            yield name, partial(Optimum(flows, progress).routine, twin)
+        for weight in START_WEIGHTS if _start_limited(plant) else ():
+            yield name, partial(_sparing_schedule, twin, Optimum(flows, progress, weight))
 
 
-def _best(plant: Plant, tried: list[tuple[Result, Routine]]) -> Routine:
+def _sparing_schedule(plant: Plant, alone: Optimum) -> Routine:
+    return _within_limits(plant, alone.routine(plant))
+
+
+def _flooded_m3(plant: Plant, result: Result) -> float:
+    """At a model's nodes that are no tanks."""
+    tanks, flooding = (
+        {name.casefold() for name in plant.tanks},
+        result.notes.get("engine", {}).get("flooding_m3", {}),
+    )
+    return sum(own_m3 for node, own_m3 in flooding.items() if node.casefold() not in tanks)
+
+
+def _best(plant: Plant, tried: list[Tried], street_weight: float = 0.0) -> Tried:
     """Spills come first and cost second. Of equals, the first."""
-    results = [result for result, _ in tried]
-    spills_m3, costs = [spilled_m3(plant, each) for each in results], costs_at_equal_storage(plant, results)
-    allowed_m3 = (1 + SAME_SPILL) * min(spills_m3) + 1e-6
+    results = [each.result for each in tried]
+    spills_m3 = [spilled_m3(plant, each) + street_weight * _flooded_m3(plant, each) for each in results]
+    allowed_m3, costs = (1 + SAME_SPILL) * min(spills_m3) + 1e-6, costs_at_equal_storage(plant, results)
     fine = [number for number, own_m3 in enumerate(spills_m3) if own_m3 <= allowed_m3]
-    return tried[min(fine, key=costs.__getitem__)][1]
+    return tried[min(fine, key=costs.__getitem__)]
 
 
 class NetworkOptimum(Hindsight):
@@ -125,27 +157,26 @@ class NetworkOptimum(Hindsight):
         if flows.model:
             twin, whole, _ = as_twin(plant, [flows])
             flows = replace(whole, end_ms=flows.end_ms)
-        tanks = stores(twin)
-        layout = Layout(twin, tanks, driven_routes(twin, tanks), passive_routes(twin, tanks))
+        layout = layout_of(twin)
         ahead, left = forecast(twin, flows, layout.driven), Event()
 
         def carry_on(share: float) -> None:
             if left.is_set():
                 raise CancelledError
 
-        def tried(name: str, make: Callable[[], Routine]) -> tuple[Result, Routine]:
+        def tried(name: str, make: Callable[[], Routine]) -> Tried:
             beginning = (routine := make()).snapshot()
             result = simulate(plant, self.conditions, routine, progress=carry_on)
             routine.restore(beginning)
-            return result, _StandIn(routine, name)
+            return Tried(result, _StandIn(routine, name))
 
-        joint = partial(_joint_plans, plant, self.conditions, layout, ahead)
+        joint = partial(_joint_plan, plant, self.conditions, layout, ahead)
         with ThreadPoolExecutor(1) as beside:
             try:
-                rivals = [beside.submit(tried, *own) for own in _rivals(plant, twin, flows, carry_on).items()]
-                found = joint(self.progress, exact=False) + [each.result() for each in rivals]
+                rivals = [beside.submit(tried, *own) for own in _rivals(plant, twin, flows, carry_on)]
+                found = [joint(self.progress, exact=False), *(each.result() for each in rivals)]
             finally:
                 left.set()
-        if isinstance(_best(plant, found), _StandIn) and not all(route.gates for route in layout.driven):
-            found = joint(None, exact=True) + found
-        return _best(plant, found)
+        if _best(plant, found) is not found[0] and not all(route.gates for route in layout.driven):
+            found.insert(0, joint(None, exact=True))
+        return _best(plant, found).routine

@@ -241,13 +241,15 @@ class StationModel:
         )
         return self._table(grid_m3, *by_slot)
 
-    def schedule(self, cell_count: int, turnovers: Rows, progress: Progress | None = None) -> StationTable:
+    def schedule(
+        self, cell_count: int, turnovers: Rows, progress: Progress | None = None, start_weight: float = 0.0
+    ) -> StationTable:
         """The stage to hold in each of the periods, which pass once and leave no more backlog than they found.
 
-        `turnovers` are the periods at whose end one is due.
+        `turnovers` are the periods at whose end one is due. `start_weight` is as for `table`.
         """
         grid_m3 = self.grid_m3(cell_count, 0.002)  # levels are read to 1 mm
-        problem = self.problem(grid_m3, FORESIGHT_BREACH_WEIGHT, 0.0)
+        problem = self.problem(grid_m3, FORESIGHT_BREACH_WEIGHT, start_weight)
         cell_cost = FORESIGHT_BREACH_WEIGHT * problem.beyond[1]
         initial_m3 = self._backlog_m3(self.plant.tanks[self.station.tank].initial_level_m)
         final = 0.1 * cell_cost * np.maximum((grid_m3 - initial_m3) / problem.cell_m3 + 1, 0)

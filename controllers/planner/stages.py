@@ -82,7 +82,9 @@ def _candidates(plant: Plant, station: Station, mixes: list[list[int]]) -> Float
     """Each mix of pumps, those that can vary their speed all at one speed."""
     parts, rules = [plant.actuators[name] for name in station.pumps], plant.rules.get(station.tank)
     slowest = [round(getattr(part, "min_speed", 0), 3) if notches(part) > 1 else 1 for part in parts]
-    fastest = [rules.top_setting(part) if rules else 1 for part in parts]
+    fastest = [
+        min(rules.top_setting(part) if rules else 1, getattr(part, "widest_setting", 1)) for part in parts
+    ]
     speeds = np.clip(np.arange(1, 11)[:, None] / 10, slowest, fastest)
     return np.unique([row * np.isin(range(len(parts)), mix) for mix in mixes for row in speeds], axis=0)
 

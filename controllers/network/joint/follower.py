@@ -21,7 +21,7 @@ from twin.series import Floats, Times
 
 # For one route and period. Backlogs are volumes, with the sign changed where the pumps fill the tank.
 ORDER = layout(
-    load=float,  # for gates, the opening
+    load=float,  # for gates, a share of their widest opening
     metered=bool,  # the load is a mean to be met, not all or nothing
     backlog_m3=float,  # that the plan expects as the period begins
     per_m3=float,  # what each m3 more than that adds to the load
@@ -125,7 +125,9 @@ def _follow(routine_at: int, panel_at: int) -> int:
         drives = pointer(route.drives_at, np.int64)
         if route.gates:
             for place in range(route.drive_count):
-                settings[drives[place]] = order.load
+                settings[drives[place]] = (
+                    order.load * pointer(route.settings_at, np.float64)[route.drive_count + place]
+                )
             continue
         backlog_m3 = route.sign * volume_at(gauge, gauge.level_m) if gauge.good else np.nan
         if begins:

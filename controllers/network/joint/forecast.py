@@ -10,7 +10,7 @@ from controllers.network.joint.routes import Driven
 from twin.clock import WEEK_MS, utc_offsets
 from twin.conditions import Conditions
 from twin.errors import InputError
-from twin.model.flows import Demand
+from twin.model.flows import Demand, Spill
 from twin.model.plant import Plant
 from twin.prices import month_starts_ms
 from twin.series import Floats, Rows, Series, Times
@@ -29,6 +29,7 @@ class Forecast:
     edges_s: Floats  # on the running clock
     prices: Floats
     inflows_m3: Floats  # tank x period, less demands
+    spills_m3: Floats  # that no controller changes
     shares: Floats  # driven route x period: what faults leave of its flow
     blind: Rows  # tank x period: its sensor has a fault
 
@@ -84,11 +85,16 @@ def forecast(plant: Plant, conditions: Conditions, routes: list[Driven]) -> Fore
         np.concatenate([own[:-1] for own in edges]),
         np.concatenate([own[1:] for own in edges]),
     )
-    inflows_m3 = {name: np.zeros(len(ends_ms)) for name in plant.tanks}
+    inflows_m3, spills_m3 = np.zeros((2, len(plant.tanks), len(ends_ms)))
+    places = {name: place for place, name in enumerate(plant.tanks)}
     for name, flow in plant.flows.items():
-        if name in plant.inflows or (isinstance(flow, Demand) and not flow.drains_freely):
-            moved_m3 = _integral(flow_blocks(plant, name, flow, conditions, offsets), starts_ms, ends_ms)
-            inflows_m3[flow.tank] += moved_m3 if name in plant.inflows else -moved_m3
+        moved_m3 = _integral(flow_blocks(plant, name, flow, conditions, offsets), starts_ms, ends_ms)
+        if isinstance(flow, Spill):
+            spills_m3[places[flow.tank]] += moved_m3 * plant.overflows(flow)
+        elif isinstance(flow, Demand):
+            inflows_m3[places[flow.tank]] -= moved_m3 * (not flow.drains_freely)
+        else:
+            inflows_m3[places[flow.tank]] += moved_m3
     durations_s = (ends_ms - starts_ms) / 1000
     prices = [conditions.prices] if conditions.prices else plant.tariff.prices(offsets)
     return Forecast(
@@ -98,6 +104,7 @@ def forecast(plant: Plant, conditions: Conditions, routes: list[Driven]) -> Fore
         np.searchsorted(month_starts_ms(plant.timezone), starts_ms, side="right") - 1,
         np.append(0, np.cumsum(durations_s)),
         _integral(prices, starts_ms, ends_ms) / durations_s,
-        np.array(list(inflows_m3.values())),
+        inflows_m3,
+        spills_m3,
         *_faults(plant, conditions, routes, starts_ms, ends_ms),
     )

@@ -14,7 +14,7 @@ Bases = dict[tuple[int, int], highspy.HighsBasis]
 
 # The quickest first. The others are for the rare programme whose rounding errors stop it.
 METHODS: list[dict[str, str | int]] = [
-    {"presolve": "off", "simplex_dual_edge_weight_strategy": 1},
+    {"presolve": "off", "simplex_scale_strategy": 0, "simplex_dual_edge_weight_strategy": 1},
     {"presolve": "off"},
     {"presolve": "off", "solver": "ipm", "run_crossover": "off"},
 ]

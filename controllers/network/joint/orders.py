@@ -4,7 +4,8 @@ import numpy as np
 
 from controllers.network.joint.follower import ORDER, loads_m3s
 from controllers.network.joint.forecast import Forecast
-from controllers.network.joint.programme import Layout, Plan
+from controllers.network.joint.programme import Plan
+from controllers.network.joint.routes import Layout
 from twin.model.nameplates import start_spacing_ms
 from twin.series import Floats, Rows
 

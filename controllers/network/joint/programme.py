@@ -6,17 +6,14 @@ straight lines by parts. Where such a line would let the plan cheat, it is drawn
 Costs are in units of the dearest way to pump a m3 through the network. Their sizes set the order of the aims.
 """
 
-from dataclasses import dataclass
-from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 
+from controllers.network.joint.bottlenecks import Bottleneck
 from controllers.network.joint.forecast import Forecast
 from controllers.network.joint.matrix import Bases, Matrix
-from controllers.network.joint.routes import Driven, Passive, Route, Store
-from twin.model.plant import Plant
-from twin.model.topology import downstream_order
+from controllers.network.joint.routes import Driven, Layout, Passive, Route, Store
 from twin.prices import month_starts_ms
 from twin.series import Floats, Rows, Times
 
@@ -25,34 +22,14 @@ SPILL_COST, MOST_SPILL_RATIO = (
     1e3,
 )  # for a m3 at the lowest weight, and the most that a weight multiplies it
 MOVED_SPILL = 0.01  # of that, for each link above its tank: a spill is not moved down the sewers for nothing
+STREET = 10.0  # spills, for a m3 that floods a street
 BRIM_COST = 0.15  # of a spill, for each m3 and hour above the brim
 RANGE_COST = 2.0  # for each m3 and period outside the range
 SHORT_COST = 50.0  # for a m3 that a tank is asked for and does not have
 STOCK_COST = 1.5  # for each m3 by which a tank ends worse stocked than the run began
 FILLING_COST = 1e-4  # for each m3 and hour: of equal plans, the one that leaves most room
+FREE_FILLING_COST = 0.1  # with no energy to outweigh: the solver is quicker with costs of like size
 LEAST_DEPTH = 0.01  # of a tank, above a sill: a line through less would be too steep
-
-
-@dataclass(frozen=True, eq=False)
-class Layout:
-    plant: Plant
-    stores: dict[str, Store]
-    driven: list[Driven]
-    passive: list[Passive]
-
-    @cached_property
-    def hops(self) -> dict[str, int]:
-        """The most links that water passes on its way to each tank."""
-        found = dict.fromkeys(self.stores, 0)
-        for name in downstream_order(self.plant):
-            found[name] = max(
-                (found[own.source] + 1 for own in self.routes if own.source and own.to == name), default=0
-            )
-        return found
-
-    @property
-    def routes(self) -> list[Route]:
-        return [*self.driven, *self.passive]
 
 
 class Plan(NamedTuple):
@@ -82,6 +59,7 @@ class Programme:
         guess: Plan,
         earlier_m3s: Floats,
         paid_kw: dict[int, float],
+        narrow: list[Bottleneck],
     ) -> None:
         self._layout, self._forecast, self._edges, self._matrix = layout, forecast, edges, Matrix()
         self._edges_s = forecast.edges_s[edges]
@@ -107,6 +85,8 @@ class Programme:
         self._moves += [self._add_passive(route) for route in layout.passive]
         for route, moves in zip(layout.routes, self._moves, strict=True):
             self._connect(route, moves)
+        for bottleneck in narrow:
+            self._add_bottleneck(bottleneck)
 
     def solve(self, bases: Bases) -> Plan:
         values = self._matrix.solve(bases)
@@ -138,7 +118,9 @@ class Programme:
         dearest = np.abs(prices).max() + (charge.price_per_kw / period_h if charge else 0)
         self._unit = float(dearest * kwh_per_m3) or 1.0
         self._prices, self._range_cost = prices / self._unit, RANGE_COST / period_h
-        self._filling_cost = FILLING_COST * np.abs(prices).max() / dearest
+        self._filling_cost = (
+            FILLING_COST * np.abs(prices).max() / dearest if kwh_per_m3 else FREE_FILLING_COST
+        )
         # A spill costs as if it were held to the end, or the plan would spill from a tank that is not yet full.
         self._lateness = 2.2 * self._range_cost * (self._edges_s[-1] - self._edges_s[:-1]) / 3600
         self._least_weight = min(tank.spill_weight for tank in plant.tanks.values())
@@ -306,6 +288,17 @@ class Programme:
         matrix.add(rows, moves, 1)
         matrix.add(rows, self._segments[route.source], -per_m3 * passing_m2)
         return moves
+
+    def _add_bottleneck(self, bottleneck: Bottleneck) -> None:
+        inflows_m3 = self._sums(self._forecast.inflows_m3[list(self._layout.stores).index(bottleneck.tank)])
+        rows = self._matrix.rows(
+            -np.inf, bottleneck.most_m3s * self._durations_s - bottleneck.shared * np.maximum(inflows_m3, 0)
+        )
+        self._matrix.add(
+            rows, self._matrix.columns(STREET * self._spill_costs(bottleneck.tank), 0, np.inf), -1
+        )
+        for number in bottleneck.routes:
+            self._matrix.add(rows, self._moves[number], 1)
 
     def _connect(self, route: Route, moves: Rows) -> None:
         if route.source:

@@ -1,21 +1,23 @@
 """Planning as the run goes: a window at a time, and again whenever the volumes drift from the plan."""
 
 import math
+from typing import NamedTuple
 
 import numpy as np
 
+from controllers.network.joint.bottlenecks import Bottleneck, History, bottlenecks, narrowed
 from controllers.network.joint.follower import ORDER, Follower
 from controllers.network.joint.forecast import Forecast
 from controllers.network.joint.matrix import Bases
 from controllers.network.joint.orders import orders_for
-from controllers.network.joint.programme import Layout, Plan, Programme
-from controllers.network.joint.routes import Driven, Passive
+from controllers.network.joint.programme import Plan, Programme
+from controllers.network.joint.routes import Driven, Layout, Passive
 from twin.series import Floats, Times
 from twin.simulation import Progress, Twin
 
-# The periods that a window plans one by one, and that may be carried out. Few sizes, so that each solve starts warm.
-KEPT = (12, 36, 96)
-NEAR_PERIODS, FAR_PERIODS = 12, 24  # after those: quarters of an hour, and then whole hours or more
+# How many periods of a window may be carried out. There are few sizes, so that each solve starts from the last.
+KEPT = (12, 36, 96)  # the first twelve are planned one by one, and the rest by quarters of an hour
+NEAR_PERIODS, FAR_PERIODS = 12, 24  # beyond those: more quarters, and then whole hours or more
 AHEAD_S = (
     86_400.0,
     4 * 86_400.0,
@@ -35,16 +37,24 @@ def _draining_s(layout: Layout, forecast: Forecast) -> float:
     return float(sum(store.knots_m3[-1] for store in layout.stores.values()) / max(spare_m3s, 1e-9))
 
 
+class Lessons(NamedTuple):
+    """What one run of a plan teaches the next."""
+
+    peaks_kw: dict[
+        int, float
+    ]  # by month: under a demand charge, what it reaches in the end is free from its start
+    narrow: list[Bottleneck]
+
+
 class Planner:
     """After `run`, its orders are those that were carried out, so a new follower repeats that run.
 
-    `peaks_kw` are the powers, by month, up to which the demand charge is taken as paid. `run` raises them.
     If `exact`, pumps start as often as they may, to keep close to the plan.
     """
 
-    def __init__(self, layout: Layout, forecast: Forecast, peaks_kw: dict[int, float], exact: bool) -> None:
-        self._exact = exact
-        self._layout, self._forecast, self.peaks_kw = layout, forecast, dict(peaks_kw)
+    def __init__(self, layout: Layout, forecast: Forecast, known: Lessons, exact: bool) -> None:
+        self._layout, self._forecast, self._exact = layout, forecast, exact
+        self._peaks_kw, self._narrow = dict(known.peaks_kw), known.narrow
         self._count = count = len(forecast.ends_ms)
         self._orders = np.zeros((count, len(layout.driven)), ORDER)
         self._volumes_m3, self._drifts_m3 = np.zeros((2, len(layout.stores), count + 1))
@@ -61,10 +71,12 @@ class Planner:
         layout = self._layout
         return Follower(layout.plant, layout.driven, layout.stores, self._forecast.ends_ms, self._orders)
 
-    def run(self, twin: Twin, progress: Progress | None) -> None:
+    def run(self, twin: Twin, progress: Progress | None) -> Lessons:
         """`twin` is under this planner's follower. Its true volumes are read, as foresight may."""
         forecast, volumes_m3 = self._forecast, twin.network.tanks["volume_m3"]
         wait = self._count // DRIFT_WINDOWS + 1
+        watched = volumes_m3, twin.network.tanks["overflow_m3"], twin.network.links["total_m3"]
+        history = History(*(np.zeros((self._count, len(own))) for own in watched))
         first = kept = 0
         for period, end_ms in enumerate(forecast.ends_ms.tolist()):
             lasted = period - first
@@ -74,9 +86,13 @@ class Planner:
                 if progress:
                     progress(period / self._count)
             twin.run(until_ms=end_ms)
+            for past, now in zip(history, watched, strict=True):
+                past[period] = now
             # The metered peak would not do: each plan would use it all, and each error would raise it again.
             month = int(forecast.months[period])
-            self.peaks_kw[month] = max(self.peaks_kw.get(month, 0), self._powers_kw[period])
+            self._peaks_kw[month] = max(self._peaks_kw.get(month, 0), self._powers_kw[period])
+        found = bottlenecks(self._layout, forecast, history) if twin.conditions.model else ()
+        return Lessons(self._peaks_kw, narrowed(self._narrow, found))
 
     def _drifted(self, period: int, volumes_m3: Floats) -> bool:
         return bool((np.abs(volumes_m3 - self._volumes_m3[:, period]) > self._drifts_m3[:, period]).any())
@@ -90,8 +106,8 @@ class Planner:
             self._count - first - kept < 2 * FAR_PERIODS * far
         ):  # the stock that the run must end with is in sight
             far = max(far, hour * math.ceil((self._count - first - kept) / FAR_PERIODS / hour))
-        edges = np.arange(first, first + kept + 1)
-        for stride, count in ((max(hour // 4, 1), NEAR_PERIODS), (far, FAR_PERIODS)):
+        edges, quarter = np.arange(first, first + KEPT[0] + 1), max(hour // 4, 1)
+        for stride, count in ((quarter, (kept - KEPT[0]) // quarter + NEAR_PERIODS), (far, FAR_PERIODS)):
             following = edges[-1] + stride - ticks[min(edges[-1], self._count - 1)] % stride
             edges = np.append(edges, following + stride * np.arange(count))
         return np.unique(np.minimum(edges, self._count))
@@ -110,11 +126,11 @@ class Planner:
         layout, forecast, edges = self._layout, self._forecast, self._edges(first, kept)
         guess = self._guess(edges, volumes_m3)
         for number in range(MOST_GUESSES):
-            plan = Programme(layout, forecast, edges, guess, self._flows_m3s, self.peaks_kw).solve(
-                self._bases
-            )
+            plan = Programme(
+                layout, forecast, edges, guess, self._flows_m3s, self._peaks_kw, self._narrow
+            ).solve(self._bases)
             moved = np.abs(plan.volumes_m3 - guess.volumes_m3) / self._full_m3[:, None]
-            if (first or number) and moved[self._guessed, : kept + 1].max(initial=0) < SETTLED:
+            if (first or number) and moved[self._guessed][:, edges <= first + kept].max(initial=0) < SETTLED:
                 break
             guess = plan
         last = self._planned = int(edges[-1])

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 
@@ -11,6 +12,7 @@ from twin.model.flows import Demand
 from twin.model.limits import hard_limits_m, operating_ranges_m
 from twin.model.parts import Opening, Orifice, Tank, Weir
 from twin.model.plant import Plant
+from twin.model.topology import downstream_order
 from twin.rates import LinkRates
 from twin.series import Floats
 
@@ -81,6 +83,28 @@ class Passive(Route):
         return bool(self.to or (self.sill_m > 0 and not self.overflows))
 
 
+@dataclass(frozen=True, eq=False)
+class Layout:
+    plant: Plant
+    stores: dict[str, Store]
+    driven: list[Driven]
+    passive: list[Passive]
+
+    @cached_property
+    def hops(self) -> dict[str, int]:
+        """The most links that water passes on its way to each tank."""
+        found = dict.fromkeys(self.stores, 0)
+        for name in downstream_order(self.plant):
+            found[name] = max(
+                (found[own.source] + 1 for own in self.routes if own.source and own.to == name), default=0
+            )
+        return found
+
+    @property
+    def routes(self) -> list[Route]:
+        return [*self.driven, *self.passive]
+
+
 def _sill_m(plant: Plant, opening: Opening) -> float:
     assert isinstance(opening, Weir | Orifice)
     sill_m = opening.crest_m if isinstance(opening, Weir) else opening.invert_m
@@ -90,7 +114,7 @@ def _sill_m(plant: Plant, opening: Opening) -> float:
     return max(sill_m, below_m - plant.tanks[opening.source].floor_m)
 
 
-def stores(plant: Plant) -> dict[str, Store]:
+def _stores(plant: Plant) -> dict[str, Store]:
     sills_m, curved = defaultdict(list), defaultdict(list)
     for opening in (*plant.orifices.values(), *plant.weirs.values()):
         sills_m[opening.source].append(sill_m := _sill_m(plant, opening))
@@ -164,7 +188,11 @@ def _thrifty(flows_m3s: Floats, powers_kw: Floats) -> list[int]:
 
 def _driven(plant: Plant, station: Station, store: Store, gates: bool) -> Driven:
     parts = [plant.actuators[name] for name in station.pumps]
-    settings = np.outer([0, 1.0], np.ones(len(parts))) if gates else stages_of(plant, station).settings
+    settings = (
+        np.outer([0, 1.0], [plant.valves[name].widest_setting for name in station.pumps])
+        if gates
+        else stages_of(plant, station).settings
+    )
     found = LinkRates(plant, station.pumps)(
         {station.tank: store.levels_m(store.knots_m3)},
         dict(zip(station.pumps, settings.T[:, :, None], strict=True)),
@@ -197,7 +225,7 @@ def _driven(plant: Plant, station: Station, store: Store, gates: bool) -> Driven
     )
 
 
-def driven_routes(plant: Plant, tanks: dict[str, Store]) -> list[Driven]:
+def _driven_routes(plant: Plant, tanks: dict[str, Store]) -> list[Driven]:
     """Each station's drives, parted by where they deliver and by whether they are gates."""
     found, actuators = [], plant.actuators
     for station in stations(plant):
@@ -212,7 +240,7 @@ def driven_routes(plant: Plant, tanks: dict[str, Store]) -> list[Driven]:
     return found
 
 
-def passive_routes(plant: Plant, tanks: dict[str, Store]) -> list[Passive]:
+def _passive_routes(plant: Plant, tanks: dict[str, Store]) -> list[Passive]:
     found = []
     openings: dict[str, Opening] = {**plant.orifices, **plant.weirs}
     for name, opening in openings.items():
@@ -239,3 +267,8 @@ def passive_routes(plant: Plant, tanks: dict[str, Store]) -> list[Passive]:
             flows_m3s = np.minimum(flows_m3s, demand.max_flow_m3s or np.inf)
             found.append(Passive((), demand.source, None, 0.0, False, 0.0, flows_m3s, None, False))
     return found
+
+
+def layout_of(plant: Plant) -> Layout:
+    tanks = _stores(plant)
+    return Layout(plant, tanks, _driven_routes(plant, tanks), _passive_routes(plant, tanks))

@@ -9,6 +9,7 @@ from controllers.network.joint import forecast
 from controllers.network.optimum import NetworkOptimum
 from controllers.optimum import Optimum
 from tests.controllers.network.plants import GATES, PUMPS, rain
+from tests.controllers.network.test_models import MODEL
 from twin.conditions import generated, logged
 from twin.model.plant import Plant
 from twin.saving import costs_at_equal_storage
@@ -128,7 +129,7 @@ def test_it_keeps_the_rules_and_the_daily_start_limit():
     plant = PUMPS.changed(rules={"east": {"max_running": 1}})
     assert not any(planned(plant, rain(plant, 2, days=2, peak_m3s=0.06)).rule_breaches.values())
     plant = CHAIN.changed(pumps={"first": {"max_starts_per_day": 2}})
-    assert planned(plant, generated(plant, "4d")).pumps["first"].starts <= 8
+    assert pumptwin.run(plant, "optimum", duration="4d").results[0].pumps["first"].starts <= 8
 
 
 @pytest.mark.parametrize("plant", [GATES, PUMPS], ids=["gates", "pumps"])
@@ -179,3 +180,22 @@ def test_simpler_controls_stand_in_for_a_plan_that_does_worse(monkeypatch):
 def test_too_long_a_run_is_refused_with_the_limit():
     with pytest.raises(pumptwin.InputError, match="at most 4,166 days"):
         pumptwin.run("sewer-network", "optimum", duration="12y")
+
+
+def test_in_the_engine_it_learns_how_much_a_sewer_carries(tmp_path):
+    text = MODEL.format(year=2005, peak_m3s=0.12).replace("gate upper lower", "gate upper manhole")
+    text = text.replace("[XSECTIONS]", "[XSECTIONS]\nsewer CIRCULAR 0.15 0 0 0")
+    text = text.replace("[STORAGE]", "[JUNCTIONS]\nmanhole 15 1\n[STORAGE]")
+    text = text.replace("[ORIFICES]", "[CONDUITS]\nsewer manhole lower 50 0.013 0 3\n[ORIFICES]")
+    (model := tmp_path / "narrow.inp").write_text(text)
+    plant = pumptwin.import_swmm(model).plant.changed(valves={"gate": {"widest_setting": 1}})
+    own, best = pumptwin.run(plant, ["plc", "optimum"], model=model).results
+    assert own.notes["engine"]["flooding_m3"]["manhole"] > 100
+    assert "manhole" not in best.notes["engine"]["flooding_m3"]
+    assert best.overflow_m3 < own.overflow_m3
+
+
+def test_a_gate_keeps_within_its_widest_setting():
+    plant = GATED.changed(valves={"gate": {"on_setting": 0.04, "widest_setting": 0.08}})
+    result = planned(plant, storm(plant, [0, 0.2, 0.2, 0]))
+    assert result.overflow_m3 == pytest.approx(1440 - 0.04 * 7200 - 400, abs=5)
