@@ -125,7 +125,8 @@ class Check:
         for number in range(len(periods)):
             net.tanks["fill"] = self.fills[:, edges[number]]
             simulate(net, part(plain, number, number + 1), NO_RULE, switches_s, True)
-            # An empty tank gives no water, which is no credit to the plan.
+            # An empty tank gives no water, which is no credit to the plan. Nor is the demand that then goes unmet.
             reached = self.fills[:, edges[number + 1]]
-            errors[number] = (reached - net.tanks["fill"]) * (reached > 1e-3)
+            wet = reached > 1e-3
+            errors[number] = (reached - net.tanks["fill"]) * (wet.all() if self.result.shortfall_m3 else wet)
         return errors / (periods["end_s"] - periods["start_s"])[:, None]

@@ -1,8 +1,8 @@
 """`optimum` for a supply network: one schedule for all its pumps, corrected while it runs until it holds there."""
 
 from bisect import bisect_right
-from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 from itertools import compress, pairwise
 from typing import Any, NamedTuple
 
@@ -32,21 +32,22 @@ from twin.units import DAY_S
 MOST_DAYS = 366
 PERIOD_S = 1800
 DAILY_RUNS = 4  # for a pump without a limit
-START_COST = 6e-4  # of a day's cost, so that no start is idle
+START_COST = 1e-3  # of a day's cost, so that no start is idle
 TRIES = 50_000  # in each of the first day's searches
 CAPS = np.inf, 0.8, 0.65, 0.5  # one for each search, of the most that the pumps draw
-DAILY_SHARE, LEAST_DAILY_SHARE, FULL_DAYS = (
-    0.5,
-    0.05,
-    7,
-)  # of TRIES, for each later day of a short and a long run
-HOT, WARM, COOL, COLD = 2e-2, 3e-3, 2e-4, 3e-5
+DAILY_SHARE, LEAST_DAILY_SHARE = 0.5, 0.05  # of TRIES, for each later day of a week and of a long run
+TEMPERATURES = np.geomspace(2e-2, 3e-5, 9).tolist()  # at the edges of a search's stages
+HOT, WARM, STRICT, COOL = (
+    0,
+    3,
+    4,
+    5,
+)  # stages: of a first plan, a new day's, whole penalties, and a correction
 CORRECTION_S = 6 * 3600  # between corrections, and half as long each time as the end nears
-ROUNDS = 4
+ROUNDS = 6
 MARGIN = 0.0015  # of a tank, at its reserve and at the end, so that the schedule also holds at another step
 RANGE_MARGIN, EMPTIED_MARGIN = 0.01, 0.02
-STRAYING = 5.0  # of a day's cost, for an hour spent a whole tank outside its range
-STRICTNESS = 0.3  # of a day's cost, for ending a whole tank low, on top of its worth
+STRICTNESS = 2.0  # days' costs, for ending a whole tank low, or for an hour a whole tank outside its range
 PRESSURE_MARGIN_M = 0.05
 
 SCHEDULE = routine_layout(on_at=int, step_count=int)
@@ -112,23 +113,31 @@ def _network(problem: Problem, leasts: Floats, targets: Floats, pressure_margin_
     tanks["low"] += insets * (tanks["low"] > 0)
     # A full tank shuts its own inlet.
     tanks["high"] = np.maximum(tanks["high"] - insets * (tanks["high"] < 1), tanks["target"] + MARGIN)
-    tanks["restocking"], tanks["worth"] = 6 * tanks["worth"] + STRICTNESS, 0.0
-    tanks["straying"], net.drives["start_cost"] = STRAYING, START_COST
+    net.drives["start_cost"] = START_COST
     return net
 
 
 def _searched(
-    net: Network, view: Horizon, switches_s: Floats, step_s: float, cooling: Cooling, cap_kw: float
+    net: Network,
+    view: Horizon,
+    switches_s: Floats,
+    step_s: float,
+    stage: int,
+    tries: float,
+    cap_kw: float,
+    seed: int,
 ) -> tuple[float, Floats]:
-    """Penalties begin near the water's worth and then tighten, since strict ones would freeze the search early."""
-    lenient, half = net._replace(tanks=net.tanks.copy()), cooling._replace(tries=cooling.tries // 2)
-    lenient.tanks["restocking"] -= 0.95 * STRICTNESS
-    for hours, own in ((30, half), (3, half._replace(first=min(cooling.first, WARM), last=COOL / 2))):
-        lenient.tanks["straying"] = lenient.tanks["restocking"] / hours
-        switches_s = anneal_schedule(lenient, view._replace(cap_kw=cap_kw), switches_s, step_s, own)[1]
-    return anneal_schedule(
-        net, view, switches_s, step_s, Cooling(cooling.seed, cooling.tries // 4, COOL, COLD)
-    )
+    """From that stage on. Penalties rise from near the water's worth, since strict ones would freeze it early."""
+    lenient, net = 6 * net.tanks["worth"] + 0.015, net._replace(tanks=net.tanks.copy())
+    net.tanks["worth"], each = 0.0, round(tries / (len(TEMPERATURES) - 1 - stage))
+    for number in range(stage, len(TEMPERATURES) - 1):
+        rise = min(number / STRICT, 1)
+        net.tanks["restocking"] = lenient * (1 + STRICTNESS / lenient) ** rise
+        net.tanks["straying"] = (lenient / 30) ** (1 - rise) * STRICTNESS**rise
+        capped = view._replace(cap_kw=cap_kw if number <= STRICT else np.inf)
+        cooling = Cooling(len(TEMPERATURES) * seed + number, each, *TEMPERATURES[number : number + 2])
+        cost, switches_s = anneal_schedule(net, capped, switches_s, step_s, cooling)
+    return cost, switches_s
 
 
 def _stops(periods: Rows) -> list[int]:
@@ -148,28 +157,26 @@ def _planned(problem: Problem, net: Network, horizon: Horizon, on: Rows, round_:
     days = [*np.flatnonzero(periods["new_day"]).tolist(), len(periods)]
     steps = np.append(np.ceil(periods["start_s"] / step_s - 1e-6), on.shape[1]).astype(np.int64)
     daily_runs = min(int(net.drives["daily_starts"].max()), DAILY_RUNS)
-    share = max(DAILY_SHARE * min(FULL_DAYS / (len(days) - 1), 1), LEAST_DAILY_SHARE)
+    share = max(DAILY_SHARE * min(7 / (len(days) - 1), 1), LEAST_DAILY_SHARE)
+    repeats = max(round(6 / len(on)), 1)  # a few pumps gain more from many short searches
+    tries = TRIES / repeats
+    correction, daily = (COOL, tries * share / 5, np.inf), (WARM, tries * share, np.inf)
 
-    def plan(first: int, end: int, heat: float, tries: float, caps: Sequence[float] = (np.inf,)) -> Floats:
-        view, begin, seed = part(horizon, first, end), steps[first], 100 * round_
+    def plan(first: int, end: int, searches: list[tuple[int, float, float]]) -> Floats:
+        """Each search is a first stage, a number of tries and a cap."""
+        view, begin = part(horizon, first, end), steps[first]
         runs = daily_runs * (1 + int(view.periods["new_day"][1:].sum())) + 1
         switches_s = switches_of(on[:, begin : steps[end]], begin, step_s, 2 * runs)
-        found = [anneal_schedule(net, view, switches_s, step_s, Cooling(seed, round(tries / 5), COOL, COLD))]
-        found += in_threads(
-            lambda at: _searched(
-                net, view, switches_s, step_s, Cooling(seed + at, round(tries), heat, WARM / 3), caps[at]
-            ),
-            range(len(caps) if heat else 0),
-        )
+        search = partial(_searched, net, view, switches_s, step_s)
+        found = in_threads(lambda own: search(*own[1], seed=own[0]), enumerate(searches, 100 * round_))
         switches_s = min(found, key=lambda each: each[0])[1]
         middles_s = (np.arange(begin, steps[end]) + 0.5) * step_s
         on[:, begin : steps[end]] = [np.searchsorted(own_s, middles_s) % 2 for own_s in switches_s]
         return switches_s
 
-    repeats = max(round(6 / len(on)), 1)  # a few pumps gain more from many short searches
-    tries = TRIES / repeats
-    if not round_:
-        plan(0, days[1], HOT, tries, [2 * problem.usual_kw * cap for cap in CAPS * repeats])
+    if round_ <= (len(days) == 2):  # a single day is worth a second look, with its own corrections
+        plan(0, days[1], [correction, *((HOT, tries, 2 * problem.usual_kw * cap) for cap in CAPS * repeats)])
+        plan(0, days[1], [(STRICT, TRIES, np.inf), (COOL, TRIES, np.inf)])
     with traced(problem, _controller(problem, on, [])) as twin:
         for first, last in pairwise(_stops(periods)):
             tomorrow = bisect_right(days, first)
@@ -177,7 +184,7 @@ def _planned(problem: Problem, net: Network, horizon: Horizon, on: Rows, round_:
             if (new_day := first in days) and not round_:  # tomorrow will be much like today
                 today = np.arange(steps[first], midnight := steps[days[tomorrow]])
                 on[:, midnight : steps[end]] = on[:, np.resize(today, steps[end] - midnight)]
-            switches_s = plan(first, end, WARM * new_day, tries * share)
+            switches_s = plan(first, end, [correction, daily] if new_day else [correction])
             twin.run(until_ms=int(periods["end_ms"][last - 1]))
             simulate(net, part(horizon, first, last), NO_RULE, switches_s, True)
             net.tanks["fill"] = list(map(problem.fill, range(len(net.tanks)), twin.network.tanks["level_m"]))
@@ -217,20 +224,15 @@ class SupplyOptimum(Hindsight):
         problem = problem_for(plant, faultless)
         horizon = problem.horizon(plant.step_ms * max(round(PERIOD_S / plant.step_s), 1))
         check = Check.of(problem, PresentControls())
-        on, began, present, tried = (
-            check.on,
-            check.fills[:, 0],
-            _Attempt.of(check.on, check),
-            list[_Attempt](),
-        )
+        on, began, present = check.on, check.fills[:, 0], _Attempt.of(check.on, check)
+        tried, corrections = list[_Attempt](), check.corrections(horizon)
         leasts, targets, pressure_m = np.full(len(began), 2 * MARGIN), began + MARGIN, PRESSURE_MARGIN_M
+        targets += PERIOD_S * np.abs(corrections).mean(axis=0)  # the last period's error stays
         for round_ in range(ROUNDS):
             net = _network(problem, leasts, targets, pressure_m)
             net.tanks["fill"] = began
             try:
-                on, check = _planned(
-                    problem, net, horizon._replace(corrections=check.corrections(horizon)), on, round_
-                )
+                on, check = _planned(problem, net, horizon._replace(corrections=corrections), on, round_)
             except RunError:  # the engine could not run this one
                 if round_ == ROUNDS - 1 and not tried:
                     raise
@@ -240,9 +242,12 @@ class SupplyOptimum(Hindsight):
                 self.progress((round_ + 1) / ROUNDS)
             if not attempt.harms:
                 break
+            corrections = check.corrections(horizon)
             leasts = leasts + EMPTIED_MARGIN * (round_ + 1) * check.emptied
             targets = targets + np.minimum(2 * attempt.unstocked, 0.05)
-            pressure_m += min(check.pressure_deficit_m, 1.0)
+            pressure_m += min(check.pressure_deficit_m, 1.0) + PRESSURE_MARGIN_M * (
+                check.pressure_deficit_m > 0
+            )
         if present.rank < min(each.rank for each in tried):
             tried.append(_Attempt.of(present.on, Check.of(problem, _controller(problem, present.on, []))))
         best = min(tried, key=lambda each: each.rank)

@@ -262,10 +262,11 @@ def _move_water(tanks: Rows, time_s: float, step_s: float) -> float:
     """Returns the penalties for where that leaves the levels."""
     penalty, hours = 0.0, step_s / 3600
     for tank in tanks:
-        fill = tank.fill + tank.rate * step_s
+        fill, was_out = tank.fill + tank.rate * step_s, max(tank.low - tank.fill, tank.fill - tank.high, 0.0)
         tank.fill = min(fill, 1.0)
         penalty += RESERVE_PENALTY * max(tank.least - fill, 0.0) * (hours + 0.1)
-        penalty += tank.straying * max(tank.low - fill, tank.fill - tank.high, 0.0) * hours
+        out = max(tank.low - fill, tank.fill - tank.high, 0.0)
+        penalty += tank.straying * (out * hours + max(out - was_out, 0.0) / 2)  # a brief peak counts too
         penalty += SPILL_PENALTY * (fill - tank.fill)
         if fill <= tank.turnover:
             tank.turned_s = time_s + step_s
