@@ -179,6 +179,7 @@ class GuardRoutine(Routine):
         }
         self._rules = RuleRoutine(plant, self._stations, **shared) if plant.rules else None
         self._zones = ZoneRoutine(plant, self._tallies) if plant.zones else None
+        leading = outlets(plant, self._stations, plant.tanks)
         super().__init__(
             plant,
             _decide,
@@ -191,11 +192,7 @@ class GuardRoutine(Routine):
             fallbacks=fallbacks(plant, Observation(plant).drives),
             day=-NEVER,
             asked=np.zeros(len(plant.actuators)),
-            **(
-                {}
-                if (leading := outlets(plant, self._stations, plant.tanks)) is None
-                else {"outlets": leading}
-            ),
+            **({} if leading is None else {"outlets": leading}),
             **shared,
             **({"rules": self._rules} if self._rules else {}),
             **({"zones": self._zones} if self._zones else {}),
