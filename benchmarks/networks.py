@@ -12,6 +12,13 @@ MAY_OVERFLOW = {*(f"T{number}" for number in range(1, 7)), *(f"CSO{number}" for 
 TEST_SEED = 1000
 
 
+def _street_flooding(result: pumptwin.Result) -> Figure:
+    flooded_m3 = {
+        node: own for node, own in result.notes["engine"]["flooding_m3"].items() if node not in MAY_OVERFLOW
+    }
+    return Figure("Its street flooding", sum(flooded_m3.values()), "m3", ", ".join(flooded_m3), at_most=0)
+
+
 def astlingen() -> list[Figure]:
     *training, test = files = [
         MODELS / f"astlingen/astlingen_{rain}.inp" for rain in (*TRAINING_RAIN, TEST_RAIN)
@@ -19,15 +26,14 @@ def astlingen() -> list[Figure]:
     if absent := [file for file in files if not file.is_file()]:
         return [not_measured("Astlingen in SWMM", absent[0])]
     plant = pumptwin.import_swmm(training[0]).plant
-    controllers = ["plc", "equal-filling", pumptwin.train(plant, model=training)]
-    fixed, equal, agent = pumptwin.run(plant, controllers, model=test).results
-    flooded_m3 = {
-        node: own for node, own in agent.notes["engine"]["flooding_m3"].items() if node not in MAY_OVERFLOW
-    }
+    controllers = ["plc", "equal-filling", pumptwin.train(plant, model=training), "optimum"]
+    fixed, equal, agent, best = pumptwin.run(plant, controllers, model=test).results
     detail = f"fixed settings {fixed.overflow_m3:,.0f}; equal filling {equal.overflow_m3:,.0f}"
     return [
         Figure("Astlingen in SWMM: the agent's overflow", agent.overflow_m3, "m3", detail, at_most=222_000),
-        Figure("Its street flooding", sum(flooded_m3.values()), "m3", ", ".join(flooded_m3), at_most=0),
+        _street_flooding(agent),
+        Figure("The overflow of optimum", best.overflow_m3, "m3", at_most=212_000),
+        _street_flooding(best),
     ]
 
 
