@@ -14,7 +14,7 @@ from controllers.network.joint.routes import Layout
 from twin.series import Floats
 
 MARGIN = 0.05  # of a sewer's capacity
-AGAIN = 0.75
+AGAIN = 0.75  # of its capacity as it was known
 SLIGHT = 1e-4  # of all the inflow: less flooding at a tank may be rounding in the log of the rest
 NEARLY_FULL = 0.97
 

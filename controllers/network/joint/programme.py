@@ -17,10 +17,8 @@ from controllers.network.joint.routes import Driven, Layout, Passive, Route, Sto
 from twin.prices import month_starts_ms
 from twin.series import Floats, Rows, Times
 
-SPILL_COST, MOST_SPILL_RATIO = (
-    1e5,
-    1e3,
-)  # for a m3 at the lowest weight, and the most that a weight multiplies it
+MOST_SPILL_RATIO = 1e3  # of two weights: the solver cannot weigh costs that are further apart
+SPILL_COST = 1e5  # for a m3 at the lowest weight
 MOVED_SPILL = 0.01  # of that, for each link above its tank: a spill is not moved down the sewers for nothing
 STREET = 10.0  # spills, for a m3 that floods a street
 BRIM_COST = 0.15  # of a spill, for each m3 and hour above the brim
@@ -48,7 +46,7 @@ class Programme:
     """For the periods between `edges`, which number the forecast's.
 
     `guess` starts from the true volumes. `earlier_m3s` are the flows in all the forecast's periods before the window.
-    `paid_kw` are the peaks that the demand charge will count anyway, by month.
+    `paid_kw` are the peaks that the demand charge will count anyway, by month. `narrow` are the sewers to spare.
     """
 
     def __init__(
@@ -144,9 +142,8 @@ class Programme:
         store = self._layout.stores[name]
         middles_m3 = (store.knots_m3[1:] + store.knots_m3[:-1]) / 2
         filling = middles_m3 / store.knots_m3[-1]
-        hourly = self._filling_cost * (1 + filling) + BRIM_COST * self._spill_costs(name)[-1] * (
-            middles_m3 > store.brim_m3
-        )
+        hourly = self._filling_cost * (1 + filling)
+        hourly += BRIM_COST * self._spill_costs(name)[-1] * (middles_m3 > store.brim_m3)
         hourly += self._range_cost * (1 + filling) * (middles_m3 > store.high_m3)
         hourly -= self._range_cost * (middles_m3 < store.low_m3)
         costs = np.outer(hourly, self._durations_s / 3600)
@@ -177,10 +174,8 @@ class Programme:
         """A window bears the share of a month's charge that it has of the time that is left to use a higher peak."""
         forecast, matrix, plant = self._forecast, self._matrix, self._layout.plant
         assert plant.tariff.demand_charge
-        months, powers = (
-            forecast.months[self._edges[:-1]],
-            matrix.rows(np.full(len(self._prices), -np.inf), 0),
-        )
+        months = forecast.months[self._edges[:-1]]
+        powers = matrix.rows(np.full(len(months), -np.inf), 0)
         for month in np.unique(months).tolist():
             start_s, end_s = forecast.edges_s[np.searchsorted(forecast.months, [month, month + 1])]
             share = (end_s - start_s) * 1000 / np.diff(month_starts_ms(plant.timezone)[month : month + 2])[0]
@@ -196,9 +191,7 @@ class Programme:
         name, matrix, durations_s = route.station.tank, self._matrix, self._durations_s
         store = self._layout.stores[name]
         near_m3 = np.clip(self._guess_m3[name][1:], store.low_m3, store.high_m3)
-        if (
-            not route.varies
-        ):  # the lift's own cost is counted apart, and prices that follow a guess would follow its luck
+        if not route.varies:  # what the level adds to the lift is a cost of the tank
             near_m3 = np.full_like(near_m3, (store.low_m3 + store.high_m3) / 2)
         flows_m3s, powers_kw = (
             np.diff(_at(near_m3, store, each), axis=0, prepend=0)
@@ -212,13 +205,13 @@ class Programme:
             most_m3 = np.clip(
                 shares * most_m3.sum(axis=0) - (np.cumsum(most_m3, axis=0) - most_m3), 0, most_m3
             )
-        costs, least_m3 = kwh_per_m3 * self._prices, np.zeros_like(most_m3)
+        costs = kwh_per_m3 * self._prices
         if route.overflows and route.source:
             costs += self._spill_costs(route.source)
         first = 0 if route.settings[0].any() else 1
         if not first:  # a rule keeps it running
             costs[0] -= SHORT_COST / 2
-        moves = matrix.columns(costs[first:], least_m3[first:], most_m3[first:])
+        moves = matrix.columns(costs[first:], 0, most_m3[first:])
         if route.varies:
             self._follow_curve(moves, name, route.flows_m3s[-1], shares * durations_s, exactly=False)
         self._kw.append(kwh_per_m3[first:] * 3600 / durations_s)
@@ -236,6 +229,7 @@ class Programme:
         self._matrix.add(rows, self._segments[name], -np.outer(slopes, open_s))
 
     def _running(self, route: Passive) -> Rows:
+        """The periods in which the guess is above its sill. The plan must be too, and in others it carries nothing."""
         store = self._layout.stores[route.source]
         sill_m3, full_m3 = store.tank.volume_m3(route.sill_m), store.knots_m3[-1]
         return (self._guess_m3[route.source][1:] > sill_m3 + 1e-6 * full_m3) | (sill_m3 <= 0)
@@ -249,19 +243,15 @@ class Programme:
         return depths_m, np.outer(store.knots_m3[1:] > sill_m3 + 1e-6 * full_m3, depths_m / above_m3)
 
     def _add_passive(self, route: Passive) -> Rows:
+        """With a guess, its flow is in proportion to the head, by the ratio that they have at the guess."""
         matrix, stores, durations_s = self._matrix, self._layout.stores, self._durations_s
         costs = self._spill_costs(route.source) if route.overflows else np.zeros(len(durations_s))
         moves = matrix.columns(costs[None], -np.inf if route.reverses else 0, np.inf)
         if not route.needs_guess:
             self._follow_curve(moves, route.source, route.flows_m3s, durations_s, exactly=True)
             return moves
-        rows, store, running = (
-            matrix.rows(np.zeros(len(durations_s)), 0),
-            stores[route.source],
-            self._running(route),
-        )
+        rows, store = matrix.rows(np.zeros(len(durations_s)), 0), stores[route.source]
         depths_m, per_m3 = self._depths_m(route.source, route.sill_m)
-        per_m3 = per_m3 * running
         if route.drowns and route.to:
             below = stores[route.to]
             sill_m = route.sill_m + store.tank.floor_m - below.tank.floor_m
@@ -286,7 +276,7 @@ class Programme:
             flows_m3s = np.interp(route.sill_m + depths_m, store.levels_m(store.knots_m3), route.flows_m3s)
             passing_m2 = flows_m3s / depths_m * durations_s
         matrix.add(rows, moves, 1)
-        matrix.add(rows, self._segments[route.source], -per_m3 * passing_m2)
+        matrix.add(rows, self._segments[route.source], -per_m3 * passing_m2 * self._running(route))
         return moves
 
     def _add_bottleneck(self, bottleneck: Bottleneck) -> None:

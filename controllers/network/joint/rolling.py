@@ -18,10 +18,7 @@ from twin.simulation import Progress, Twin
 # How many periods of a window may be carried out. There are few sizes, so that each solve starts from the last.
 KEPT = (12, 36, 96)  # the first twelve are planned one by one, and the rest by quarters of an hour
 NEAR_PERIODS, FAR_PERIODS = 12, 24  # beyond those: more quarters, and then whole hours or more
-AHEAD_S = (
-    86_400.0,
-    4 * 86_400.0,
-)  # the far ones span the time that the network takes to drain, within these bounds
+AHEAD_S = 86_400, 4 * 86_400  # the far ones span the time to drain the network, within these bounds
 DRIFT = 0.02  # of a tank's volume, beside what starts and stops explain
 DRIFT_WINDOWS = 1500  # about the most that drift may ask for in one run
 SETTLED, MOST_GUESSES = 0.05, 4  # a plan whose volumes are further than this from its guess is the next guess
@@ -40,9 +37,7 @@ def _draining_s(layout: Layout, forecast: Forecast) -> float:
 class Lessons(NamedTuple):
     """What one run of a plan teaches the next."""
 
-    peaks_kw: dict[
-        int, float
-    ]  # by month: under a demand charge, what it reaches in the end is free from its start
+    peaks_kw: dict[int, float]  # by month. What it reaches in the end is free from its start
     narrow: list[Bottleneck]
 
 
@@ -102,10 +97,9 @@ class Planner:
         period_s, ticks = self._forecast.period_ms / 1000, self._forecast.ticks
         hour = max(round(3600 / period_s), 1)
         far = hour * max(round(self._ahead_s / period_s / FAR_PERIODS / hour), 1)
-        if (
-            self._count - first - kept < 2 * FAR_PERIODS * far
-        ):  # the stock that the run must end with is in sight
-            far = max(far, hour * math.ceil((self._count - first - kept) / FAR_PERIODS / hour))
+        beyond = self._count - first - kept
+        if beyond < 2 * FAR_PERIODS * far:  # reach the end, to see the stock that must be left there
+            far = max(far, hour * math.ceil(beyond / FAR_PERIODS / hour))
         edges, quarter = np.arange(first, first + KEPT[0] + 1), max(hour // 4, 1)
         for stride, count in ((quarter, (kept - KEPT[0]) // quarter + NEAR_PERIODS), (far, FAR_PERIODS)):
             following = edges[-1] + stride - ticks[min(edges[-1], self._count - 1)] % stride
@@ -141,10 +135,8 @@ class Planner:
             np.repeat(plan.spilled_m3 / lengths, lengths, axis=1),
             np.repeat(plan.powers_kw, lengths),
         )
-        self._volumes_m3[:, first : last + 1], self._flows_m3s[:, first:last] = (
-            plan.volumes_m3,
-            plan.flows_m3s,
-        )
+        self._volumes_m3[:, first : last + 1] = plan.volumes_m3
+        self._flows_m3s[:, first:last] = plan.flows_m3s
         self._powers_kw[first:last] = plan.powers_kw
         self._orders[first:last], ripples_m3 = orders_for(layout, forecast, first, plan, self._exact)
         self._drifts_m3[:, first + 1 : last + 1] = DRIFT * self._full_m3[:, None] + ripples_m3

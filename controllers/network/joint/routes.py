@@ -142,12 +142,8 @@ def _stores(plant: Plant) -> dict[str, Store]:
     strokes_m3: dict[str, float] = defaultdict(float)
     for station in stations(plant):
         strokes_m3[station.tank] += station.capacity_m3s * plant.step_s * (not station.throttles)
-    found, limits_m, ranges_m, tops_m = (
-        {},
-        hard_limits_m(plant),
-        operating_ranges_m(plant),
-        plant.spill_levels_m,
-    )
+    limits_m, ranges_m, tops_m = hard_limits_m(plant), operating_ranges_m(plant), plant.spill_levels_m
+    found = {}
     for name, tank in plant.tanks.items():
         levels_m = np.linspace(0, tank.height_m, SHAPE_LEVELS)
         volumes_m3 = np.array([tank.volume_m3(level_m) for level_m in levels_m.tolist()])

@@ -1,4 +1,5 @@
 import copy
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -95,6 +96,13 @@ def test_water_is_sent_down_in_time_for_the_station_below_to_pump_it_cheaply():
     assert joint.stored_change_m3 < 10 and not any(tank.outside_range_s for tank in joint.tanks.values())
     joint_cost, alone_cost = costs_at_equal_storage(CHAIN, [joint, alone])
     assert joint_cost < 0.8 * alone_cost
+
+
+def test_it_pumps_in_the_hours_of_a_price_log_that_are_below_zero():
+    conditions, prices = generated(CHAIN, "2d"), np.full(48, 0.2)
+    prices[[*range(12, 19), *range(30, 37)]] = -0.05
+    result = planned(CHAIN, replace(conditions, prices=Series(MIDNIGHT_MS + HOUR_MS * np.arange(49), prices)))
+    assert result.cost < -0.04 * result.energy_kwh < 0
 
 
 def test_it_holds_water_back_while_the_pump_below_is_out():
