@@ -12,7 +12,7 @@ from twin.model.plant import Plant
 from twin.routine import Routine
 from twin.seams import StationLogic
 
-GAIN = 4.0  # so a quarter of a tank's depth moves a gate from shut to open
+GAIN = 4.0  # so a quarter of a tank's depth moves a gate from shut to its widest
 PUMPS_SHARE = 1.5  # pumps are held back only once their tank is clearly the emptier
 
 
@@ -21,7 +21,7 @@ def equal_filling(plant: Plant, feeder: Feeder) -> Rule:
     tops_m, terms, count = plant.spill_levels_m, np.zeros(TERMS), len(feeder.tanks)
     terms[0] = plant.actuators[feeder.names[0]].on_setting if feeder.gates else PUMPS_SHARE
     terms[1 : count + 1] = (
-        GAIN * (np.eye(count)[0] - 1 / count) / [tops_m[tank] or 1 for tank in feeder.tanks]
+        GAIN * feeder.widest * (np.eye(count)[0] - 1 / count) / [tops_m[tank] or 1 for tank in feeder.tanks]
     )
     return Rule(feeder, terms.round(4))
 

@@ -1,9 +1,11 @@
-"""Storms to search on: the run's heaviest days, varied, and at several strengths from just spilling upwards.
+"""Storms to search on: the run's heaviest days, varied, in pairs, and at strengths around that at which they spill.
 
 A few real storms would be learned by heart, and a well-built network may not spill in them at all.
 """
 
+from bisect import bisect_left
 from collections.abc import Callable
+from typing import NamedTuple
 
 import numpy as np
 
@@ -16,11 +18,19 @@ from twin.weather import flow_blocks, stream
 ROW_MS = 300_000
 DAY_ROWS, LEAD_ROWS = DAY_MS // ROW_MS, 18 * HOUR_MS // ROW_MS
 STORM_ROWS = 2 * DAY_ROWS
-STORMS, STRENGTHS, BATCHES = 4, 4, 24
-WETTEST = 30  # storms
-TRIED_STRENGTHS = np.geomspace(1 / 16, 16, 17)  # of a storm, to find where it first spills
+STORMS, COPIES, BATCHES = 4, 4, 48
+TRIED_STRENGTHS = np.geomspace(1 / 16, 16, 33)  # of a storm, to find where it first spills
+STRENGTHS = 0.5, 3.0  # times that. In a far heavier storm every tank spills, whatever the rule
 # The spreads of a storm's length, and of an inflow's strength and time
-STRETCH, LOCAL_LUCK, LAG_ROWS = 0.4, 0.25, 3
+STRETCH, LOCAL_LUCK, LAG_ROWS = 0.4, 0.4, 3
+APART_ROWS = 16 * HOUR_MS // ROW_MS  # at most. A second storm rewards a rule that empties the tanks soon
+
+
+class _Storm(NamedTuple):
+    """By flow and row."""
+
+    usual_m3s: Floats
+    rain_m3s: Floats
 
 
 def _flows_m3s(plant: Plant, conditions: Conditions) -> Floats:
@@ -39,13 +49,18 @@ def _flows_m3s(plant: Plant, conditions: Conditions) -> Floats:
     return rows
 
 
-def _heaviest(total_m3s: Floats, count: int) -> list[slice]:
-    wetness = np.convolve(total_m3s, np.ones(min(DAY_ROWS // 4, len(total_m3s))), "same")
-    found: list[slice] = []
-    while len(found) < count and np.isfinite(wetness).any():
-        first = max(min(int(wetness.argmax()) - LEAD_ROWS, len(wetness) - STORM_ROWS), 0)
-        found.append(slice(first, first + STORM_ROWS))
-        wetness[max(first - LEAD_ROWS, 0) : first + STORM_ROWS] = -np.inf
+def _heaviest(plant: Plant, flows_m3s: Floats) -> list[_Storm]:
+    """Each is two days long, with its peak in the same row."""
+    rained = np.array([[name in plant.inflows] for name in plant.flows])
+    rain_m3s = rained * np.maximum(flows_m3s - np.quantile(flows_m3s, 0.25, axis=1, keepdims=True), 0)
+    usual_m3s, count = flows_m3s - rain_m3s, flows_m3s.shape[1]
+    wetness = np.convolve(rain_m3s.sum(axis=0), np.ones(min(DAY_ROWS // 4, count)), "same")
+    found: list[_Storm] = []
+    while len(found) < STORMS and np.isfinite(wetness).any():
+        rows = int(wetness.argmax()) - LEAD_ROWS + np.arange(STORM_ROWS)
+        logged = np.clip(rows, 0, count - 1)
+        found.append(_Storm(usual_m3s[:, logged], rain_m3s[:, logged] * (rows == logged)))
+        wetness[max(rows[0] - LEAD_ROWS, 0) : rows[-1]] = -np.inf
     return found
 
 
@@ -64,43 +79,30 @@ def _as_conditions(plant: Plant, conditions: Conditions, flows_m3s: Floats) -> C
     )
 
 
-def wettest(plant: Plant, conditions: Conditions) -> Conditions:
-    """The run as it is or, if it is long, its heaviest days one after another."""
-    flows_m3s = _flows_m3s(plant, conditions)
-    if flows_m3s.shape[1] > WETTEST * STORM_ROWS:
-        flows_m3s = np.hstack([flows_m3s[:, rows] for rows in _heaviest(flows_m3s.sum(axis=0), WETTEST)])
-    return _as_conditions(plant, conditions, flows_m3s)
-
-
-def _varied(usual_m3s: Floats, storm_m3s: Floats, strength: float, luck: np.random.Generator) -> Floats:
+def _varied(storm: _Storm, later_rows: float, luck: np.random.Generator) -> Floats:
     """Longer and gentler or shorter and sharper, and at each inflow of another strength and a little early or late."""
-    stretch, count = luck.lognormal(0, STRETCH), storm_m3s.shape[1]
-    rows = np.arange(count)
+    stretch, rows = luck.lognormal(0, STRETCH), np.arange(STORM_ROWS)
+    taken = (rows - LEAD_ROWS - later_rows) / stretch + LEAD_ROWS
     moved = [
-        np.interp(
-            (rows - LEAD_ROWS) / stretch + LEAD_ROWS + luck.normal(0, LAG_ROWS), rows, own, left=0, right=0
-        )
-        for own in storm_m3s
+        np.interp(taken + luck.normal(0, LAG_ROWS), rows, own, left=0, right=0) for own in storm.rain_m3s
     ]
-    return usual_m3s + strength / np.sqrt(stretch) * luck.lognormal(0, LOCAL_LUCK, (len(moved), 1)) * moved
+    strength = np.exp(luck.uniform(*np.log(STRENGTHS))) / np.sqrt(stretch)
+    return np.asarray(strength * luck.lognormal(0, LOCAL_LUCK, (len(moved), 1)) * moved)
 
 
 def storms(plant: Plant, conditions: Conditions, spills: Callable[[Conditions], bool]) -> list[Conditions]:
     """Batches of storms, each as a log of one length. There are none if nothing spills at any strength."""
-    flows_m3s = _flows_m3s(plant, conditions)
-    rain = np.array([[name in plant.inflows] for name in plant.flows])
-    surplus_m3s = rain * np.maximum(flows_m3s - np.quantile(flows_m3s, 0.25, axis=1, keepdims=True), 0)
-    luck, found = stream(conditions.seed, "local luck"), []
-    for rows in _heaviest(surplus_m3s.sum(axis=0), STORMS):
-        usual_m3s, storm_m3s = (flows_m3s - surplus_m3s)[:, rows], surplus_m3s[:, rows]
-        tried = (
-            each
-            for each in TRIED_STRENGTHS
-            if spills(_as_conditions(plant, conditions, usual_m3s + each * storm_m3s))
-        )
-        if least := next(tried, None):
-            found += [
-                (usual_m3s, storm_m3s, each) for each in np.geomspace(least, max(1, 2 * least), STRENGTHS)
-            ]
-    batches = ([_varied(*storm, luck) for storm in found] for _ in range(BATCHES if found else 0))
-    return [_as_conditions(plant, conditions, np.hstack(batch)) for batch in batches]
+    found, luck = list[_Storm](), stream(conditions.seed, "local luck")
+    for usual_m3s, rain_m3s in _heaviest(plant, _flows_m3s(plant, conditions)):
+        tried = [_as_conditions(plant, conditions, usual_m3s + each * rain_m3s) for each in TRIED_STRENGTHS]
+        if (least := bisect_left(tried, True, key=spills)) < len(tried):
+            found.append(_Storm(usual_m3s, TRIED_STRENGTHS[least] * rain_m3s))
+
+    def paired(storm: _Storm) -> Floats:
+        second = _varied(found[luck.integers(len(found))], luck.uniform(-APART_ROWS, APART_ROWS), luck)
+        return storm.usual_m3s + _varied(storm, 0, luck) + second
+
+    return [
+        _as_conditions(plant, conditions, np.hstack([paired(storm) for storm in found * COPIES]))
+        for _ in range(BATCHES if found else 0)
+    ]
