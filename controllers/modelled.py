@@ -25,6 +25,7 @@ from twin.results import Result
 from twin.saving import savings
 from twin.series import Series
 from twin.simulation import simulate
+from twin.wording import amount
 
 FLOW_TABLES = {"inflows": "to", "demands": "from", "spills": "at"}  # each with the key that names its tank
 RULE_SHARES = (0.25, 0.05, 0.0)  # of a network rule that does harm in the engine
@@ -63,7 +64,7 @@ def _joined(plant: Plant, imports: Sequence[Conversion], runs: Sequence[Conditio
         if each.log is None:
             raise InputError(f"{each.plant.name} has no inflow or demand to learn from.")
         times_ms = each.log["time"].to_numpy().astype(np.int64)
-        times_ms = np.append(times_ms - times_ms[0] + run.start_ms, run.end_ms)
+        times_ms = np.minimum(np.append(times_ms - times_ms[0] + run.start_ms, run.end_ms), run.end_ms)
         if end_ms is not None and run.start_ms < end_ms:
             times_ms -= (run.start_ms - end_ms) // WEEK_MS * WEEK_MS
         flows_m3s = np.zeros((len(plant.flows), len(times_ms)))
@@ -122,7 +123,7 @@ def _sentence(check: dict[str, Any]) -> str:
     if check["overflow_m3"] or check["own_overflow_m3"] or check["saving"] is None:
         more = " which is MORE," * check["worse"]
         clauses.append(
-            f"spills {check['overflow_m3']:,.0f} m3,{more} against {check['own_overflow_m3']:,.0f} m3"
+            f"spills {amount(check['overflow_m3'])} m3,{more} against {amount(check['own_overflow_m3'])} m3"
         )
     if (saving := check["saving"]) is not None:
         clauses.append(f"costs {abs(saving):.1%} {'less' if saving >= 0 else 'MORE'}")

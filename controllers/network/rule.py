@@ -146,7 +146,7 @@ class NetworkRoutine(Routine):
     def reason(self, observation: Observation) -> str:
         working = [each for each in zip(self.rules, self._rows, strict=True) if not each[0].idle]
         sentences = [self._sentence(observation, *each) for each in working]
-        sentences += ["A result of 0 or less means nothing, and 1 or more means all."] * bool(working)
+        sentences += ["A rule lets none through at 0 or less, and all that it may at 1."] * bool(working)
         set_by_rule = self._rows["count"][self._rows["gates"] & ~self._rows["stale"]].sum()
         return " ".join([self.inner.reason(observation)] * int(set_by_rule < len(self.settings)) + sentences)
 

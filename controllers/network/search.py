@@ -21,7 +21,7 @@ from twin.model.plant import Plant
 from twin.results import Result
 from twin.routine import Routine
 from twin.series import Floats
-from twin.simulation import Progress, Twin
+from twin.simulation import Progress, Twin, part_of
 
 WORK = 300_000_000  # steps x tanks, over the whole search
 PUMP_WORK = 4  # tanks: pumps take longer to run, and their rules are simpler
@@ -134,7 +134,7 @@ class _Search:
 def _improved(
     trials: _Trials, spaces: list[Space], runs: float, seed: int, progress: Progress | None
 ) -> list[list[Rule]]:
-    """Networks that no link joins are searched side by side: each run tries a rule in every one, and scores it alone."""
+    """Networks that no link joins are searched side by side. A run tries a rule in each, and scores it alone."""
     population = 4 + int(POPULATION * np.log(max(space.size for space in spaces)))
     searches = [_Search(space, population, seed) for space in spaces]
     generations = max(int(runs // population), FEWEST_GENERATIONS)
@@ -182,11 +182,12 @@ def best_rules(
     enough = max(sum(GATE_RUNS if rule.feeder.gates else PUMP_RUNS for rule in own) for own in groups)
     runs = min(max(WORK / steps, FEWEST_RUNS), enough)
     first_runs, idle = min(runs / 2, ALIKE_RUNS), np.array([idle_terms(plant, rule.feeder) for rule in rules])
-    groups = _improved(trials, [Space(plant, own, alike=True) for own in groups], first_runs, seed, None)
+    spaces = [Space(plant, own, alike=True) for own in groups]
+    groups = _improved(trials, spaces, first_runs, seed, part_of(progress, 0, 2))
     tried_m3, idle_m3 = trials.spilled_m3([_terms(groups), idle], next(trials.batches))
     if not (tried_m3 < (1 - LEAST_GAIN) * idle_m3).any():
         return [Rule(feeder, idle_terms(plant, feeder)) for feeder in found]
     spaces = [Space(plant, own, alike=False) for own in groups]
-    terms = _pruned(trials, _improved(trials, spaces, runs - first_runs, seed, progress), idle)
+    terms = _pruned(trials, _improved(trials, spaces, runs - first_runs, seed, part_of(progress, 1, 2)), idle)
     by_feeder = {rule.feeder: own for rule, own in zip(rules, terms, strict=True)}
     return [Rule(feeder, by_feeder[feeder]) for feeder in found]

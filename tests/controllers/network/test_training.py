@@ -63,7 +63,7 @@ def test_a_drawdown_lowers_only_the_levels_for_wet_weather_and_keeps_to_the_rang
 
 def searched(plant, storm, monkeypatch, progress=None):
     monkeypatch.setattr(search, "WORK", 10_000_000)
-    monkeypatch.setattr(search, "GATE_RUNS", 25)
+    monkeypatch.setattr(search, "GATE_RUNS", 100)
     return search.best_rules(plant, [storm], feeders(plant), LevelSwitches().routine, progress)
 
 
@@ -84,7 +84,7 @@ def test_a_search_that_gains_nothing_ends_early_and_leaves_the_gates_alone(monke
     done = []
     rules = searched(GATES, rain(GATES, 1, days=1, peak_m3s=0), monkeypatch, done.append)
     assert [rule.formula() for rule in rules] == ["0.5", "0.5"]
-    assert max(done) < 0.5
+    assert max(done) == 0.5
 
 
 def test_a_weight_moves_the_spills_away_from_a_sensitive_water(gates):
