@@ -1,13 +1,17 @@
 """A plan's run in the engine or the twin: what it broke, and where the simulation was out."""
 
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import compress
 
 import numpy as np
 
+from controllers.present import PresentControls
+from controllers.stations import is_supply_network
 from controllers.supply.problem import Problem, part
 from controllers.supply.simulation import MOST_DEFICIT_M, Horizon, simulate
+from twin.errors import RunError
 from twin.model.limits import hard_limits_m
 from twin.results import Result
 from twin.seams import AnyController
@@ -130,3 +134,15 @@ class Check:
             wet = reached > 1e-3
             errors[number] = (reached - net.tanks["fill"]) * (wet.all() if self.result.shortfall_m3 else wet)
         return errors / (periods["end_s"] - periods["start_s"])[:, None]
+
+
+def first_corrections(problem: Problem, horizon: Horizon) -> Floats:
+    """A probed table knows only the whole demand, and a run of the model shows how districts share it.
+
+    That run has the plant's step, as a plan will: at the model's own, its error would pass for the table's.
+    """
+    if not is_supply_network(plant := problem.plant):
+        fine = replace(problem, plant=plant.changed(model={"hydraulic_step_s": plant.step_s}))
+        with suppress(RunError):
+            return Check.of(fine, PresentControls()).corrections(horizon)
+    return np.zeros_like(horizon.corrections)

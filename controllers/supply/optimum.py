@@ -13,7 +13,7 @@ from controllers.guard.starts import allowances
 from controllers.present import PresentControls
 from controllers.retuned import Hindsight
 from controllers.supply.annealing import Cooling, anneal_schedule
-from controllers.supply.checks import NO_RULE, Check, switches_of, traced
+from controllers.supply.checks import NO_RULE, Check, first_corrections, switches_of, traced
 from controllers.supply.probing import problem_for
 from controllers.supply.problem import Problem, part
 from controllers.supply.simulation import Horizon, Network, simulate
@@ -45,6 +45,7 @@ HOT, WARM, STRICT, COOL = (
 )  # stages: of a first plan, a new day's, whole penalties, and a correction
 CORRECTION_S = 6 * 3600  # between corrections, and half as long each time as the end nears
 ROUNDS = 6
+FAR_MISS = 0.01  # of a tank
 MARGIN = 0.0015  # of a tank, at its reserve and at the end, so that the schedule also holds at another step
 RANGE_MARGIN, EMPTIED_MARGIN = 0.01, 0.02
 STRICTNESS = 2.0  # days' costs, for ending a whole tank low, or for an hour a whole tank outside its range
@@ -148,7 +149,9 @@ def _stops(periods: Rows) -> list[int]:
     return list(np.unique(np.concatenate(stops)).tolist())
 
 
-def _planned(problem: Problem, net: Network, horizon: Horizon, on: Rows, round_: int) -> tuple[Rows, Check]:
+def _planned(
+    problem: Problem, net: Network, horizon: Horizon, on: Rows, round_: int, afresh: bool
+) -> tuple[Rows, Check]:
     """Plan while it runs, from the levels that it has really reached, so that no error of the table adds up.
 
     Each day has the next in view, and each view must end with the water that the run began with.
@@ -174,14 +177,14 @@ def _planned(problem: Problem, net: Network, horizon: Horizon, on: Rows, round_:
         on[:, begin : steps[end]] = [np.searchsorted(own_s, middles_s) % 2 for own_s in switches_s]
         return switches_s
 
-    if round_ <= (len(days) == 2):  # a single day is worth a second look, with its own corrections
+    if afresh:
         plan(0, days[1], [correction, *((HOT, tries, 2 * problem.usual_kw * cap) for cap in CAPS * repeats)])
         plan(0, days[1], [(STRICT, TRIES, np.inf), (COOL, TRIES, np.inf)])
     with traced(problem, _controller(problem, on, [])) as twin:
         for first, last in pairwise(_stops(periods)):
             tomorrow = bisect_right(days, first)
             end = days[min(tomorrow + 1, len(days) - 1)]
-            if (new_day := first in days) and not round_:  # tomorrow will be much like today
+            if (new_day := first in days) and afresh:  # tomorrow will be much like today
                 today = np.arange(steps[first], midnight := steps[days[tomorrow]])
                 on[:, midnight : steps[end]] = on[:, np.resize(today, steps[end] - midnight)]
             switches_s = plan(first, end, [correction, daily] if new_day else [correction])
@@ -225,14 +228,18 @@ class SupplyOptimum(Hindsight):
         horizon = problem.horizon(plant.step_ms * max(round(PERIOD_S / plant.step_s), 1))
         check = Check.of(problem, PresentControls())
         on, began, present = check.on, check.fills[:, 0], _Attempt.of(check.on, check)
-        tried, corrections = list[_Attempt](), check.corrections(horizon)
+        tried, corrections = list[_Attempt](), first_corrections(problem, horizon)
         leasts, targets, pressure_m = np.full(len(began), 2 * MARGIN), began + MARGIN, PRESSURE_MARGIN_M
         targets += PERIOD_S * np.abs(corrections).mean(axis=0)  # the last period's error stays
         for round_ in range(ROUNDS):
             net = _network(problem, leasts, targets, pressure_m)
             net.tanks["fill"] = began
+            # A single day that missed by far is worth a new search, with its own corrections.
+            missed = len(tried) == 1 and tried[0].rank[:2] > (0, FAR_MISS) and conditions.duration_s <= DAY_S
             try:
-                on, check = _planned(problem, net, horizon._replace(corrections=corrections), on, round_)
+                on, check = _planned(
+                    problem, net, horizon._replace(corrections=corrections), on, round_, missed or not tried
+                )
             except RunError:  # the engine could not run this one
                 if round_ == ROUNDS - 1 and not tried:
                     raise
@@ -240,7 +247,7 @@ class SupplyOptimum(Hindsight):
             tried.append(attempt := _Attempt.of(on, check))
             if self.progress:
                 self.progress((round_ + 1) / ROUNDS)
-            if not attempt.harms:
+            if not attempt.harms or (tried[1:] and np.array_equal(on, tried[-2].on)):
                 break
             corrections = check.corrections(horizon)
             leasts = leasts + EMPTIED_MARGIN * (round_ + 1) * check.emptied

@@ -17,7 +17,7 @@ from controllers.present import PresentControls
 from controllers.retuned import present_levels
 from controllers.stations import is_supply_network, stations
 from controllers.supply.annealing import Cooling, Slots, anneal_rule, levels_of
-from controllers.supply.checks import Check
+from controllers.supply.checks import Check, first_corrections
 from controllers.supply.probing import problem_for
 from controllers.supply.problem import Problem, part
 from controllers.supply.simulation import PERIOD, Horizon, Network
@@ -262,10 +262,9 @@ def train(plant: Plant, runs: Sequence[Conditions], progress: Progress | None = 
         return _Attempt(tables, check, present, busy, battery.judge(make) if battery else None)
 
     leasts, margin_m, start_cost = np.full(len(plant.tanks), LEAST_FILL), PRESSURE_MARGIN_M, START_COST
-    shape, check, tried = None, present, list[_Attempt]()
+    shape, corrections, tried = None, first_corrections(problem, seen), list[_Attempt]()
     for round_ in range(ROUNDS):
-        if runs[0].model:
-            days.corrections[:] = np.tile(_usual(_day_slots(seen), check.corrections(seen)), (DAYS, 1))
+        days.corrections[:] = np.tile(_usual(_day_slots(seen), corrections), (DAYS, 1))
         net = problem.network(margin_m)
         net.tanks["least"], net.drives["start_cost"] = leasts, start_cost
         net.drives["daily_starts"] -= net.drives["daily_starts"] > 2  # one is kept for an unusual day
@@ -284,6 +283,7 @@ def train(plant: Plant, runs: Sequence[Conditions], progress: Progress | None = 
         check = last.check
         if round_ and not (last.busy or last.failed.any() or check.harms(present)):
             break
+        corrections = check.corrections(seen) if runs[0].model else corrections
         leasts = leasts + HEADWAY * check.emptied + 2 * HEADWAY * last.failed
         margin_m += min(check.pressure_deficit_m, 1.0)
         start_cost *= 4 if last.busy else 1

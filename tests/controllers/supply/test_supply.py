@@ -6,8 +6,9 @@ import polars as pl
 import pytest
 
 import pumptwin
+from controllers.present import PresentControls
 from controllers.supply import optimum, training
-from controllers.supply.checks import NO_RULE, Check, switches_of
+from controllers.supply.checks import NO_RULE, Check, first_corrections, switches_of
 from controllers.supply.probing import problem_for
 from controllers.supply.simulation import simulate
 from controllers.switches import LevelSwitches
@@ -191,6 +192,14 @@ def test_a_schedule_of_several_days_holds_in_a_model_without_zones(plant):
     (best,) = pumptwin.run(plant, "optimum", model=MODEL, duration="3d", scenario=NOISY).results
     assert not best.alarms
     assert all(3 <= tank.final_level_m < 3.3 for tank in best.tanks.values())
+
+
+def test_the_models_own_long_step_does_not_mislead_the_plan(plant, tmp_path):
+    hourly = edited(tmp_path, {"Timestep 0:15": "Timestep 1:00"})
+    problem = problem_for(plant := without_zones(plant), pumptwin.conditions_for(plant, model=hourly))
+    horizon = problem.horizon(1_800_000)
+    coarse = Check.of(problem, PresentControls()).corrections(horizon)
+    assert np.abs(first_corrections(problem, horizon)).sum() < np.abs(coarse).sum()
 
 
 def test_pumps_take_turns_under_a_demand_charge(plant, monkeypatch):
