@@ -207,3 +207,10 @@ def test_a_gate_keeps_within_its_widest_setting():
     plant = GATED.changed(valves={"gate": {"on_setting": 0.04, "widest_setting": 0.08}})
     result = planned(plant, storm(plant, [0, 0.2, 0.2, 0]))
     assert result.overflow_m3 == pytest.approx(1440 - 0.04 * 7200 - 400, abs=5)
+
+
+def test_it_plans_the_first_hours_of_a_model(tmp_path):
+    (model := tmp_path / "2005.inp").write_text(MODEL.format(year=2005, peak_m3s=0.12))
+    plant = pumptwin.import_swmm(model).plant
+    own, best = pumptwin.run(plant, ["plc", "optimum"], model=model, duration="8h").results
+    assert best.overflow_m3 == 0 < own.overflow_m3
