@@ -155,21 +155,35 @@ def _change_rule(shape: Floats) -> None:
 
 
 @compiled
+def _change_order(net: Network) -> None:
+    """Two unlike pumps of a station swap their turns. Operating rules are tabulated for one order."""
+    station = net.stations[_pick(len(net.stations))]
+    if not station.rotate and station.first_barred < 0:
+        one, other = station.first + _pick(station.count), station.first + _pick(station.count)
+        net.order[one], net.order[other] = net.order[other], net.order[one]
+
+
+@compiled
 def anneal_rule(
     net: Network, horizon: Horizon, shape: Floats, slots: Slots, cooling: Cooling
-) -> tuple[float, Floats]:
-    """The least cost that it found from `shape` on, and its shape."""
+) -> tuple[float, Floats, Times]:
+    """The least cost that it found from `shape` on, its shape and its order of drives. It alters `net.order`."""
     np.random.seed(cooling.seed)
     no_schedule = np.zeros((0, 0))
     cost = least = simulate(net, horizon, levels_of(shape, slots), no_schedule, np.bool_(False))
-    best = shape
+    best, best_order = shape, net.order.copy()
     for done in range(cooling.tries):
-        tried_shape = shape.copy()
-        for _ in range(1 + _pick(2)):
+        tried_shape, order = shape.copy(), net.order.copy()
+        if not _pick(10):
+            _change_order(net)
+        for _ in range(1 + _pick(2) if (net.order == order).all() else 0):
             _change_rule(tried_shape)
         tried = simulate(net, horizon, levels_of(tried_shape, slots), no_schedule, np.bool_(False))
         if _accepts(cooling, done, tried - cost):
             cost, shape = tried, tried_shape
             if cost < least:
-                least, best = cost, shape
-    return least, best
+                least, best, best_order = cost, shape, net.order.copy()
+        else:
+            for place in range(len(order)):
+                net.order[place] = order[place]
+    return least, best, best_order

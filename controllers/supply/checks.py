@@ -132,7 +132,8 @@ class Check:
             # An empty tank gives no water, which is no credit to the plan. Nor is the demand that then goes unmet.
             reached = self.fills[:, edges[number + 1]]
             wet = reached > 1e-3
-            errors[number] = (reached - net.tanks["fill"]) * (wet.all() if self.result.shortfall_m3 else wet)
+            if not (self.result.shortfall_m3 and (self.emptied & ~wet).any()):
+                errors[number] = (reached - net.tanks["fill"]) * wet
         return errors / (periods["end_s"] - periods["start_s"])[:, None]
 
 

@@ -10,6 +10,7 @@ from math import comb
 import numpy as np
 
 from controllers.stations import is_supply_network
+from controllers.supply.checks import EMPTY_M
 from controllers.supply.problem import Problem, Zone, stalled_kw
 from controllers.supply.simulation import MOST_DEFICIT_M
 from twin.conditions import Conditions
@@ -59,7 +60,7 @@ def _likely_levels_m(plant: Plant, seen_m: Floats) -> tuple[Floats, Floats]:
     worked = np.isin(list(plant.tanks), [part.tank for part in plant.actuators.values()])
     ranges_m = np.transpose(list(operating_ranges_m(plant).values()))
     least_m, most_m = np.where(worked, ranges_m, (seen_m.min(axis=0), seen_m.max(axis=0)))
-    margins_m = LEVEL_MARGIN * (highs_m - lows_m)
+    margins_m = LEVEL_MARGIN * (highs_m - lows_m) * (most_m > lows_m + EMPTY_M)  # an unused tank stays empty
     return np.clip(least_m - margins_m, lows_m, highs_m), np.clip(most_m + margins_m, lows_m, highs_m)
 
 

@@ -258,15 +258,21 @@ def _barred(net: Network, drives: Rows, stations: Rows) -> int:
 
 
 @inlined
+def _excursion(before: float, after: float, hours: float) -> float:
+    """Beyond a limit, in tank-hours. Going further counts as half an hour, so that a brief peak is not free."""
+    return max(after, 0.0) * hours + max(after - max(before, 0.0), 0.0) / 2
+
+
+@inlined
 def _move_water(tanks: Rows, time_s: float, step_s: float) -> float:
     """Returns the penalties for where that leaves the levels."""
     penalty, hours = 0.0, step_s / 3600
     for tank in tanks:
-        fill, was_out = tank.fill + tank.rate * step_s, max(tank.low - tank.fill, tank.fill - tank.high, 0.0)
+        was, fill = tank.fill, tank.fill + tank.rate * step_s
         tank.fill = min(fill, 1.0)
-        penalty += RESERVE_PENALTY * max(tank.least - fill, 0.0) * (hours + 0.1)
-        out = max(tank.low - fill, tank.fill - tank.high, 0.0)
-        penalty += tank.straying * (out * hours + max(out - was_out, 0.0) / 2)  # a brief peak counts too
+        penalty += RESERVE_PENALTY * _excursion(tank.least - was, tank.least - fill, hours)
+        penalty += tank.straying * _excursion(tank.low - was, tank.low - fill, hours)
+        penalty += tank.straying * _excursion(was - tank.high, tank.fill - tank.high, hours)
         penalty += SPILL_PENALTY * (fill - tank.fill)
         if fill <= tank.turnover:
             tank.turned_s = time_s + step_s

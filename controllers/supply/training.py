@@ -263,6 +263,7 @@ def train(plant: Plant, runs: Sequence[Conditions], progress: Progress | None = 
 
     leasts, margin_m, start_cost = np.full(len(plant.tanks), LEAST_FILL), PRESSURE_MARGIN_M, START_COST
     shape, corrections, tried = None, first_corrections(problem, seen), list[_Attempt]()
+    order = problem.network().order
     for round_ in range(ROUNDS):
         days.corrections[:] = np.tile(_usual(_day_slots(seen), corrections), (DAYS, 1))
         net = problem.network(margin_m)
@@ -272,8 +273,9 @@ def train(plant: Plant, runs: Sequence[Conditions], progress: Progress | None = 
         shape = _first_shape(prices, slots, net) if shape is None else shape
         tries, heat = (TRIES // 2, WARM) if round_ else (TRIES, HOT)
         coolings = [Cooling(seed + SEARCHES * round_, tries, heat, COLD) for seed in range(SEARCHES)]
-        found = in_threads(partial(anneal_rule, net, horizon, shape, slots), coolings)
-        shape = min(found, key=lambda each: each[0])[1]
+        searches = [(net._replace(order=order.copy()), horizon, shape, slots, each) for each in coolings]
+        _, shape, order = min(in_threads(lambda own: anneal_rule(*own), searches), key=lambda each: each[0])
+        net.order[:] = order
         if progress:
             progress((round_ + 1) / ROUNDS)
         try:

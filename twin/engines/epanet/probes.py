@@ -29,12 +29,8 @@ def probe(
         en.setoption(project, en.DEMANDMULT, multiplier * factor)
         for at, level_m in zip(job.tanks, own_m, strict=True):
             least, most = (solver.node(at + 1, key) for key in (en.MINLEVEL, en.MAXLEVEL))
-            en.setnodevalue(
-                project,
-                at + 1,
-                en.TANKLEVEL,
-                max(min(level_m / length_m, most - edge), min(least + edge, most)),
-            )
+            level = max(min(level_m / length_m, most - edge), least)
+            en.setnodevalue(project, at + 1, en.TANKLEVEL, least if level < least + edge else level)
         en.initH(project, en.INITFLOW)
         solver.set(own, [1.0] * len(own))
         en.runH(project)
