@@ -99,6 +99,13 @@ def _switches_least_m3(plant: Plant, station: Station, drives: Rows, margin_m: f
     return plant.tanks[station.tank].volume_m3(stop_m - margin_m) - step_m3 if stop_m else -FAR_M3
 
 
+def runs_against_a_full_tank(plant: Plant, station: Station) -> bool:
+    """Whether a model's own controls never stop its pumps. The tank shuts its inlet, and they supply others."""
+    top_m, parts = plant.tanks[station.tank].height_m, [plant.actuators[name] for name in station.pumps]
+    unstopped = all(part.source is None and part.start_level_m == top_m for part in parts)
+    return bool(plant.model) and unstopped and station.range_m[1] == top_m
+
+
 def _set_hard_limits(limits: Record, plant: Plant, station: Station, drives: Rows) -> None:
     tank, assumed = plant.tanks[station.tank], plant.guard
     least_m3, most_m3 = sorted(limits["sign"] * tank.volume_m3(m) for m in (station.low_m, station.high_m))
@@ -107,6 +114,8 @@ def _set_hard_limits(limits: Record, plant: Plant, station: Station, drives: Row
     limits["least_m3"] = min(
         least_m3 + more_m3, _switches_least_m3(plant, station, drives, limits["margin_m"])
     )
+    if runs_against_a_full_tank(plant, station):
+        limits["least_m3"] = 2 * least_m3
     limits["most_m3"] = most_m3 - less_m3
     limits["surge_m3s"] = assumed.surge * station.capacity_m3s
     # Pumps that can vary their speed settle at the limit, and need no band.

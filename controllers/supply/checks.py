@@ -95,6 +95,11 @@ class Check:
         lowest_m = np.array([tank.min_level_m for tank in self.result.tanks.values()])
         return (lowest_m < lows_m) & (self.fills[:, 0] > self.fills.min(axis=1))
 
+    @property
+    def pressure_lack_m(self) -> float:
+        """What to add to a plan's margin. An empty tank takes away all pressure, and has a margin of its own."""
+        return min(self.pressure_deficit_m, 1.0 if self.emptied.any() else MOST_DEFICIT_M / 2)
+
     @cached_property
     def _harms(self) -> dict[str, float]:
         """The size of each harm, by a clause with a place for it."""

@@ -252,9 +252,7 @@ class SupplyOptimum(Hindsight):
             corrections = check.corrections(horizon)
             leasts = leasts + EMPTIED_MARGIN * (round_ + 1) * check.emptied
             targets = targets + np.minimum(2 * attempt.unstocked, 0.05)
-            pressure_m += min(check.pressure_deficit_m, 1.0) + PRESSURE_MARGIN_M * (
-                check.pressure_deficit_m > 0
-            )
+            pressure_m += check.pressure_lack_m and check.pressure_lack_m + PRESSURE_MARGIN_M
         if present.rank < min(each.rank for each in tried):
             tried.append(_Attempt.of(present.on, Check.of(problem, _controller(problem, present.on, []))))
         best = min(tried, key=lambda each: each.rank)

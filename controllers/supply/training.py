@@ -9,13 +9,14 @@ import numpy as np
 
 from controllers.battery import Battery, Verdict
 from controllers.guard import Guard
+from controllers.guard.limits import runs_against_a_full_tank
 from controllers.planner.forecast import DAY_SLOTS, SLOT_MS
 from controllers.planner.table import ANY_FLOW_M3S, StationTable, fixed_table
 from controllers.planner.training import cycle_ms
 from controllers.policy import Policy, training_range
 from controllers.present import PresentControls
 from controllers.retuned import present_levels
-from controllers.stations import is_supply_network, stations
+from controllers.stations import Station, is_supply_network, stations
 from controllers.supply.annealing import Cooling, Slots, anneal_rule, levels_of
 from controllers.supply.checks import Check, first_corrections
 from controllers.supply.probing import problem_for
@@ -36,6 +37,7 @@ HOURLY_ERROR, DAILY_ERROR = 0.1, 0.07  # of the demand, on top of its own variat
 PRICE_STEPS, LONGEST_SEGMENT = 6, 9  # in a day, and in slots
 LEAST_FILL = 0.08  # kept in hand for a demand beyond those tried
 HEADWAY = 0.04  # from the lowest start level to that
+BEYOND_FULL = 1.15  # a fill that is never reached, so a pump with this start level always runs
 PRESSURE_MARGIN_M = 0.3
 START_COST = 0.002  # of a day's cost
 MOST_START_SHARE = 1.05  # of their limit, which gives way to the range now and then
@@ -106,7 +108,8 @@ def _slots(problem: Problem, prices: Floats, net: Network) -> Slots:
     heights_m = np.array([plant.tanks[station.tank].height_m for station in problem.stations])
     insets = 2 * capacities_m3s * plant.step_s / tanks["capacity_m3"] + 2 * plant.guard.margin_m / heights_m
     insets = np.minimum(insets, (highs - lows) / 4)
-    bounds = np.column_stack((lows + insets / 4, highs - insets))
+    unstopped = [runs_against_a_full_tank(plant, station) for station in problem.stations]
+    bounds = np.column_stack((lows + insets / 4, np.where(unstopped, BEYOND_FULL, highs - insets)))
     bounds = np.where(net.stations["sign"][:, None] < 0, bounds, bounds[:, ::-1])
     return Slots(
         segments[days].ravel(), positions[days].ravel(), bounds.repeat(net.stations["count"], axis=0)
@@ -130,12 +133,20 @@ def _tables(problem: Problem, net: Network, levels: Floats) -> list[StationTable
         settings[:, [station.drives.index(drive) for drive in net.order[own]]] = np.tri(
             count + 1, row["count"], -1
         )
-        levels_mm = np.round(1000 * problem.level_m(station.tank_index, levels[:, own][:, None, :count]))
+        fills = levels[:, own][:, None, :count]
+        levels_mm = np.round(1000 * problem.level_m(station.tank_index, fills) * np.maximum(fills, 1))
         starts_mm, stops_mm = (np.ascontiguousarray(levels_mm[..., side], np.int32) for side in (0, 1))
         tables.append(
             StationTable(settings, np.zeros(len(levels)), np.array([ANY_FLOW_M3S]), starts_mm, stops_mm)
         )
     return tables
+
+
+def _present_table(plant: Plant, station: Station, slot_count: int) -> StationTable:
+    levels_m = present_levels(plant, station)
+    if runs_against_a_full_tank(plant, station):
+        levels_m = dict.fromkeys(levels_m, (BEYOND_FULL * station.range_m[1],) * 2)
+    return fixed_table(plant, station, levels_m, slot_count)
 
 
 def _policy(problem: Problem, tables: list[StationTable]) -> Policy:
@@ -287,9 +298,9 @@ def train(plant: Plant, runs: Sequence[Conditions], progress: Progress | None = 
             break
         corrections = check.corrections(seen) if runs[0].model else corrections
         leasts = leasts + HEADWAY * check.emptied + 2 * HEADWAY * last.failed
-        margin_m += min(check.pressure_deficit_m, 1.0)
+        margin_m += check.pressure_lack_m
         start_cost *= 4 if last.busy else 1
-    fixed = [fixed_table(plant, own, present_levels(plant, own), prices.size) for own in problem.stations]
+    fixed = [_present_table(plant, station, prices.size) for station in problem.stations]
     bar = _Attempt(fixed, present, present, False, None).rank
     if not any(each.rank <= bar for each in tried):
         tried.append(attempt(fixed))

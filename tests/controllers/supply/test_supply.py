@@ -33,7 +33,7 @@ def plant():
 @pytest.fixture(autouse=True)
 def short_searches(monkeypatch):
     monkeypatch.setattr(optimum, "TRIES", optimum.TRIES // 10)
-    monkeypatch.setattr(training, "TRIES", training.TRIES // 10)
+    monkeypatch.setattr(training, "TRIES", training.TRIES // 4)
 
 
 def without_zones(plant):
@@ -131,6 +131,25 @@ def test_the_guard_stops_a_booster_that_would_empty_another_stations_tank(plant)
     (result,) = pumptwin.run(plant, Boosting(), duration="1h", scenario=scenario).results
     assert result.notes["guard"]["causes"]["zone_reserve"]["overrides"] == 1
     assert result.tanks["low"].min_level_m > 0.05
+
+
+def test_the_guard_lets_a_pump_run_at_a_full_tank_if_the_models_controls_never_stop_it(tmp_path):
+    model = edited(tmp_path, {" LINK lift": ";", " lift CLOSED\n": ""})
+    plant = pumptwin.import_swmm(model).plant
+    (result,) = pumptwin.run(plant, Boosting(), duration="9h").results
+    assert result.tanks["low"].max_level_m == pytest.approx(5)
+    assert result.pumps["lift"].starts == 1
+
+
+def test_the_agent_leads_with_the_better_of_two_unlike_pumps(tmp_path):
+    worse = {
+        "[PUMPS]": "[PUMPS]\n old river header HEAD lift",
+        "[ENERGY]": "[ENERGY]\n Pump old Efficiency worn",
+    }
+    model = edited(tmp_path, worse | {"[CURVES]": "[CURVES]\n worn 1 30\n worn 99 30"})
+    plant = pumptwin.import_swmm(model).plant
+    (result,) = pumptwin.run(plant, pumptwin.train(plant), duration="3d").results
+    assert result.pumps["lift"].pumped_m3 > 2 * result.pumps["old"].pumped_m3
 
 
 def test_the_twin_and_epanet_meet_the_same_noisy_demand(plant):
