@@ -68,6 +68,7 @@ def _test(plant: Plant, outcomes: Mapping[str, Outcome]) -> dict[str, Any]:
                     tank: {"grade": outcome.grades[tank], "reason": reason}
                     for tank, reason in outcome.reasons.items()
                 },
+                "moved_to": outcome.moved,
                 "last_error": outcome.last_error,
             }
         )

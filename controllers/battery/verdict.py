@@ -2,14 +2,14 @@
 
 A tank passes if it comes to no more harm than under the switches. A fault may find it fuller than they had
 it, though still inside its operating range. Harm that this alone explains is the price of the range, and
-is marked `worse`. Any more is a failure.
+is marked `worse`. So is a spill that was only moved there from a linked tank. Any more is a failure.
 """
 
 import os
 import threading
 from collections.abc import Callable, Collection, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
 import numpy as np
@@ -22,11 +22,12 @@ from twin.conditions import Conditions
 from twin.model.limits import operating_ranges_m
 from twin.model.plant import Plant
 from twin.model.storage import storages
+from twin.model.topology import networks
 from twin.results import Result, is_more_harm
 from twin.seams import AnyController
 from twin.series import Floats, Rows
 from twin.simulation import Progress, Twin
-from twin.wording import amount, period
+from twin.wording import amount, percent, period
 
 TRACE_OF_FLOW = 0.0005  # of a test's water: where the switches lose some too, this much more is no failure
 NOISY_STARTS, SPARE_STARTS = 1.2, 4
@@ -57,6 +58,8 @@ class Outcome:
     spells: Rows  # by event, or else by day, and by tank
     grades: dict[str, Grade]  # by tank
     reasons: dict[str, str]  # for each tank that did not pass
+    alone: dict[str, Grade]  # the grades, were no tank's spill set against those of its network
+    moved: list[str]  # the tanks that spill more while their network spills less
     events: int  # how many struck; 0 if the fault lasts throughout
     harmful_events: int  # those in which some tank spilled or went under its reserve
 
@@ -95,17 +98,27 @@ class Verdict:
         """The names of the tests that a tank failed."""
         return [outcome.test.name for outcome in self.outcomes if outcome.grades[tank] == "fail"]
 
+    def apart(self) -> "Verdict":
+        """With no tank excused by what the others gain."""
+        return Verdict([replace(each, grades=each.alone) for each in self.outcomes])
+
     def sentences(self) -> list[str]:
         """What `train` says of it."""
         failures = ", ".join(
             f"{tank} ({', '.join(self.failures(tank))})" for tank in sorted(self.failed_tanks)
         )
-        worse = ", ".join(each.test.title.lower() for each in self.outcomes if each.grade == "worse")
+        worse = ", ".join(
+            each.test.title.lower()
+            for each in self.outcomes
+            if each.grade == "worse" and each.reasons.keys() - set(each.moved)
+        )
+        moved = ", ".join(self.outcomes[0].moved)
         return [
             f"It FAILS the stress tests at {failures}; `pumptwin stress` shows how."
             if failures
             else "It passes the stress tests.",
             *[f"It comes to more harm than the switches, by using its range, in: {worse}."] * bool(worse),
+            *[f"It moves some of the network's spills to {moved}."] * bool(moved),
         ]
 
 
@@ -161,6 +174,9 @@ class Battery:
         tanks = zip(plant.tanks.values(), storages(plant).values(), strict=True)
         limits_m = [(tank.reserve_m, tank.height_m if own.filled else own.limit_m) for tank, own in tanks]
         self._limits_m3 = self._volumes_m3(np.transpose(limits_m))
+        self._weights = np.array([tank.spill_weight for tank in plant.tanks.values()])
+        numbers = {name: number for number, own in enumerate(networks(plant)) for name in own}
+        self._networks = np.array([numbers[name] for name in plant.tanks])
         self._plc = self._runs(PresentControls, self.threads, None)
         self.baseline = self._verdict(self._plc)
 
@@ -212,6 +228,10 @@ class Battery:
         over = np.minimum(highest, brim) + higher + spells["overflow_m3"] - brim
         return np.maximum([over, reserve - (lowest - lower) + spells["shortfall_m3"]], 0)
 
+    def _in_network_m3(self, spills_m3: Floats) -> Floats:
+        """For each tank, the weighted sum over all that are linked to it."""
+        return np.bincount(self._networks, self._weights * spills_m3)[self._networks]
+
     def _starts(self, runs: Sequence[Run]) -> Floats:
         tanks = [self._rows[pump.tank] for pump in self.plant.pumps.values()]
         starts = np.sum([[pump.starts for pump in run.result.pumps.values()] for run in runs], axis=0)
@@ -256,14 +276,26 @@ class Battery:
                 reasons[names[tank]] = (
                     f"it spills {amount(harms[0, tank])} m3, against {amount(plc_harms[0, tank])} m3"
                 )
+        by_spill = worse[0] & ~worse[1]
         if calm := test.starts_against:
             starts, plc, usual, plc_usual = map(self._starts, (*sides, runs[calm], self._plc[calm]))
             allowed = usual * np.maximum(NOISY_STARTS, plc / np.maximum(plc_usual, 1)) + SPARE_STARTS
             for tank in np.flatnonzero(starts > np.maximum(allowed, plc)):
-                grades[names[tank]] = "fail"
+                grades[names[tank]], by_spill[tank] = "fail", False
                 reasons[names[tank]] = (
                     f"its pumps start {starts[tank]:,.0f} times, against {usual[tank]:,.0f} without the fault"
                 )
+        alone = dict(grades)
+        spilled_m3, plc_m3, excused_m3, slight_m3 = (
+            self._in_network_m3(each[0]) for each in (harms, plc_harms, excused.sum(axis=1), trace_m3)
+        )
+        moved = by_spill & (spilled_m3 < plc_m3)
+        for tank in np.flatnonzero(moved | (by_spill & ~is_more_harm(spilled_m3, excused_m3, slight_m3))):
+            grades[names[tank]] = "worse"
+        for tank in np.flatnonzero(moved):
+            reasons[names[tank]] += (
+                f", but its network spills {percent(1 - spilled_m3[tank] / plc_m3[tank])} less"
+            )
         harmful = int((by_spell > 0).any(axis=(0, 2)).sum())
         return Outcome(
             test,
@@ -271,6 +303,8 @@ class Battery:
             spells,
             grades,
             reasons,
+            alone,
+            [names[tank] for tank in np.flatnonzero(moved)],
             events * len(spells),
             events * harmful,
         )

@@ -1,18 +1,15 @@
-"""Drawdown: a tank that nothing feeds can spill less only by being emptier when a storm outruns its pumps."""
+"""Drawdown: a tank spills less if it is emptier when a storm outruns its pumps."""
 
-from collections.abc import Callable
 from dataclasses import replace
 
 import numpy as np
 
 from controllers.planner.table import StationTable
-from controllers.stations import Station, stations
-from controllers.switches import LevelSwitches
-from controllers.trials import Trials, in_threads
+from controllers.planner.training import Training
+from controllers.stations import Station
+from controllers.trials import in_threads
 from twin.conditions import Conditions
-from twin.model.plant import Plant
 from twin.results import Result
-from twin.seams import AnyController
 from twin.simulation import simulate
 
 WET_SHARES = (0.25, 0.35, 0.5)  # of a station's capacity: the inflows from which it may be drawn down
@@ -37,42 +34,34 @@ def drawn_down(station: Station, table: StationTable, wet_share: float) -> Stati
 
 
 def drawdowns(
-    plant: Plant,
-    conditions: Conditions,
-    stormy: Conditions,
-    tables: list[StationTable],
-    controller: Callable[[dict[int, StationTable]], AnyController],
-    before: tuple[Result, Result],
+    training: Training, stormy: Conditions, usual: Result, heavy: Result
 ) -> dict[int, StationTable]:
     """By station, the earliest drawdown that its start limit and cost allow, where that spills less in the storms.
 
-    `controller` runs with some tables replaced. `before` is how they did alone, under `conditions` and `stormy`.
+    `usual` and `heavy` are how its tables did on the training flows and in `stormy`.
     """
-    found, fed = stations(plant), {link.to for link in plant.links.values() if link.source}
+    trials, tables = training.search.trials, [candidate.table for candidate in training.chosen]
+    found = trials.stations
     waiting = [
         number
         for number, own in enumerate(found)
-        if not (own.fills or own.tank in fed)
-        and len(tables[number].edges_m3s) > 1
-        and before[1].tanks[own.tank].overflow_m3
+        if not own.fills and len(tables[number].edges_m3s) > 1 and heavy.tanks[own.tank].overflow_m3
     ]
     if not waiting:
         return {}
-    trials = Trials(plant, conditions, found, simulate(plant, conditions, LevelSwitches()))
     offers = [{n: drawn_down(found[n], tables[n], share) for n in waiting} for share in WET_SHARES]
-    bars, chosen = trials.scores(before[0]), dict[int, StationTable]()
-    for offer, result in zip(
-        offers, in_threads(lambda own: trials.run(controller(own)), offers), strict=True
-    ):
+    results = in_threads(trials.run, [training.with_tables(offer).controller() for offer in offers])
+    bars, chosen = trials.scores(usual), dict[int, StationTable]()
+    for offer, result in zip(offers, results, strict=True):
         for number, (score, bar) in enumerate(zip(trials.scores(result), bars, strict=True)):
             affordable = score.cost <= bar.cost + MOST_EXTRA_COST * abs(bar.cost)
             tank = found[number].tank
-            harmless = result.tanks[tank].overflow_m3 <= before[0].tanks[tank].overflow_m3
+            harmless = result.tanks[tank].overflow_m3 <= usual.tanks[tank].overflow_m3
             if number in offer and affordable and harmless and score.start_share <= max(bar.start_share, 1):
                 chosen.setdefault(number, offer[number])
-    after = simulate(plant, stormy, controller(chosen)).tanks if chosen else {}
+    after = simulate(trials.plant, stormy, training.with_tables(chosen).controller()).tanks if chosen else {}
     return {
         number: table
         for number, table in chosen.items()
-        if after[found[number].tank].overflow_m3 < before[1].tanks[found[number].tank].overflow_m3
+        if after[found[number].tank].overflow_m3 < heavy.tanks[found[number].tank].overflow_m3
     }

@@ -52,16 +52,6 @@ def feeders(plant: Plant) -> list[Feeder]:
     return found
 
 
-def networks(plant: Plant) -> list[set[str]]:
-    """The sets of tanks that links join."""
-    joined = {name: {name} for name in plant.tanks}
-    for link in plant.links.values():
-        if link.source and link.to:
-            both = joined[link.source] | joined[link.to]
-            joined.update(dict.fromkeys(both, both))
-    return [own for name, own in joined.items() if name == min(own)]
-
-
 def leads_s(plant: Plant) -> dict[str, float]:
     """For each tank, how long after leaving it water is still being pumped further down."""
     onward, pumped = defaultdict(list), {pump.source for pump in plant.pumps.values() if not pump.fills}

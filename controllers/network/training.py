@@ -1,23 +1,26 @@
-"""Plan each station alone, and then search for a rule that makes the network spill less."""
+"""Search for a rule that makes the network spill less, and plan each station under it."""
 
-from dataclasses import asdict, replace
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
 import numpy as np
 
 from controllers import planner
+from controllers.battery import Battery
 from controllers.guard import Guard
 from controllers.network.drawdown import drawdowns
-from controllers.network.rule import Rule, idle_terms, rules_of
+from controllers.network.rule import NetworkRoutine, Rule, idle_terms, rules_of
 from controllers.network.search import LEAST_GAIN, best_rules, coarse, spilled_m3
 from controllers.network.storms import storms
 from controllers.network.topology import Feeder, feeders, leads_s
 from controllers.papers.learned import Weight, checking_options
-from controllers.planner.table import ANY_FLOW_M3S, StationTable, TableRoutine, fixed_table
-from controllers.planner.training import BREACH_WEIGHT, instructive
+from controllers.planner.search import Candidate, present_table
+from controllers.planner.table import ANY_FLOW_M3S, table_arrays
+from controllers.planner.training import BREACH_WEIGHT, Surroundings, Training, instructive, plan_stations
 from controllers.policy import Policy, training_range
-from controllers.stations import Station, stations
+from controllers.stations import stations
 from controllers.supply import training as supply
 from controllers.switches import LevelSwitches
 from controllers.trials import in_threads
@@ -26,46 +29,8 @@ from twin.conditions import Conditions
 from twin.errors import InputError
 from twin.model.plant import Plant
 from twin.results import Result
+from twin.seams import AnyController
 from twin.simulation import Progress, part_of, simulate
-
-
-def _present_table(plant: Plant, station: Station, slot_count: int) -> StationTable:
-    """What its own controls do."""
-    parts, sign = plant.actuators, -1 if station.fills else 1
-    levels_m = [(name, own) for name in station.pumps if (own := plant.switch_levels(parts[name]))]
-    table = fixed_table(plant, station, dict(sorted(levels_m, key=lambda own: sign * own[1][0])), slot_count)
-    return replace(table, settings=table.settings * [parts[name].on_setting for name in station.pumps])
-
-
-def _with_tables(policy: Policy, tables: dict[int, StationTable]) -> Policy:
-    arrays = {
-        f"{number}.{name}": own for number, table in tables.items() for name, own in asdict(table).items()
-    }
-    return replace(policy, arrays={**policy.arrays, **arrays})
-
-
-def _alone(
-    plant: Plant, conditions: Conditions, progress: Progress | None, options: dict[str, Any]
-) -> Policy:
-    """Gates cost nothing to run, so on their own they keep to their present controls."""
-    if plant.pumps:
-        policy = planner.train(plant, conditions, progress, leads_s=leads_s(plant), **options)
-        slot_count = len(policy.arrays["0.usual_m3s"])
-    else:
-        settings, slot_count = {"cycle_s": DAY_MS // 1000, "switch_each_step": True}, 1
-        policy = Policy("planner", plant, conditions.seed, {}, settings, training_range(plant, conditions))
-    gated = {n: own for n, own in enumerate(stations(plant)) if plant.pumps.keys().isdisjoint(own.pumps)}
-    plans = {n: own for n, own in policy.settings.get("plans", {}).items() if int(n) not in gated}
-    policy = replace(policy, settings={**policy.settings, "plans": plans})
-    return _with_tables(policy, {n: _present_table(plant, own, slot_count) for n, own in gated.items()})
-
-
-def _for_any_flow(policy: Policy) -> Policy:
-    """A storm beyond all in training would hand over to the level switches, just when the rule matters most."""
-    tables = enumerate(planner.station_tables(policy))
-    return _with_tables(
-        policy, {n: replace(own, edges_m3s=np.append(own.edges_m3s[:-1], ANY_FLOW_M3S)) for n, own in tables}
-    )
 
 
 def _with_rules(policy: Policy, rules: list[Rule]) -> Policy:
@@ -90,58 +55,86 @@ def _remarked(policy: Policy, sentence: str) -> Policy:
     return replace(policy, training={**policy.training, "remark": remark})
 
 
-def _coordinated(
-    alone: Policy, conditions: Conditions, found: list[Feeder], progress: Progress | None
-) -> Policy:
-    plant, quick, base = alone.plant, coarse(alone.plant, found), _for_any_flow(alone)
-    receiving = {feeder.to for feeder in found}
+def _storms(plant: Plant, conditions: Conditions, found: list[Feeder]) -> list[Conditions]:
+    """Strong enough for a spill that a rule could change."""
+    tanks = {feeder.to for feeder in found} | {feeder.station.tank for feeder in found if feeder.gates}
 
     def spills(storm: Conditions) -> bool:
-        tanks = simulate(quick, storm, LevelSwitches()).tanks
-        return any(
-            tanks[name].overflow_m3 for name in receiving | {own.station.tank for own in found if own.gates}
-        )
+        result = simulate(plant, storm, LevelSwitches())
+        return any(result.tanks[name].overflow_m3 for name in tanks)
 
-    if not (stormy := storms(quick, conditions, spills)):
-        return _remarked(
-            alone, "No storm makes a tank spill that another feeds, so each station decides alone."
-        )
+    return storms(plant, conditions, spills)
 
-    def checked(policy: Policy) -> list[Result]:
-        return in_threads(lambda flows: simulate(plant, flows, Guard(policy)), (conditions, stormy[0]))
 
-    usual, heavy = checked(alone)
-    emptier = drawdowns(
-        plant,
-        conditions,
-        stormy[0],
-        planner.station_tables(base),
-        lambda tables: Guard(_with_tables(base, tables)),
-        (usual, heavy),
+@dataclass(frozen=True, eq=False)
+class _Check:
+    """The training flows, and storms that the rule's search did not see."""
+
+    plant: Plant
+    conditions: Conditions
+    stormy: Conditions
+
+    def results(self, make: Callable[[], AnyController]) -> list[Result]:
+        jobs = [(make(), flows) for flows in (self.conditions, self.stormy)]
+        return in_threads(lambda job: simulate(self.plant, job[1], job[0]), jobs)
+
+    def gain(self, before: list[Result], after: list[Result]) -> float:
+        """The share less that it spills in the storms. 0 if that is slight, or it spills more on the training flows."""
+        usual_m3, heavy_m3, now_m3, less_m3 = (spilled_m3(self.plant, each) for each in (*before, *after))
+        better = less_m3 < (1 - LEAST_GAIN) * heavy_m3 and now_m3 <= (1 + LEAST_GAIN) * usual_m3
+        return 1 - less_m3 / heavy_m3 if better else 0.0
+
+
+def _for_any_flow(candidate: Candidate) -> Candidate:
+    """A storm beyond all in training would hand over to the level switches, just when the rule matters most."""
+    edges_m3s = np.append(candidate.table.edges_m3s[:-1], ANY_FLOW_M3S)
+    return replace(candidate, table=replace(candidate.table, edges_m3s=edges_m3s))
+
+
+def _sentences(rules: list[Rule], drawn: list[str], gain: float) -> str:
+    if not gain:
+        return "No network rule spilled less, so each station decides alone."
+    names = dict.fromkeys(rule.feeder.station.tank for rule in rules if rule.gains)
+    return " ".join(
+        [
+            *[f"A network rule coordinates {', '.join(names)}."] * bool(names),
+            *[f"In wet weather it draws down {', '.join(drawn)}."] * bool(drawn),
+            f"In heavy storms that the rule's search did not see, it spills {gain:.1%} less than each station alone.",
+        ]
     )
-    joint = _with_tables(base, emptier)
-    tables, cycle_ms = planner.station_tables(joint), joint.settings["cycle_s"] * 1000
-    following = partial(TableRoutine, tables=tables, cycle_ms=cycle_ms, switch_each_step=True)
-    rules = best_rules(
-        quick, stormy[1:], found, following if plant.pumps else LevelSwitches().routine, progress
-    )
-    sentences = []
-    if names := dict.fromkeys(rule.feeder.station.tank for rule in rules if rule.gains):
-        joint = _with_rules(joint, rules)
-        sentences.append(f"A network rule coordinates {', '.join(names)}.")
-    if drawn := [own.tank for number, own in enumerate(stations(plant)) if number in emptier]:
-        sentences.append(f"In wet weather it draws down {', '.join(drawn)}.")
-    if sentences:
-        alone_m3, before_m3, joint_m3, after_m3 = (
-            spilled_m3(plant, result) for result in (usual, heavy, *checked(joint))
-        )
-        if after_m3 < (1 - LEAST_GAIN) * before_m3 and joint_m3 <= (1 + LEAST_GAIN) * alone_m3:
-            return _remarked(
-                joint,
-                f"{' '.join(sentences)} In heavy storms that the rule's search did not see, it spills "
-                f"{1 - after_m3 / before_m3:.1%} less than each station alone.",
-            )
-    return _remarked(alone, "No network rule spilled less, so each station decides alone.")
+
+
+def _gates_alone(plant: Plant, conditions: Conditions) -> Policy:
+    """Gates cost nothing to run, so on their own they keep to their present controls."""
+    arrays = table_arrays([present_table(plant, station, 1) for station in stations(plant)])
+    settings = {"cycle_s": DAY_MS // 1000, "switch_each_step": True}
+    return Policy("planner", plant, conditions.seed, arrays, settings, training_range(plant, conditions))
+
+
+def _with_gates(check: _Check, rules: list[Rule]) -> Policy:
+    alone = _gates_alone(check.plant, check.conditions)
+    joint = _with_rules(alone, rules) if rules else alone
+    if gain := check.gain(*(check.results(partial(Guard, each)) for each in (alone, joint))):
+        verdict = Battery(check.plant, check.conditions).judge(partial(Guard, joint))
+        alone = _remarked(joint, " ".join(verdict.sentences()))
+    return _remarked(alone, _sentences(rules, [], gain))
+
+
+def _with_pumps(check: _Check, rules: list[Rule], ruled: Training) -> Policy:
+    alone = replace(ruled, surroundings=replace(ruled.surroundings, rule=None))
+    ruled = replace(ruled, chosen=[_for_any_flow(each) for each in ruled.chosen])
+    before, unlowered = check.results(alone.controller), check.results(ruled.controller)
+    emptier = drawdowns(ruled, check.stormy, *unlowered)
+    offers: list[tuple[float, Training, list[Rule], list[str]]] = [
+        (0.0, alone, [], []),
+        (check.gain(before, unlowered), ruled, rules, []),
+    ]
+    if drawn := [ruled.search.trials.stations[number].tank for number in emptier]:
+        lowered = ruled.with_tables(emptier)
+        offers.append((check.gain(before, check.results(lowered.controller)), lowered, rules, drawn))
+    gain, best, kept, drawn = max(offers, key=lambda offer: offer[0])
+    policy = _with_rules(best.policy(), kept) if kept else best.policy()
+    return _remarked(policy, _sentences(kept, drawn, gain))
 
 
 @checking_options
@@ -166,5 +159,17 @@ def train(
     found = feeders(plant)
     if not (found and coordinate and plant.inflows):
         return planner.train(plant, conditions, progress, **options)
-    alone = _alone(plant, conditions, part_of(progress, 0, 2), options)
-    return _coordinated(alone, instructive(plant, conditions), found, part_of(progress, 1, 2))
+    conditions, quick = instructive(plant, conditions), coarse(plant, found)
+    stormy = _storms(quick, conditions, found)
+    rules = best_rules(quick, stormy[1:], found, part_of(progress, 0, 2)) if stormy else []
+    if plant.pumps:
+        gated = [n for n, own in enumerate(stations(plant)) if plant.pumps.keys().isdisjoint(own.pumps)]
+        around = Surroundings(leads_s(plant), gated, partial(NetworkRoutine, rules=rules) if rules else None)
+        ruled = plan_stations(plant, conditions, part_of(progress, 1, 2), surroundings=around, **options)
+    if not stormy:
+        policy = ruled.policy() if plant.pumps else _gates_alone(plant, conditions)
+        return _remarked(
+            policy, "No storm makes a tank spill that another feeds, so each station decides alone."
+        )
+    check = _Check(plant, conditions, stormy[0])
+    return _with_pumps(check, rules, ruled) if plant.pumps else _with_gates(check, rules)

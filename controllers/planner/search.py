@@ -1,6 +1,6 @@
 """The search for each station's cheapest table that keeps to the start limit and passes the stress battery."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
@@ -14,7 +14,9 @@ from controllers.planner.model import StationModel
 from controllers.planner.stages import cheapest_peak
 from controllers.planner.table import StationTable, fixed_table
 from controllers.retuned import Levels, best_levels, present_levels
+from controllers.stations import Station
 from controllers.trials import Score, Trials, in_threads, to_blame
+from twin.model.plant import Plant
 from twin.seams import AnyController
 from twin.simulation import Progress
 
@@ -45,6 +47,18 @@ def least_start_weight(model: StationModel) -> float:
     return LEAST_START_WEIGHT * wears
 
 
+def present_table(plant: Plant, station: Station, slot_count: int) -> StationTable:
+    """What its own controls do, inside its range."""
+    table = fixed_table(plant, station, present_levels(plant, station), slot_count)
+    return replace(
+        table, settings=table.settings * [plant.actuators[name].on_setting for name in station.pumps]
+    )
+
+
+def present(model: StationModel) -> Candidate:
+    return Candidate(present_table(model.plant, model.station, len(model.chain.usual_m3s)), "present")
+
+
 def _next_start_weight(tried: list[Candidate], least: float) -> float | None:
     """None once the starts are just under their limit, or under it at the least weight."""
     low, aim, high = START_SHARES
@@ -63,6 +77,9 @@ class Search:
     A station's candidates are its tables, which cost more the more headroom they keep, and the best fixed
     levels. It takes them from the cheapest up, until one passes. The present levels are the last resort.
     With `forecasts`, plans take the place of the tables, and it is they that are scored and judged.
+
+    In a network they are scored under its rule, with `controller`. They are judged without it, with `alone`, since
+    they must also serve when the links are down. The stations in `kept` keep their present levels.
     """
 
     def __init__(
@@ -70,23 +87,28 @@ class Search:
         trials: Trials,
         models: list[StationModel],
         controller: Callable[[list[Candidate]], AnyController],
+        alone: Callable[[list[Candidate]], AnyController],
         breach_weight: float,
         limit_starts: bool,
         forecasts: Sequence[Forecast] = (),
+        kept: Collection[int] = (),
     ) -> None:
-        self.trials, self.models, self.controller = trials, models, controller
+        self.trials, self.models, self.controller, self._alone, self._kept = (
+            trials,
+            models,
+            controller,
+            alone,
+            kept,
+        )
         self.breach_weight, self.limit_starts, self.forecasts = breach_weight, limit_starts, forecasts
-        self._present = [
-            self._fixed(number, "present", present_levels(trials.plant, station))
-            for number, station in enumerate(trials.stations)
-        ]
+        self._present = [present(model) for model in models]
         self.retuned: list[Levels] = []  # the best fixed levels, once `run` has found them
         self._verdicts: dict[tuple[tuple[StationTable, ...], frozenset[str] | None], Verdict] = {}
 
-    def _fixed(self, number: int, kind: str, levels: Levels) -> Candidate:
+    def _retuned(self, number: int, levels: Levels) -> Candidate:
         model = self.models[number]
         table = fixed_table(self.trials.plant, model.station, levels, len(model.chain.usual_m3s))
-        return Candidate(table, kind)
+        return Candidate(table, "retuned")
 
     def _best(self, candidates: Iterable[Candidate], most_starts: float) -> Candidate:
         """The cheapest of those within that share of the start limit, or else the one that is nearest to it."""
@@ -96,7 +118,8 @@ class Search:
         )
 
     def _scored(self, candidates: list[Candidate]) -> list[Candidate]:
-        scores = self.trials.scores(self.trials.run(self.controller(candidates)))
+        running = [self._present[n] if n in self._kept else each for n, each in enumerate(candidates)]
+        scores = self.trials.scores(self.trials.run(self.controller(running)))
         return [replace(each, score=score) for each, score in zip(candidates, scores, strict=True)]
 
     def _solve(self, job: tuple[int, tuple[float, float]]) -> Candidate:
@@ -165,23 +188,23 @@ class Search:
         return plans
 
     @cached_property
-    def _battery(self) -> Battery:
+    def battery(self) -> Battery:
         return Battery(self.trials.plant, self.trials.conditions)
 
     def judge(self, candidates: list[Candidate], only: frozenset[str] | None = None) -> Verdict:
-        """The battery's verdict, in all its tests or only those named."""
+        """The battery's verdict on the stations alone, in all its tests or only those named."""
         if (key := (tuple(each.table for each in candidates), only)) not in self._verdicts:
-            self._verdicts[key] = self._battery.judge(partial(self.controller, candidates), only=only)
+            self._verdicts[key] = self.battery.judge(partial(self._alone, candidates), only=only)
         return self._verdicts[key]
 
     def _failures(self, current: list[Candidate], only: frozenset[str] | None) -> dict[str, set[str]]:
         """By tank. A test that even the present levels fail behind the guard is no candidate's fault."""
-        verdict = self.judge(current, only)
+        verdict = self.judge(current, only).apart()
         failures = {
             tank: {
                 test
                 for test in verdict.failures(tank)
-                if tank not in self.judge(self._present, frozenset([test])).failed_tanks
+                if tank not in self.judge(self._present, frozenset([test])).apart().failed_tanks
             }
             for tank in verdict.failed_tanks
         }
@@ -198,17 +221,17 @@ class Search:
         plant, found, tables = self.trials.plant, self.trials.stations, self._scored(tables)
         # Each trial waits for the last, so the other cores prepare what comes next.
         with ThreadPoolExecutor(2) as beside:
-            beside.submit(lambda: self._battery)
+            beside.submit(lambda: self.battery)
             retuning = beside.submit(best_levels, self.trials, rivals=[table.score for table in tables])
             tables = self._limit_starts(tables)
             options = [{"table": table} for table in (self._plans(tables) if self.forecasts else tables)]
         self.retuned = retuning.result()
-        fixed = [self._fixed(number, "retuned", own) for number, own in enumerate(self.retuned)]
+        fixed = [self._retuned(number, own) for number, own in enumerate(self.retuned)]
         # Behind the guard, as they would run, fixed levels may cost more.
         for own, candidate, station in zip(options, self._scored(fixed), found, strict=True):
             if plant.tanks[station.tank].target_level_m is None:  # holding a target comes before the cost
                 own["retuned"] = candidate
-        return options
+        return [{} if number in self._kept else own for number, own in enumerate(options)]
 
     def _replace(self, options: list[dict[str, Candidate]], jobs: dict[int, tuple[float, float]]) -> None:
         """Give those stations new tables. Each keeps the last one's place in the order until it is scored."""

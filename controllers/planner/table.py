@@ -311,6 +311,13 @@ def describe_stage(settings: Floats) -> str:
     return f"{len(running)} of {len(settings)} on{speed}"
 
 
+def table_arrays(tables: list[StationTable]) -> dict[str, Rows]:
+    """As a policy holds them."""
+    return {
+        f"{number}.{name}": own for number, table in enumerate(tables) for name, own in vars(table).items()
+    }
+
+
 def station_tables(policy: Policy) -> list[StationTable]:
     if policy.settings.get("cycle_s") not in (DAY_MS // 1000, WEEK_MS // 1000):
         raise policy.damaged("its cycle is neither a day nor a week")

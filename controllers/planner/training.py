@@ -1,25 +1,25 @@
 """Learn each station's flow, and search for its cheapest table that is safe."""
 
 import math
-from collections.abc import Callable, Mapping
-from dataclasses import asdict, replace
+from collections.abc import Callable, Collection, Mapping
+from dataclasses import dataclass, field, replace
 from functools import partial
+from typing import Any
 
 import numpy as np
 
 from controllers.battery import Verdict
 from controllers.guard import Guard
 from controllers.guard.limits import station_limits
-from controllers.papers.learned import Weight, checking_options
 from controllers.planner.agent import Planning, agent_routine, needs_plans, stored
 from controllers.planner.chain import FLOOD, learn
 from controllers.planner.experience import Experience, experience, period_ms, turnover_s
 from controllers.planner.forecast import learn_forecast, planning_period_ms
 from controllers.planner.model import StationModel
 from controllers.planner.room import room_table
-from controllers.planner.search import Candidate, Search, least_start_weight
+from controllers.planner.search import Candidate, Search, least_start_weight, present
 from controllers.planner.stages import stages_of
-from controllers.planner.table import slot_at
+from controllers.planner.table import StationTable, slot_at, table_arrays
 from controllers.policy import Policy, training_range
 from controllers.retuned import RetunedSwitches, within_rules
 from controllers.stations import Station, in_order_of_influence, stations
@@ -31,8 +31,9 @@ from twin.errors import InputError
 from twin.kernel.compiled import Record
 from twin.model.plant import Plant
 from twin.model.scenario import Storms
+from twin.routine import Routine
 from twin.saving import savings
-from twin.seams import AnyController
+from twin.seams import AnyController, Progress
 
 MIN_PERIODS = 96
 BREACH_WEIGHT = 200.0
@@ -66,11 +67,6 @@ def instructive(plant: Plant, conditions: Conditions) -> Conditions:
 
 def _plannings(candidates: list[Candidate]) -> dict[int, Planning]:
     return {number: each.planning for number, each in enumerate(candidates) if each.planning}
-
-
-def _guarded(plant: Plant, candidates: list[Candidate]) -> AnyController:
-    tables = [each.table for each in candidates]
-    return Guard(agent_routine(plant, tables, cycle_ms(plant) or DAY_MS, _plannings(candidates)))
 
 
 def _slot_counts(plant: Plant, cycle: int | None, period: int) -> tuple[int, int]:
@@ -108,31 +104,100 @@ def _model(
     return StationModel(plant, station, limits, stages, chain, prices, np.full(len(prices), period_s))
 
 
-@checking_options
-def train(
+@dataclass(frozen=True, eq=False)
+class Surroundings:
+    """What a network adds to the planning of its stations."""
+
+    # By tank, how long its water is still being pumped further down, and so how early its table fears a higher price
+    leads_s: Mapping[str, float] = field(default_factory=dict)
+    kept: Collection[int] = ()  # the stations that keep their present levels
+    rule: Callable[[Plant, Routine], Routine] | None = None  # over the stations' own choices
+
+    def guarded(self, plant: Plant, candidates: list[Candidate]) -> AnyController:
+        tables = [each.table for each in candidates]
+        routine: Routine = agent_routine(plant, tables, cycle_ms(plant) or DAY_MS, _plannings(candidates))
+        return Guard(self.rule(plant, routine) if self.rule else routine)
+
+
+ALONE = Surroundings()
+
+
+@dataclass(frozen=True, eq=False)
+class Training:
+    search: Search
+    chosen: list[Candidate]
+    seen: Experience
+    surroundings: Surroundings
+
+    def controller(self) -> AnyController:
+        return self.surroundings.guarded(self.search.trials.plant, self.chosen)
+
+    def with_tables(self, tables: Mapping[int, StationTable]) -> "Training":
+        chosen = [
+            replace(each, table=tables.get(number, each.table)) for number, each in enumerate(self.chosen)
+        ]
+        return replace(self, chosen=chosen)
+
+    def policy(self) -> Policy:
+        """Its remark and its figures are for the controller as it will run."""
+        search, chosen, trials = self.search, self.chosen, self.search.trials
+        verdict = search.battery.judge(self.controller) if self.surroundings.rule else search.judge(chosen)
+        plan_arrays, plan_settings = stored(_plannings(chosen))
+        settings = plan_settings | {
+            "cycle_s": (cycle_ms(trials.plant) or DAY_MS) // 1000,
+            "switch_each_step": True,
+            "breach_weight": search.breach_weight,
+            "kinds": [candidate.kind for candidate in chosen],
+            "start_weights": [float(candidate.start_weight) for candidate in chosen],
+            "headrooms": [candidate.headroom for candidate in chosen],
+        }
+        inflows_m3s = {
+            station.tank: sorted((-1 if station.fills else 1) * float(end) for end in (own.min(), own.max()))
+            for station, own in zip(trials.stations, self.seen.flows_m3s, strict=True)
+        }
+        planned = {
+            station: each
+            for number, (station, each) in enumerate(zip(trials.stations, chosen, strict=True))
+            if number not in self.surroundings.kept
+        }
+        sentences = [
+            *_outcome(trials, planned, verdict),
+            *_against_retuned(search, verdict),
+            *_cautions(list(planned), inflows_m3s),
+        ]
+        room = room_table(
+            trials, search.models, chosen, verdict.result, search.breach_weight, self.surroundings.guarded
+        )
+        training = training_range(trials.plant, trials.conditions)
+        training |= {"inflow_m3s": inflows_m3s, "remark": " ".join(sentences), "room": room}
+        arrays = plan_arrays | table_arrays([candidate.table for candidate in chosen])
+        return Policy("planner", trials.plant, trials.conditions.seed, arrays, settings, training)
+
+
+def plan_stations(
     plant: Plant,
     conditions: Conditions,
-    progress: Callable[[float], None] | None = None,
-    *,
-    breach_weight: Weight = BREACH_WEIGHT,
-    start_weight: Weight | None = None,
+    progress: Progress | None = None,
+    breach_weight: float = BREACH_WEIGHT,
+    start_weight: float | None = None,
     plan: bool = False,
-    leads_s: Mapping[str, float] | None = None,
-) -> Policy:
+    surroundings: Surroundings = ALONE,
+) -> Training:
     """A table for each station and, where a table cannot serve or `plan` asks for it, what it needs to plan.
 
-    A `start_weight` fixes the cost of a start, in place of the start limit. `leads_s` says, by tank, for how long
-    its water is still being pumped further down, and so how early its table should fear a higher price.
+    A `start_weight` fixes the cost of a start, in place of the start limit.
     """
     conditions, found, cycle = instructive(plant, conditions), stations(plant), cycle_ms(plant)
     period, limits = period_ms(plant, found, timed=bool(cycle)), station_limits(plant, found)
-    report = progress or (lambda share: None)
+    report, guarded = progress or (lambda share: None), partial(surroundings.guarded, plant)
     seen = experience(plant, conditions, LevelSwitches(), found, period)
     trials = Trials(plant, conditions, found, seen.result)
 
     def planned(number: int) -> tuple[StationModel, Candidate]:
-        lead_s = (leads_s or {}).get(found[number].tank, 0)
+        lead_s = surroundings.leads_s.get(found[number].tank, 0)
         model = _model(plant, found[number], limits[number], seen, number, period, lead_s)
+        if number in surroundings.kept:
+            return model, present(model)
         weight = FIRST_START_WEIGHT * least_start_weight(model) if start_weight is None else start_weight
         return model, Candidate(model.table(breach_weight, weight, 0), "table", weight)
 
@@ -141,7 +206,7 @@ def train(
     report(0.1)
     feeding: Callable[[], AnyController] = LevelSwitches
     if later := [number for layer in in_order_of_influence(found)[1:] for number in layer]:
-        feeding = partial(_guarded, plant, [first for _, first in solved])
+        feeding = partial(guarded, [first for _, first in solved])
         seen = experience(plant, conditions, feeding(), found, period)
         for number, again in zip(later, in_threads(planned, later), strict=True):
             solved[number] = again
@@ -153,42 +218,18 @@ def train(
             learn_forecast(plant, model.station, model.stages, watched, number)
             for number, model in enumerate(models)
         ]
-    search = Search(trials, models, partial(_guarded, plant), breach_weight, start_weight is None, forecasts)
+    alone, limit_starts = partial(ALONE.guarded, plant), start_weight is None
+    search = Search(trials, models, guarded, alone, breach_weight, limit_starts, forecasts, surroundings.kept)
     chosen = search.run([first for _, first in solved], lambda share: report(0.3 + 0.6 * share))
-    verdict = search.judge(chosen)
-
-    plan_arrays, plan_settings = stored(_plannings(chosen))
-    arrays = plan_arrays | {
-        f"{number}.{name}": array
-        for number, candidate in enumerate(chosen)
-        for name, array in asdict(candidate.table).items()
-    }
-    settings = plan_settings | {
-        "cycle_s": (cycle or DAY_MS) // 1000,
-        "switch_each_step": True,
-        "breach_weight": breach_weight,
-        "kinds": [candidate.kind for candidate in chosen],
-        "start_weights": [float(candidate.start_weight) for candidate in chosen],
-        "headrooms": [candidate.headroom for candidate in chosen],
-    }
-    inflows_m3s = {
-        station.tank: sorted((-1 if station.fills else 1) * float(end) for end in (own.min(), own.max()))
-        for station, own in zip(found, seen.flows_m3s, strict=True)
-    }
-    sentences = [
-        *_outcome(trials, chosen, verdict),
-        *_against_retuned(search, verdict),
-        *_cautions(found, inflows_m3s),
-    ]
-    training = training_range(plant, conditions) | {
-        "inflow_m3s": inflows_m3s,
-        "remark": " ".join(sentences),
-        "room": room_table(trials, models, chosen, verdict.result, breach_weight, _guarded),
-    }
-    return Policy("planner", plant, conditions.seed, arrays, settings, training)
+    return Training(search, chosen, seen, surroundings)
 
 
-def _outcome(trials: Trials, chosen: list[Candidate], verdict: Verdict) -> list[str]:
+def train(plant: Plant, conditions: Conditions, progress: Progress | None = None, **options: Any) -> Policy:
+    """Each station alone, with the options of `plan_stations`."""
+    return plan_stations(plant, conditions, progress, **options).policy()
+
+
+def _outcome(trials: Trials, chosen: dict[Station, Candidate], verdict: Verdict) -> list[str]:
     sentences, result = [], verdict.result
     if (saving := savings(trials.plant, [trials.present, result])[1]) is not None:
         sentences.append(
@@ -196,7 +237,7 @@ def _outcome(trials: Trials, chosen: list[Candidate], verdict: Verdict) -> list[
             f"level switches, with {result.starts:,} starts against their {trials.present.starts:,}."
         )
     sentences += verdict.sentences()
-    if tanks := [s.tank for s, each in zip(trials.stations, chosen, strict=True) if each.kind != "table"]:
+    if tanks := [station.tank for station, each in chosen.items() if each.kind != "table"]:
         sentences.append(
             f"At {', '.join(tanks)} it keeps to fixed levels, since no table that passed did better."
         )
@@ -226,13 +267,13 @@ def _against_retuned(search: Search, verdict: Verdict) -> list[str]:
 
 def _cautions(found: list[Station], inflows_m3s: dict[str, list[float]]) -> list[str]:
     sentences = []
-    for station in found:
-        low_m3s, high_m3s = inflows_m3s[station.tank]
-        if (peak_m3s := -low_m3s if station.fills else high_m3s) > FLOOD * station.capacity_m3s:
-            sentences.append(
-                f"The flow at {station.tank} reaches {peak_m3s:.3g} m3/s, over {FLOOD} times what its pumps move, "
-                "which makes the agent cautious. If that is a fault in the log, blank it and train again."
-            )
+    peaks_m3s = {own: -inflows_m3s[own.tank][0] if own.fills else inflows_m3s[own.tank][1] for own in found}
+    if floods := {own.tank: m3s for own, m3s in peaks_m3s.items() if m3s > FLOOD * own.capacity_m3s}:
+        sentences.append(
+            f"The flow at {', '.join(floods)} reaches {max(floods.values()):.3g} m3/s, "
+            f"over {FLOOD} times what its pumps move, "
+            "which makes the agent cautious. If that is a fault in the log, blank it and train again."
+        )
     if bottomless := [station.tank for station in found if not station.fills and station.range_m[0] == 0]:
         sentences.append(
             f"The agent may pump {', '.join(bottomless)} down to the floor. "

@@ -113,9 +113,9 @@ def _graded(summary: Fields, place: int) -> tuple[str, Tone]:
     failed, worse = (
         [t for t in tests if t["results"][place]["grade"] == grade] for grade in ("fail", "worse")
     )
-    priced = f" It does worse than plc, within what the operating range allows, in: {_titles(worse)}." * bool(
-        worse
-    )
+    moves = any(test["results"][place]["moved_to"] for test in worse)
+    why = "within what the operating range allows" + " or at one tank to spare others" * moves
+    priced = f" It does worse than plc, {why}, in: {_titles(worse)}." * bool(worse)
     if failed:
         return f"{name} fails {len(failed)} of {len(tests)} tests: {_titles(failed)}.{priced}", "bad"
     if worse:

@@ -23,6 +23,16 @@ def downstream_order(plant: Plant) -> list[str]:
     return list(order)
 
 
+def networks(plant: Plant) -> list[set[str]]:
+    """The sets of tanks that links join."""
+    joined = {name: {name} for name in plant.tanks}
+    for link in plant.links.values():
+        if link.source and link.to:
+            both = joined[link.source] | joined[link.to]
+            joined.update(dict.fromkeys(both, both))
+    return [own for name, own in joined.items() if name == min(own)]
+
+
 def usual_inflows_m3s(plant: Plant) -> dict[str, float]:
     """The mean of each tank's own inflows, and of all those above it."""
     feeders, flows_m3s = _feeders(plant), dict.fromkeys(plant.tanks, 0.0)

@@ -5,10 +5,12 @@ import pytest
 
 import pumptwin
 from controllers import network
+from controllers.battery import Battery
 from controllers.guard import Guard
 from controllers.network import search
 from controllers.network.drawdown import drawn_down
-from controllers.network.equal_filling import EqualFilling
+from controllers.network.equal_filling import EqualFilling, equal_filling
+from controllers.network.space import Space
 from controllers.network.topology import PASSING_S, feeders, leads_s
 from controllers.planner.table import StationTable
 from controllers.stations import stations
@@ -64,7 +66,7 @@ def test_a_drawdown_lowers_only_the_levels_for_wet_weather_and_keeps_to_the_rang
 def searched(plant, storm, monkeypatch, progress=None):
     monkeypatch.setattr(search, "WORK", 10_000_000)
     monkeypatch.setattr(search, "GATE_RUNS", 100)
-    return search.best_rules(plant, [storm], feeders(plant), LevelSwitches().routine, progress)
+    return search.best_rules(plant, [storm], feeders(plant), progress)
 
 
 def test_a_network_gets_the_same_rule_beside_another_that_is_not_linked_to_it(monkeypatch):
@@ -151,3 +153,39 @@ def test_a_station_looks_ahead_by_the_time_that_its_water_takes_to_leave_the_net
         "south": 600 + 1200 + 2 * PASSING_S,
         "north": 900 + 1200 + 2 * PASSING_S,
     }
+
+
+@pytest.mark.parametrize("kind", ["gates", "pumps"])
+def test_what_train_says_is_what_stress_and_replay_then_find(kind, request):
+    policy = request.getfixturevalue(kind)
+    plant, flows = policy.plant, rain(policy.plant, 0, days=2)
+    verdict = Battery(plant, flows).judge(lambda: Guard(policy))
+    assert " ".join(verdict.sentences()) in policy.training["remark"]
+    assert not plant.pumps or f"with {verdict.result.starts} starts" in policy.training["remark"]
+
+
+def test_a_spill_that_was_moved_fails_only_if_the_network_then_spills_more():
+    def held(weight):
+        plant = GATES.changed(tanks={"east": {"spill_weight": weight}})
+        narrow = plant.changed(valves={"east_gate": {"on_setting": 0.3}})
+        flows = rain(plant, 1, days=3, peak_m3s=0.16)
+        return Battery(plant, flows).judge(lambda: LevelSwitches().routine(narrow), only=["as_given"])
+
+    spared, harmed = held(0.1), held(10)
+    assert spared.outcomes[0].moved == ["east"] and "its network spills" in spared.outcomes[0].reasons["east"]
+    assert (spared.outcomes[0].grade, spared.apart().failed_tanks) == ("worse", {"east"})
+    assert (harmed.outcomes[0].moved, harmed.failed_tanks) == ([], {"east"})
+
+
+def test_a_rule_opens_a_gate_no_further_than_its_sewer_carries():
+    plant = GATES.changed(valves={"east_gate": {"widest_setting": 0.6}})
+    trace = simulate(plant, rain(plant, 7), Guard(EqualFilling()), trace=60.0).trace.frame()
+    assert trace["east_gate.applied"].max() == pytest.approx(0.6) and trace["west_gate.applied"].max() > 0.9
+
+
+def test_shared_numbers_move_each_rule_alike_about_three_quarters_full():
+    rules = [equal_filling(GATES, feeder) for feeder in feeders(GATES)]
+    alike, alone = Space(GATES, rules, alike=True), Space(GATES, rules, alike=False)
+    assert (alike.size, alone.size) == (4, 8)
+    steeper = alike.terms(np.array([0, 0, -1.0, 0])) - [rule.terms for rule in rules]
+    assert steeper[:, :4] == pytest.approx(np.array([[2.25, 0, -0.75, 0]] * 2))
