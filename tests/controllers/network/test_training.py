@@ -85,7 +85,7 @@ def test_a_network_gets_the_same_rule_beside_another_that_is_not_linked_to_it(mo
 def test_a_search_that_gains_nothing_ends_early_and_leaves_the_gates_alone(monkeypatch):
     done = []
     rules = searched(GATES, rain(GATES, 1, days=1, peak_m3s=0), monkeypatch, done.append)
-    assert [rule.formula() for rule in rules] == ["0.5", "0.5"]
+    assert rules == []
     assert max(done) == 0.5
 
 
@@ -156,17 +156,17 @@ def test_a_station_looks_ahead_by_the_time_that_its_water_takes_to_leave_the_net
 
 
 @pytest.mark.parametrize("kind", ["gates", "pumps"])
-def test_what_train_says_is_what_stress_and_replay_then_find(kind, request):
+def test_what_train_says_is_what_stress_then_finds(kind, request):
     policy = request.getfixturevalue(kind)
     plant, flows = policy.plant, rain(policy.plant, 0, days=2)
     verdict = Battery(plant, flows).judge(lambda: Guard(policy))
+    assert bool(verdict.outcomes[0].moved) == (kind == "pumps")
     assert " ".join(verdict.sentences()) in policy.training["remark"]
-    assert not plant.pumps or f"with {verdict.result.starts} starts" in policy.training["remark"]
 
 
 def test_a_spill_that_was_moved_fails_only_if_the_network_then_spills_more():
     def held(weight):
-        plant = GATES.changed(tanks={"east": {"spill_weight": weight}})
+        plant = GATES.changed(tanks={"east": {"spill_weight": weight, "operating_range_m": [0, 0.5]}})
         narrow = plant.changed(valves={"east_gate": {"on_setting": 0.3}})
         flows = rain(plant, 1, days=3, peak_m3s=0.16)
         return Battery(plant, flows).judge(lambda: LevelSwitches().routine(narrow), only=["as_given"])
@@ -178,9 +178,9 @@ def test_a_spill_that_was_moved_fails_only_if_the_network_then_spills_more():
 
 
 def test_a_rule_opens_a_gate_no_further_than_its_sewer_carries():
-    plant = GATES.changed(valves={"east_gate": {"widest_setting": 0.6}})
+    plant = GATES.changed(valves={"east_gate": {"widest_setting": 0.52}})
     trace = simulate(plant, rain(plant, 7), Guard(EqualFilling()), trace=60.0).trace.frame()
-    assert trace["east_gate.applied"].max() == pytest.approx(0.6) and trace["west_gate.applied"].max() > 0.9
+    assert trace["east_gate.applied"].max() == pytest.approx(0.52) and trace["west_gate.applied"].max() > 0.9
 
 
 def test_shared_numbers_move_each_rule_alike_about_three_quarters_full():
