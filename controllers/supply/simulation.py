@@ -17,6 +17,7 @@ RESERVE_PENALTY = 20.0  # for a whole tank too little, for an hour
 SPILL_PENALTY = 1.0
 PRESSURE_PENALTY = 0.1  # for a metre too little, for an hour
 BREACH_PENALTY = 0.05  # for a start, or an hour, against a limit
+BREACH_STARTS = 100  # what such a start costs besides, so that dearer starts also mean fewer breaches
 CAP_PENALTY = 0.5  # of the demand charge, for each hour over a cap
 MOST_DEFICIT_M = 10.0  # a node that is cut off has no true pressure
 
@@ -241,7 +242,11 @@ def _switch(drives: Rows, time_s: float) -> float:
             breaches += max(drive.starts_today, drive.starts_in_day) > drive.daily_starts
             breaches += time_s - drive.started_s < drive.spacing_s
             drive.started_s, cost = time_s, cost + drive.start_cost
-        drive.on, drive.switched_s, cost = drive.wanted, time_s, cost + 4 * BREACH_PENALTY * breaches
+        drive.on, drive.switched_s, cost = (
+            drive.wanted,
+            time_s,
+            cost + breaches * (4 * BREACH_PENALTY + BREACH_STARTS * drive.start_cost),
+        )
     return cost
 
 

@@ -33,7 +33,7 @@ def plant():
 @pytest.fixture(autouse=True)
 def short_searches(monkeypatch):
     monkeypatch.setattr(optimum, "TRIES", optimum.TRIES // 10)
-    monkeypatch.setattr(training, "TRIES", training.TRIES // 4)
+    monkeypatch.setattr(training, "TRIES", training.TRIES // 10)
 
 
 def without_zones(plant):

@@ -34,6 +34,7 @@ _FLOW_UNITS_M3S = {
 }
 _NODE_KINDS = ("junction", "reservoir", "tank")
 _LINK_KINDS = ("cv", "pipe", "pump", "prv", "psv", "pbv", "fcv", "tcv", "gpv", "pcv")
+_EXTRA_TRIALS = 10
 _SHUT_BY_CONTROL = 2  # a pump's state
 
 
@@ -108,6 +109,9 @@ class EpanetSolver(Solver):
         en.clearreport(project)
         self._drives = [ControlledLink(project, self.layout.links[own.link], own) for own in job.drives]
         self._step_s = math.ceil(job.step_s or self.layout.step_s)
+        # Other settings than the model's own may need more trials now and then. EPANET still warns of each.
+        if not job.in_control and en.getoption(project, en.UNBALANCED) < 0:
+            en.setoption(project, en.UNBALANCED, _EXTRA_TRIALS)
         en.settimeparam(project, en.DURATION, math.ceil(job.duration_s))
         en.settimeparam(project, en.HYDSTEP, self._step_s)
         with self._reasons(InputError, "refuses it"):
