@@ -22,7 +22,11 @@ def rule_tables(plant: Plant, found: list[Station]) -> dict[str, Any]:
     rules, rated = rule_limits.rule_tables(plant, found)
     pumps = np.zeros(sum(len(station.drives) for station in found), RATING)
     pumps["drive"] = [drive for station in found for drive in station.drives]
-    pumps[np.repeat(rules["count"] > 0, [len(station.drives) for station in found])] = rated
+    counts = [len(station.drives) for station in found]
+    pumps[np.repeat(rules["count"] > 0, counts)] = rated
+    # A station's ranks take the places of its pumps, which the block numbers by tank.
+    places = np.repeat([2 * station.tank_index + station.fills for station in found], counts)
+    pumps = pumps[np.argsort(places, kind="stable")]
     by_rank = {name: pumps[name] for name in RATING.names or () if name != "drive"}
     by_rank["staggers"] = Observation(plant).drives["stagger_ms"][pumps["drive"]] > 0
     by_station = {name: rules[name] for name in rule_limits.RULE_LIMITS if name not in ("first", "count")}

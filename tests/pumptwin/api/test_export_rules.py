@@ -49,8 +49,9 @@ def test_the_exported_program_keeps_the_rules_as_the_guard_does(name, tmp_path):
     assert ours.equals(theirs)
 
 
-def test_one_station_of_a_network_may_have_rules(tmp_path):
+def test_one_station_of_a_network_may_have_rules_whatever_the_order_of_its_tanks(tmp_path):
     network = pumptwin.load_plant("sewer-network")
+    network = network.model_copy(update={"tanks": dict(reversed(network.tanks.items()))})
     plant = network.changed(rules={list(network.pumps.values())[-1].tank: {"min_running": 1}})
     ours, theirs = both_traces(plant, trained(network), tmp_path, Scenario())
     assert ours.equals(theirs)
