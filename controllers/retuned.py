@@ -31,11 +31,11 @@ class _Shape(NamedTuple):
 
 
 def present_levels(plant: Plant, station: Station) -> Levels:
-    """Its pumps' own levels, brought inside the range, in the order in which they start."""
+    """Its pumps' own levels, brought inside the range, in the order in which they start. Storm outlets are left out."""
     low_m, high_m = station.range_m
-    found = {}
+    found, storm_outlets = {}, plant.storm_outlets
     for name in station.pumps:
-        if own := plant.switch_levels(plant.actuators[name]):
+        if (own := plant.switch_levels(plant.actuators[name])) and name not in storm_outlets:
             start_m, stop_m = (min(max(level_m, low_m), high_m) for level_m in own)
             whole = (low_m, high_m) if station.fills else (high_m, low_m)
             found[name] = whole if start_m == stop_m and own[0] != own[1] else (start_m, stop_m)

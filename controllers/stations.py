@@ -27,7 +27,7 @@ class Station:
 
 
 def stations(plant: Plant) -> list[Station]:
-    actuators = plant.actuators
+    actuators, storm_outlets = plant.actuators, plant.storm_outlets
     members: dict[tuple[str, bool], list[tuple[int, str]]] = {}
     for index, (name, part) in enumerate(actuators.items()):
         members.setdefault((part.tank, part.fills), []).append((index, name))
@@ -36,7 +36,8 @@ def stations(plant: Plant) -> list[Station]:
     found = []
     for (tank, fills), own in members.items():
         drives, names = zip(*own, strict=True)
-        stops_m = [levels[1] for name in names if (levels := plant.switch_levels(actuators[name]))]
+        usual = [actuators[name] for name in names if name not in storm_outlets]
+        stops_m = [levels[1] for part in usual if (levels := plant.switch_levels(part))]
         ends = [end for name in names for end in (actuators[name].source, actuators[name].to)]
         found.append(
             Station(

@@ -54,7 +54,7 @@ def tables_for(plant: Plant, limits: Mapping[str, tuple[float, float]]) -> Stati
             may_run_dry=bool(plate["may_run_dry"]),
             notch=notch,
             min_setting=round(plate["min_setting"] * 1000),
-            fallback=math.floor(part.fallback * plate["notches"] + 0.5) * notch,
+            fallback=math.floor(plate["fallback"] * plate["notches"] + 0.5) * notch,
             min_run_ms=int(plate["min_run_ms"]),
             min_rest_ms=int(plate["min_rest_ms"]),
             start_spacing_ms=int(plate["start_spacing_ms"]),

@@ -29,11 +29,13 @@ def fallbacks(plant: Plant, drives: Rows) -> Rows:
     """A row of FALLBACK for each station, in the order of their first drives."""
     capacities_m3s = defaultdict[tuple[int, bool], float](float)
     switches_m = defaultdict[tuple[int, bool], list[float]](list)
-    for part, (number, fills, rated_m3s) in zip(
-        plant.actuators.values(), drives[["tank", "fills", "rated_m3s"]].tolist(), strict=True
+    storm_outlets = plant.storm_outlets
+    for (name, part), (number, fills, rated_m3s) in zip(
+        plant.actuators.items(), drives[["tank", "fills", "rated_m3s"]].tolist(), strict=True
     ):
-        capacities_m3s[number, fills] += rated_m3s
-        switches_m[number, fills] += plant.switch_levels(part) or ()
+        capacities_m3s[number, fills] += rated_m3s * (name not in storm_outlets)
+        if name not in storm_outlets:
+            switches_m[number, fills] += plant.switch_levels(part) or ()
     tanks, usual_m3s, tops_m = list(plant.tanks.items()), usual_inflows_m3s(plant), plant.spill_levels_m
     rows = np.zeros(len(capacities_m3s), FALLBACK)
     rows["seen_ms"], rows["area_m2"], rows["pause_m"], rows["resume_m"] = -NEVER, 1, -1, -1

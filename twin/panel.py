@@ -95,13 +95,15 @@ class Panel:
             for index, duty in enumerate(self.plant.duty.values())
             for pump in duty.pumps
         }
+        storm_outlets = self.plant.storm_outlets
         for drive, (name, part) in zip(self.drives, self.plant.actuators.items(), strict=True):
             drive["tank"], drive["fills"], drive["available"] = self.tank_places[part.tank], part.fills, True
             drive["rated_m3s"], drive["notches"] = (
                 rated_flow_m3s(self.plant, part, together=True),
                 notches(part),
             )
-            drive["fallback"] = part.fallback
+            usual = part.on_setting * (not part.fills and name not in storm_outlets)
+            drive["fallback"] = usual if part.fallback_setting is None else part.fallback_setting
             drive["group"], drive["stagger_ms"] = groups.get(name, (OUTSIDE, 0))
             if isinstance(part, Pump):
                 cut_outs_m = part.dry_run_m, self.plant.tanks[part.tank].low_float_m

@@ -45,7 +45,7 @@ STATION_LIMITS = layout(
     return_s=float,  # the time in which it aims to bring the level back
     rotation=int,  # 1 if the pumps are alike, and so take turns
     # The sensor
-    test_drive=int,  # the largest
+    test_drive=int,  # the largest that is no storm outlet
     still_m3=float,
     still_m3s=float,
     empty_m=float,
@@ -180,7 +180,8 @@ def _set_range(limits: Record, plant: Plant, station: Station, drives: Rows) -> 
 
 def _set_sensor(limits: Record, plant: Plant, station: Station, drives: Rows) -> None:
     tank = plant.tanks[station.tank]
-    limits["test_drive"] = station.drives[drives["rated_m3s"].argmax()]
+    usual = ~np.isin(station.pumps, list(plant.storm_outlets))
+    limits["test_drive"] = station.drives[(usual * drives["rated_m3s"]).argmax()]
     limits["still_m3"] = STILL_SHARE * tank.volume_m3(tank.height_m)
     limits["still_m3s"] = STILL_FLOW_SHARE * drives["rated_m3s"].max()
     # EPANET holds a tank at its least level, so an imported one has next to no water under that.

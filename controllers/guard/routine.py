@@ -177,22 +177,25 @@ class GuardRoutine(Routine):
             "drives": np.array([drive for station in self._stations for drive in station.drives], np.int64),
             "tallies": self._tallies,
         }
-        self._rules = RuleRoutine(plant, self._stations, **shared) if plant.rules else None
+        if (leading := outlets(plant, self._stations, plant.tanks)) is not None:
+            shared["outlets"] = leading
+        switches = LevelSwitches().routine(plant)
+        self._rules = (
+            RuleRoutine(plant, self._stations, switched=switches.settings, **shared) if plant.rules else None
+        )
         self._zones = ZoneRoutine(plant, self._tallies) if plant.zones else None
-        leading = outlets(plant, self._stations, plant.tanks)
         super().__init__(
             plant,
             _decide,
             GUARD,
             every_step=True,
             inner=inner,
-            switches=LevelSwitches().routine(plant),
+            switches=switches,
             ranges=np.zeros(len(self._stations), RANGE_STATE),
             sensors=self._sensors,
             fallbacks=fallbacks(plant, Observation(plant).drives),
             day=-NEVER,
             asked=np.zeros(len(plant.actuators)),
-            **({} if leading is None else {"outlets": leading}),
             **shared,
             **({"rules": self._rules} if self._rules else {}),
             **({"zones": self._zones} if self._zones else {}),

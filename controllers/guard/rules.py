@@ -19,10 +19,12 @@ from controllers.guard.causes import (
     TURNOVER,
     count_override,
 )
+from controllers.guard.downstream import spare_downstream
 from controllers.guard.hard_limits import keep_within_limits
 from controllers.guard.limits import STATION_LIMITS, needed_flow_m3s
 from controllers.guard.rule_limits import RULES, rule_tables
 from controllers.guard.selection import CHOICE, keep_to_rules, note_flow
+from controllers.guard.starts import is_storm_outlet
 from controllers.guard.turnover import turnover_due
 from controllers.stations import Station
 from twin.kernel.compiled import Entry, Record, inlined, pointer, record, row
@@ -35,7 +37,7 @@ RULE_ROUTINE = routine_layout(
     rules_at=int,
     ratings_at=int,
     choices_at=int,
-    applied_at=int,
+    scratch_at=int,  # a setting for each drive
     # Shared with the guard
     station_count=int,
     limits_at=int,
@@ -43,6 +45,8 @@ RULE_ROUTINE = routine_layout(
     drives_at=int,
     allowances_at=int,
     tallies_at=int,
+    outlets_at=int,
+    switched_at=int,  # the level switches' settings
 )
 
 
@@ -52,8 +56,9 @@ def _rule_station(own: Record, panel: Record, number: int, rules: Record, settin
     drives, gauge = pointer(own.drives_at + 8 * limits.first, np.int64), gauge_of(panel, limits.tank)
     level_m = min(max(gauge.level_m, rules.low_m), rules.high_m) if gauge.good else rules.low_m
     needed_m3s = needed_flow_m3s(panel, limits.tank, limits.sign, drives, limits.count)
+    scratch = pointer(own.scratch_at, np.float64)
     if rules.within_s > 0:
-        note_flow(panel, rules, own.ratings_at, pointer(own.applied_at, np.float64), level_m)
+        note_flow(panel, rules, own.ratings_at, scratch, level_m)
     if rules.every_s > 0:
         # One that a hard limit still bars at its deadline is given up, or the tank would never fill again.
         if rules.since_s > rules.every_s and rules.yielded == (OVERRUN if limits.sign > 0 else NEAR_LIMIT):
@@ -65,7 +70,8 @@ def _rule_station(own: Record, panel: Record, number: int, rules: Record, settin
     if so_far in (DEAD_SENSOR, STILL_LEVEL):  # without a level to trust, a spill is always at stake
         return FOLLOWED
     for place in range(limits.count if rules.turning else 0):
-        settings[drives[place]] = max(limits.sign, 0.0)
+        if not is_storm_outlet(own.allowances_at, drives[place]):
+            settings[drives[place]] = max(limits.sign, 0.0)
     volume_m3, trusted_m3s = limits.sign * gauge.smooth_m3, rules.trusted_share * needed_m3s
     # Only a pump-down starts pumps that the hard limits have not seen.
     rules.spare_m3s = trusted_m3s + (volume_m3 - limits.least_m3) / rules.run_s if rules.turning else np.inf
@@ -83,9 +89,16 @@ def _rule_station(own: Record, panel: Record, number: int, rules: Record, settin
     # Where no reserve is at stake, a pump-down may overshoot by a step, as a level switch does.
     if rules.turning and trusted_m3s > 0 and not storms and volume_m3 < limits.range_most_m3:
         return TURNOVER
+    for place in range(limits.count):
+        scratch[drives[place]] = settings[drives[place]]
     rules.yielded = keep_within_limits(
         panel, limits, yielded, drives, own.allowances_at, settings, needed_m3s, storms, trusted_m3s
     )
+    switches, near = pointer(own.switched_at, np.float64), rules.yielded == NEAR_LIMIT
+    if own.outlets_at != 0 and spare_downstream(
+        panel, limits, drives, own.outlets_at, scratch, switches, settings, near, False
+    ):
+        rules.yielded = FOLLOWED
     if rules.yielded != FOLLOWED:
         return RULE_YIELDS
     return TURNOVER if rules.turning else RULE
@@ -115,6 +128,6 @@ class RuleRoutine(Routine):
             rules=rules,
             ratings=ratings,
             choices=np.zeros(len(ratings), CHOICE),
-            applied=np.zeros(len(plant.actuators)),
+            scratch=np.zeros(len(plant.actuators)),
             **shared,
         )

@@ -4,7 +4,7 @@ import numpy as np
 
 from controllers.guard.ratings import RATING, flow_m3s, power_kw
 from controllers.guard.rule_limits import START_SHARE
-from controllers.guard.starts import turn_to_run
+from controllers.guard.starts import is_storm_outlet, turn_to_run
 from twin.kernel.compiled import Record, inlined, layout, row
 from twin.kernel.panel import drive_of, start_wait_ms
 from twin.kernel.records import HAND
@@ -61,7 +61,9 @@ def _queue(own: Record, panel: Record, rules: Record, attempt: int, lean: float)
             choice.turn = BARRED
         elif wish > 0:  # where much must be pumped, a small pump that runs makes way for a large one
             choice.turn = WANTED + (max(turn, 1) if lean > 0 and not pump.large else turn)
-        else:  # and the other way round
+        elif is_storm_outlet(own.allowances_at, pump.drive):
+            choice.turn = BARRED
+        else:  # and for a spare one, the other way round
             choice.turn = SPARE + (0 if lean < 0 and not pump.large else turn)
         choice.wish = max(min(wish, pump.top), pump.lowest)
 

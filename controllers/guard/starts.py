@@ -12,6 +12,7 @@ from twin.model.plant import Plant
 
 ALLOWANCE = layout(
     daily=int,
+    storm_outlet=bool,  # what it pumps is overflow, so it is the last to be started
     until=int,  # the count of starts at which today's are used up
     beyond_today=int,  # starts, once they were
     beyond_before=int,
@@ -27,6 +28,7 @@ def allowances(plant: Plant) -> Rows:
         min(getattr(part, "max_starts_per_day", None) or UNLIMITED, UNLIMITED)
         for part in plant.actuators.values()
     ]
+    rows["storm_outlet"] = np.isin(list(plant.actuators), list(plant.storm_outlets))
     return rows
 
 
@@ -60,11 +62,16 @@ def _starts_left(panel: Record, allowances_at: int, index: int) -> int:
 
 
 @inlined
+def is_storm_outlet(allowances_at: int, index: int) -> bool:
+    return row(allowances_at, index, ALLOWANCE).storm_outlet
+
+
+@inlined
 def turn_to_run(panel: Record, allowances_at: int, index: int) -> int:
-    """When the guard needs more flow: 0 for a running pump, 1 for one with starts left, and 2 for the rest."""
+    """When the guard needs more flow: 0 for a running pump, 1 for a usual one with starts left, and else 2."""
     if drive_of(panel, index).applied > 0:
         return 0
-    return 1 if _starts_left(panel, allowances_at, index) > 0 else 2
+    return 2 if _starts_left(panel, allowances_at, index) <= 0 or is_storm_outlet(allowances_at, index) else 1
 
 
 @inlined

@@ -99,13 +99,15 @@ def measured(plant: Plant, station: Station, settings: Floats) -> Stages:
 
 
 def stages_of(plant: Plant, station: Station) -> Stages:
-    """Those that the station's rules allow somewhere in its range."""
+    """Those that the station's rules allow somewhere in its range. Storm outlets are left to the guard."""
     rates, count = LinkRates(plant, station.pumps), len(station.pumps)
     middle_m = np.array([np.mean(station.range_m)])
     flows, powers = (values[:, 0] for values in _measure(rates, station, np.eye(count), middle_m))
     rated = [rated_flow_m3s(plant, plant.actuators[name]) for name in station.pumps]
     # The pump that uses least energy on a cubic metre goes first; of equals, the smallest.
     order = np.lexsort(np.array([rated, np.round(powers / np.maximum(flows, 1e-12), 6)])).tolist()
+    storm_outlets = plant.storm_outlets
+    order = [place for place in order if station.pumps[place] not in storm_outlets] or order
     mixes = _mixes(sorted(order) if interchangeable(plant, station) else order, rated)
     settings = _candidates(plant, station, mixes)
     fine = allowed(plant, station, np.linspace(*station.range_m, 5), settings[:, None]).any(axis=1)

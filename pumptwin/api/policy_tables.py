@@ -35,6 +35,7 @@ _REMARKS = {
     "still_m3": "the change that any working sensor shows",
     "filter_s": "of the inflow estimate",
     "below": "which of the shared levels it delivers to, or 0",
+    "storm_outlet": "what it pumps is overflow, so the guard starts it last, and no rule does",
     "feeds": "it empties its tank into another",
     "sparing": "the guard adds no more than the level switches would,",
     "relieves": "unless its own tank is about to spill and the one below has room",
@@ -67,9 +68,10 @@ def _by_pump(
     drives, others = nameplates.drives, np.zeros(len(plant.actuators))
     for station in found:
         others[list(station.drives)] = len(station.drives) - 1
-    daily = allowances(plant)["daily"]
+    daily, storm_outlet = (allowances(plant)[name] for name in ("daily", "storm_outlet"))
     columns = {
         **({"daily_starts": daily} if (daily < UNLIMITED).any() else {}),
+        **({"storm_outlet": storm_outlet} if storm_outlet.any() else {}),
         **({} if rows.on_off else {"notches": drives["notches"], "slowest": drives["min_setting"]}),
         "queue_ms": drives["stagger_ms"] * others,
         **{name: drives[name] for name in _CURVE if drives["shutoff_m"].any()},

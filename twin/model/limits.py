@@ -20,10 +20,12 @@ def hard_limits_m(plant: Plant) -> dict[str, Levels]:
 
 
 def switch_levels_m(plant: Plant) -> dict[str, list[float]]:
-    """By tank, the start and stop levels of its pumps and valves."""
+    """By tank, the start and stop levels of its pumps and valves. Those of storm outlets are no usual levels."""
     switches_m: dict[str, list[float]] = {name: [] for name in plant.tanks}
-    for part in plant.actuators.values():
-        if part.start_level_m is not None and part.stop_level_m is not None and not part.throttles:
+    storm_outlets = plant.storm_outlets
+    for name, part in plant.actuators.items():
+        usual = not (part.throttles or name in storm_outlets)
+        if part.start_level_m is not None and part.stop_level_m is not None and usual:
             switches_m[part.tank] += [part.start_level_m, part.stop_level_m]
     return switches_m
 

@@ -178,11 +178,6 @@ class Actuator(Link):
         return (self.to if self.fills else self.source) or ""
 
     @property
-    def fallback(self) -> float:
-        """The setting when its tank has no level reading and no floats."""
-        return self.on_setting * (not self.fills) if self.fallback_setting is None else self.fallback_setting
-
-    @property
     def throttles(self) -> bool:
         """Whether it is a gate that the station's own controls hold at one opening, however full its tank gets."""
         return isinstance(self, Valve) and not self.fills and self.start_level_m == 0

@@ -109,6 +109,13 @@ class Plant(Table):
         return isinstance(part, Spill) or (isinstance(part, Weir) and not part.to)
 
     @property
+    def storm_outlets(self) -> set[str]:
+        """The pumps and valves to a brook, at tanks that others empty in dry weather."""
+        emptying = {name: part for name, part in self.actuators.items() if not part.fills}
+        usual = {own.tank for own in emptying.values() if self.switch_levels(own) and not self.overflows(own)}
+        return {name for name, own in emptying.items() if self.overflows(own) and own.tank in usual}
+
+    @property
     def spill_levels_m(self) -> dict[str, float]:
         """The level at which each tank begins to overflow."""
         levels_m = {name: tank.height_m for name, tank in self.tanks.items()}

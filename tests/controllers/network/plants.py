@@ -33,6 +33,7 @@ def _network(**tables):
 
 _GATE = {"to": "last", "start_level_m": 0, "stop_level_m": 0, "on_setting": 0.5, "initially_on": True}
 _PUMP = {"to": "last", "outlet_m": 10, "flow_m3s": 0.04, "min_run_s": 120}
+STORM_PUMP = {"outfall": "river", "outlet_m": 5, "flow_m3s": 0.045, "start_level_m": 3.5, "stop_level_m": 3}
 GATES = _network(
     valves={
         f"{name}_gate": {"from": name, "level_flow_curve": _outlet(0.14), **_GATE}

@@ -1,8 +1,13 @@
 import pytest
 
 from controllers.guard import Guard
+from controllers.planner.stages import stages_of
+from controllers.retuned import present_levels
+from controllers.stations import stations
 from controllers.switches import LevelSwitches
-from tests.controllers.network.plants import GATES, PUMPS, rain, random_network
+from tests.controllers.network.plants import GATES, PUMPS, STORM_PUMP, rain, random_network
+from twin.conditions import generated
+from twin.model.scenario import Scenario
 from twin.simulation import simulate
 
 
@@ -102,3 +107,48 @@ def test_the_guard_starts_no_storm_pump_before_its_switch_would():
     result = simulate(plant, rain(plant, 0, peak_m3s=0.04), Guard(LevelSwitches()))
     assert result.tanks["last"].max_level_m > 1.2
     assert result.overflow_m3 == 0
+
+
+def with_storm_pump(**tables):
+    """It comes first in the file, and is the largest."""
+    pumps = {"storm": STORM_PUMP | {"from": "east"}} | PUMPS.model_dump(by_alias=True, exclude_unset=True)[
+        "pumps"
+    ]
+    return PUMPS.changed(pumps=None).changed(outfalls={"river": "brook"}, pumps=pumps, **tables)
+
+
+@pytest.mark.parametrize(
+    ("tables", "faults"),
+    [
+        ({}, []),
+        ({"tanks": {"east": {"operating_range_m": (0, 3.5)}}}, []),
+        ({"rules": {"east": {"turnover": {"level_m": 0.1, "every": "6h"}}}}, []),
+        ({"rules": {"east": {"min_running": 1}}}, [{"kind": "trip", "pump": f"east_{n}"} for n in (1, 2)]),
+        ({}, [{"kind": "stuck", "tank": "east", "at": "1h"}]),
+    ],
+    ids=["plain", "wide range", "turnover", "min_running", "stuck sensor"],
+)
+def test_the_guard_starts_no_storm_pump_in_dry_weather(tables, faults):
+    plant = with_storm_pump(**tables)
+    conditions = generated(plant, "12h" if faults else "3d", scenario=Scenario(faults=faults))
+    assert simulate(plant, conditions, Guard(Shut())).pumps["storm"].starts == 0
+
+
+def test_a_storm_pump_is_no_part_of_the_range_or_the_stages():
+    plant = with_storm_pump()
+    east = stations(plant)[0]
+    assert east.range_m == pytest.approx((1 / 3, 1.5))
+    assert stages_of(plant, east).settings.sum(axis=0).tolist() == [0, 2, 1]
+    assert list(present_levels(plant, east)) == ["east_1", "east_2"]
+
+
+@pytest.mark.parametrize(("outlet", "gives_way"), [(0.5, True), (0.001, False)])
+def test_a_rule_gives_way_only_while_the_tank_below_can_take_the_water(outlet, gives_way):
+    plant = PUMPS.changed(
+        tanks={"west": {"initial_level_m": 4}, "last": {"initial_level_m": 0 if gives_way else 4}},
+        inflows={"into_west": {"flow_m3s": 0.07}},
+        orifices={"works": {"level_flow_curve": [[0, 0], [1, outlet]]}},
+        rules={"west": {"max_running": 1}},
+    )
+    result = simulate(plant, generated(plant, "2h"), Guard(LevelSwitches()))
+    assert (result.rule_breach_s["max_running"] > 0) == gives_way

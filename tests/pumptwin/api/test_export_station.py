@@ -12,7 +12,7 @@ from controllers.network.topology import feeders
 from controllers.other_stations import with_switches
 from controllers.stations import program_limits_m
 from plc_programs.wiring import BAD_LEVEL, RAW_EMPTY, RAW_FULL
-from tests.controllers.network.plants import GATES, PUMPS, rain
+from tests.controllers.network.plants import GATES, PUMPS, STORM_PUMP, rain
 from tests.controllers.network.test_training import trained
 from twin.model.scenario import Fault, Scenario
 from twin.simulation import simulate
@@ -21,6 +21,8 @@ PLANTS = {
     "gates": GATES.changed(valves={"west_gate": {"widest_setting": 0.6}}),
     "pumps": PUMPS.changed(
         duty={name: {"pumps": [f"{name}_1", f"{name}_2"], "stagger_s": 90} for name in ("east", "west")},
+        outfalls={"river": "brook"},
+        pumps={"west_storm": STORM_PUMP | {"from": "west"}},
         rules={"west": {"max_flow_m3s": 0.05}},
     ),
 }
