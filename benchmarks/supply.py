@@ -33,7 +33,12 @@ def measure() -> list[Figure]:
         *(f"{name} starts too often" for name, pump in best.pumps.items() if pump.starts > 3),
     ]
     (agent,) = pumptwin.run(
-        plant, pumptwin.train(plant), model=model, duration=f"{DAYS}d", scenario=noisy, seed=TEST_SEED
+        plant,
+        pumptwin.train(plant, model=model),
+        model=model,
+        duration=f"{DAYS}d",
+        scenario=noisy,
+        seed=TEST_SEED,
     ).results
     daily, lowest_m = agent.cost / DAYS, min(tank.min_level_m for tank in agent.tanks.values())
     return [

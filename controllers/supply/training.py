@@ -1,7 +1,7 @@
 """The default agent for a supply network: start and stop levels through the day, searched for all pumps at once."""
 
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass, replace
+from dataclasses import dataclass, replace
 from functools import partial
 from itertools import pairwise
 
@@ -11,7 +11,7 @@ from controllers.battery import Battery, Verdict
 from controllers.guard import Guard
 from controllers.guard.limits import runs_against_a_full_tank
 from controllers.planner.forecast import DAY_SLOTS, SLOT_MS
-from controllers.planner.table import ANY_FLOW_M3S, StationTable, fixed_table
+from controllers.planner.table import ANY_FLOW_M3S, StationTable, fixed_table, table_arrays
 from controllers.planner.training import cycle_ms
 from controllers.policy import Policy, training_range
 from controllers.present import PresentControls
@@ -150,11 +150,8 @@ def _present_table(plant: Plant, station: Station, slot_count: int) -> StationTa
 
 
 def _policy(problem: Problem, tables: list[StationTable]) -> Policy:
-    arrays = {
-        f"{number}.{name}": own for number, table in enumerate(tables) for name, own in asdict(table).items()
-    }
     settings = {"cycle_s": len(tables[0].usual_m3s) * SLOT_MS // 1000, "switch_each_step": True}
-    return Policy("planner", problem.plant, problem.conditions.seed, arrays, settings)
+    return Policy("planner", problem.plant, problem.conditions.seed, table_arrays(tables), settings)
 
 
 def _with_usual_flows(check: Check, seen: Horizon, tables: list[StationTable]) -> list[StationTable]:
