@@ -122,7 +122,8 @@ def _describe(rules: Record, pumps: Rows, plant: Plant, station: Station) -> Non
     rules["low_m"], rules["high_m"] = station.low_m, station.high_m
     rules["run_s"] = run_s = max(drives["min_run_ms"].max() / 1000, plant.step_s)
     rules["drift_m"] = station.capacity_m3s / 2 * run_s * tank.height_m / tank.volume_m3(tank.height_m)
-    pumps = pumps[~np.isin(np.take(list(plant.actuators), pumps["drive"]), list(plant.storm_outlets))]
+    usual = ~np.isin(np.take(list(plant.actuators), pumps["drive"]), list(plant.storm_outlets))
+    pumps = pumps[usual] if usual.any() else pumps  # a joint plan asks about storm outlets alone
     rules["most_m3s"] = _most_m3s(rules, pumps, station.range_m[not station.fills])
     rules["last_start_m3"] = tank.volume_m3(max(switch_levels_m(plant, station).values(), default=(0,))[0])
     rules["trusted_share"] = 0.0 if station.fills or tank.reserve_m else TRUSTED_SHARE
