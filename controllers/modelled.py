@@ -1,11 +1,8 @@
 """Training on SWMM or EPANET models: learn from their flows on the twin, and then check in the engine."""
 
-from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import CancelledError, ThreadPoolExecutor
-from contextlib import contextmanager
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
-from threading import Event
 from typing import Any
 
 import numpy as np
@@ -16,6 +13,7 @@ from controllers.network.training import weakened
 from controllers.policy import Policy
 from controllers.present import PresentControls
 from controllers.switches import LevelSwitches
+from controllers.trials import beside
 from twin.clock import WEEK_MS
 from twin.conditions import Conditions, logged
 from twin.engines.importing.check import Conversion, convert
@@ -33,10 +31,10 @@ RULE_SHARES = (0.25, 0.05, 0.0)  # of a network rule that does harm in the engin
 
 def _with_their_flows(plant: Plant, imports: Sequence[Conversion]) -> Plant:
     """The user's tanks, pumps, tariff and limits, with every flow that any of the models has."""
-    keys = plant.model_dump(by_alias=True, exclude_defaults=True, exclude={*FLOW_TABLES, "meters"})
-    keys["meters"] = {
-        name: {"of": meter.of} for name, meter in plant.meters.items() if meter.of in plant.links
-    }
+    keys = plant.model_dump(by_alias=True, exclude_defaults=True)
+    metered = {meter.of for meter in plant.meters.values()}  # a controller fits only a plant with its meters
+    for table in FLOW_TABLES:
+        keys[table] = {name: flow for name, flow in keys.get(table, {}).items() if name in metered}
     spelt = {name.casefold(): name for name in plant.tanks}
     for each in imports:
         ours = {
@@ -82,26 +80,10 @@ def _joined(plant: Plant, imports: Sequence[Conversion], runs: Sequence[Conditio
 
 def as_twin(plant: Plant, runs: Sequence[Conditions]) -> tuple[Plant, Conditions, list[Conversion]]:
     """A plant that the twin can run, and the flows of the runs' models as one log."""
-    imports = [convert(run.model, partial(simulate, controller=LevelSwitches())) for run in runs if run.model]
+    replay = partial(simulate, controller=LevelSwitches())
+    imports = [convert(run.model.cut_to(run.duration_s), replay) for run in runs if run.model]
     twin = _with_their_flows(plant, imports)
     return twin, logged(twin, _joined(twin, imports, runs), runs[0].seed, runs[0].scenario), imports
-
-
-@contextmanager
-def _present_results(plant: Plant, runs: Sequence[Conditions]) -> Iterator[Iterator[Result]]:
-    """The models' own controls run in the engine beside the block's work, and stop when it is left."""
-    left = Event()
-
-    def carry_on(share: float) -> None:
-        if left.is_set():
-            raise CancelledError
-
-    with ThreadPoolExecutor(1) as beside:
-        try:
-            yield beside.map(lambda run: simulate(plant, run, PresentControls(), progress=carry_on), runs)
-        finally:
-            left.set()
-            beside.shutdown(cancel_futures=True)
 
 
 def _check(plant: Plant, run: Conditions, own: Result, policy: Policy) -> dict[str, Any]:
@@ -134,7 +116,8 @@ def train_on_models(
     plant: Plant, runs: Sequence[Conditions], learn: Callable[[Plant, Conditions], Policy]
 ) -> Policy:
     """Each of `runs` holds a model. `learn` gets them as a twin."""
-    with _present_results(plant, runs) as coming:
+    with beside() as (pool, carry_on):
+        coming = pool.map(lambda run: simulate(plant, run, PresentControls(), progress=carry_on), runs)
         twin, conditions, imports = as_twin(plant, runs)
         policy = replace(learn(twin, conditions), plant=plant)
         present = list(coming)

@@ -13,6 +13,7 @@ from controllers.switches import LevelSwitches, SwitchRoutine
 from controllers.trials import Score, Trials, in_threads, to_blame
 from twin.conditions import Conditions
 from twin.model.plant import Plant
+from twin.results import Result
 from twin.routine import Routine
 from twin.simulation import Progress, simulate
 
@@ -170,6 +171,12 @@ class Hindsight:
 
     conditions: Conditions
     progress: Progress | None = None
+
+    def result(self, plant: Plant, name: str, trace: bool | float) -> Result:
+        return simulate(plant, self.conditions, self, name, trace=trace)
+
+    def routine(self, plant: Plant, seed: int = 0) -> Routine:
+        raise NotImplementedError
 
     def trials(self, plant: Plant) -> Trials:
         return Trials(

@@ -6,16 +6,18 @@ step with the size of the plant.
 
 import math
 import os
-from collections.abc import Callable, Iterable
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import CancelledError, ThreadPoolExecutor
+from contextlib import contextmanager
 from dataclasses import dataclass
+from threading import Event
 from typing import NamedTuple, TypeVar
 
 from controllers.stations import Station
 from twin.conditions import Conditions
 from twin.model.plant import Plant
 from twin.results import Result
-from twin.seams import AnyController
+from twin.seams import AnyController, Progress
 from twin.simulation import simulate
 
 Item = TypeVar("Item")
@@ -37,6 +39,23 @@ def in_threads(function: Callable[[Item], Answer], items: Iterable[Item]) -> lis
     """The twin and value iteration release the GIL, so threads use every core."""
     with ThreadPoolExecutor(os.cpu_count()) as pool:
         return list(pool.map(function, items))
+
+
+@contextmanager
+def beside() -> Iterator[tuple[ThreadPoolExecutor, Progress]]:
+    """A thread for runs beside the block's work. Those that are given the Progress stop when the block is left."""
+    left = Event()
+
+    def carry_on(share: float) -> None:
+        if left.is_set():
+            raise CancelledError
+
+    with ThreadPoolExecutor(1) as pool:
+        try:
+            yield pool, carry_on
+        finally:
+            left.set()
+            pool.shutdown(cancel_futures=True)
 
 
 def to_blame(found: list[Station], tanks: set[str], changed: list[bool]) -> list[int]:

@@ -38,7 +38,7 @@ class StationLogic:
 
 
 class ModelControls(StationLogic):
-    """Marks the controller that, under a model, leaves every setting to the model's own controls."""
+    """Marks a controller or routine that, under a model, leaves every setting to the model's own controls."""
 
 
 AnyController = Controller | CompiledController

@@ -76,20 +76,21 @@ class Twin:
         trace: bool | float = False,
         engine: Engine | None = None,
     ) -> None:
-        if conditions.model and not engine:
-            from twin.engines.live import ModelEngine
-
-            engine = ModelEngine(plant, conditions.model, conditions, isinstance(controller, ModelControls))
-        if plant.model and plant.model.mismatch and not engine:
+        if plant.model and plant.model.mismatch and not (engine or conditions.model):
             raise InputError(
                 f"The twin of {plant.name} does not match its model: {plant.model.mismatch} "
                 f'Pass --model "{plant.model.file}" to run the engine itself.'
             )
+        self._given = Inbox(plant) if controller is None else attach(controller, plant, conditions.seed)
+        if conditions.model and not engine:
+            from twin.engines.live import ModelEngine
+
+            in_control = any(isinstance(each, ModelControls) for each in (controller, self._given))
+            engine = ModelEngine(plant, conditions.model, conditions, in_control)
         self.plant, self.conditions, self._engine = plant, conditions, engine
         self.network = Network(plant)
         self.observation, self._state = self.network.observation, self.network.state
         self.recorder = Recorder(self.network, engine.amend if engine else None)
-        self._given = Inbox(plant) if controller is None else attach(controller, plant, conditions.seed)
         self.connect(self._given)
         if trace:
             self.recorder.start_trace(conditions, None if trace is True else trace)

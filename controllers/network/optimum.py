@@ -1,10 +1,9 @@
 """`optimum` for a drainage network: a joint plan, unless simpler controls prove better on the same flows."""
 
-from collections.abc import Callable, Iterator
-from concurrent.futures import CancelledError, ThreadPoolExecutor
+import math
+from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
-from threading import Event
 from typing import Any, NamedTuple
 
 from controllers.guard import GuardRoutine
@@ -19,6 +18,7 @@ from controllers.network.topology import feeders
 from controllers.optimum import Optimum, too_long
 from controllers.retuned import Hindsight, within_rules
 from controllers.switches import LevelSwitches
+from controllers.trials import beside
 from twin.conditions import Conditions
 from twin.errors import InputError
 from twin.kernel.compiled import Entry, record
@@ -29,9 +29,11 @@ from twin.observation import Observation
 from twin.results import Result
 from twin.routine import Routine, routine_layout
 from twin.saving import costs_at_equal_storage
+from twin.seams import ModelControls
 from twin.simulation import Progress, Twin, simulate
 
 SAME_SPILL = 1e-4  # of the least: within this, cost decides
+CLOSE_SPILL = 1.1  # times the joint plan's: a rival that spills more on the twin is not tried in the engine
 MOST_RUNS = 4  # of the joint plan
 START_WEIGHTS = (0.15, 0.6, 2.4)  # for the stations' own schedules, under a daily start limit
 STAND_IN = routine_layout(inner_at=int)
@@ -111,22 +113,34 @@ class _StandIn(Routine):
         return super().notes() | {"remark": f"It ran {self._name}, since its joint plan did no better."}
 
 
-def _rivals(
-    plant: Plant, twin: Plant, flows: Conditions, progress: Progress
-) -> Iterator[tuple[str, Callable[[], Routine]]]:
-    yield "the present controls", lambda: within_rules(LevelSwitches().routine(plant))
-    if feeders(plant):
-        yield "equal filling", lambda: within_rules(EqualFilling().routine(plant))
-    if plant.pumps and not too_long(twin, flows):
-        name = "a schedule for each station alone"
-        if not _start_limited(plant):
-            yield name, partial(Optimum(flows, progress).routine, twin)
-        for weight in START_WEIGHTS if _start_limited(plant) else ():
-            yield name, partial(_sparing_schedule, twin, Optimum(flows, progress, weight))
+class _OwnControls(_StandIn, ModelControls):
+    pass
 
 
-def _sparing_schedule(plant: Plant, alone: Optimum) -> Routine:
-    return _within_limits(plant, alone.routine(plant))
+def _present_controls(plant: Plant, conditions: Conditions) -> Routine:
+    """The guard cannot hold a model's own controls to the rules, so there the plant file's switches stand for them."""
+    switches = LevelSwitches().routine(plant)
+    if conditions.model and not plant.rules:
+        return _OwnControls(switches, "the model's own controls")
+    return _StandIn(within_rules(switches), "the present controls")
+
+
+def _rivals(twin: Plant, flows: Conditions, progress: Progress) -> Iterator[Routine]:
+    if feeders(twin):
+        yield _StandIn(_within_limits(twin, EqualFilling().routine(twin)), "equal filling")
+    if twin.pumps and not too_long(twin, flows):
+        for weight in START_WEIGHTS if _start_limited(twin) else (0.0,):
+            alone = Optimum(flows, progress, weight).routine(twin)
+            yield _StandIn(
+                _within_limits(twin, alone) if weight else alone, "a schedule for each station alone"
+            )
+
+
+def _tried(plant: Plant, conditions: Conditions, routine: Routine, progress: Progress | None = None) -> Tried:
+    beginning = routine.snapshot()
+    result = simulate(plant, conditions, routine, progress=progress)
+    routine.restore(beginning)
+    return Tried(result, routine)
 
 
 def _flooded_m3(plant: Plant, result: Result) -> float:
@@ -138,45 +152,57 @@ def _flooded_m3(plant: Plant, result: Result) -> float:
     return sum(own_m3 for node, own_m3 in flooding.items() if node.casefold() not in tanks)
 
 
+def _limits_broken(result: Result) -> int:
+    rules = sum(count > 0 for tank in result.tanks.values() for count in tank.rule_breaches.values())
+    return rules + sum("max_starts_per_day" in alarm for alarm in result.alarms)
+
+
 def _best(plant: Plant, tried: list[Tried], street_weight: float = 0.0) -> Tried:
-    """Spills come first and cost second. Of equals, the first."""
+    """Spills come first, then the stated limits, and then cost. Of equals, the first."""
     results = [each.result for each in tried]
     spills_m3 = [spilled_m3(plant, each) + street_weight * _flooded_m3(plant, each) for each in results]
     allowed_m3, costs = (1 + SAME_SPILL) * min(spills_m3) + 1e-6, costs_at_equal_storage(plant, results)
     fine = [number for number, own_m3 in enumerate(spills_m3) if own_m3 <= allowed_m3]
-    return tried[min(fine, key=costs.__getitem__)]
+    return tried[min(fine, key=lambda number: (_limits_broken(results[number]), costs[number]))]
 
 
 class NetworkOptimum(Hindsight):
     """Under a model it plans on the twin's hydraulics, from the levels that the engine reaches."""
 
     def routine(self, plant: Plant, seed: int = 0) -> Routine:
+        return self._chosen(plant).routine
+
+    def result(self, plant: Plant, name: str, trace: bool | float) -> Result:
+        """It has already run what it chooses, so only a trace needs another run."""
+        return (
+            super().result(plant, name, trace)
+            if trace
+            else replace(self._chosen(plant).result, controller=name)
+        )
+
+    def _chosen(self, plant: Plant) -> Tried:
         if not plant.actuators:
             raise InputError(f"{plant.name} has no pump or valve for optimum to schedule.")
-        twin, flows = plant, self.conditions
-        if flows.model:
-            twin, whole, _ = as_twin(plant, [flows])
-            flows = replace(whole, end_ms=flows.end_ms)
+        twin, conditions, flows, matches = plant, self.conditions, self.conditions, True
+        if conditions.model:
+            twin, whole, (imported,) = as_twin(plant, [conditions])
+            flows, matches = replace(whole, end_ms=conditions.end_ms), not imported.mismatch
         layout = layout_of(twin)
-        ahead, left = forecast(twin, flows, layout.driven), Event()
-
-        def carry_on(share: float) -> None:
-            if left.is_set():
-                raise CancelledError
-
-        def tried(name: str, make: Callable[[], Routine]) -> Tried:
-            beginning = (routine := make()).snapshot()
-            result = simulate(plant, self.conditions, routine, progress=carry_on)
-            routine.restore(beginning)
-            return Tried(result, _StandIn(routine, name))
-
-        joint = partial(_joint_plan, plant, self.conditions, layout, ahead)
-        with ThreadPoolExecutor(1) as beside:
-            try:
-                rivals = [beside.submit(tried, *own) for own in _rivals(plant, twin, flows, carry_on)]
-                found = [joint(self.progress, exact=False), *(each.result() for each in rivals)]
-            finally:
-                left.set()
+        joint = partial(_joint_plan, plant, conditions, layout, forecast(twin, flows, layout.driven))
+        with beside() as (pool, carry_on):
+            present = pool.submit(_tried, plant, conditions, _present_controls(plant, conditions), carry_on)
+            on_twin = pool.submit(
+                lambda: [_tried(twin, flows, own, carry_on) for own in _rivals(twin, flows, carry_on)]
+            )
+            found, rivals = [joint(self.progress, exact=False), present.result()], on_twin.result()
+        if conditions.model:
+            close_m3 = CLOSE_SPILL * spilled_m3(plant, found[0].result) + 1 if matches else math.inf
+            rivals = [
+                _tried(plant, conditions, own.routine)
+                for own in rivals
+                if spilled_m3(plant, own.result) < close_m3
+            ]
+        found += rivals
         if _best(plant, found) is not found[0] and not all(route.gates for route in layout.driven):
             found.insert(0, joint(None, exact=True))
-        return _best(plant, found).routine
+        return _best(plant, found)

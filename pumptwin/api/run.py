@@ -58,8 +58,9 @@ def compare(
     for number, (name, controller) in enumerate(chosen.items()):
         report = part_of(progress, number, len(chosen))
         if isinstance(controller, Hindsight):  # its planning takes far longer than its run
-            controller, report = replace(controller, progress=report), None
-        results.append(simulate(plant, conditions, controller, name, trace=row_s, progress=report))
+            results.append(replace(controller, progress=report).result(plant, name, row_s))
+        else:
+            results.append(simulate(plant, conditions, controller, name, trace=row_s, progress=report))
     return Summary(plant, conditions, results)
 
 

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from importlib.util import find_spec
 from pathlib import Path
@@ -48,6 +48,14 @@ class Model:
     def duration_s(self) -> float:
         """An EPANET model of a single instant runs for a day."""
         return self.layout.duration_s or DAY_S
+
+    def cut_to(self, duration_s: float) -> "Model":
+        """A SWMM model that ends after so long. An EPANET model stays whole, since its patterns repeat."""
+        return (
+            replace(self, layout=replace(self.layout, duration_s=duration_s))
+            if self.engine == "swmm"
+            else self
+        )
 
     @cached_property
     def _places(self) -> list[dict[str, int]]:

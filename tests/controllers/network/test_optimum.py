@@ -5,11 +5,12 @@ import numpy as np
 import pytest
 
 import pumptwin
+from controllers.guard.starts import ALLOWANCE, excess_alarms
 from controllers.network import optimum
 from controllers.network.joint import forecast
 from controllers.network.optimum import NetworkOptimum
 from controllers.optimum import Optimum
-from tests.controllers.network.plants import GATES, PUMPS, rain
+from tests.controllers.network.plants import GATES, PUMPS, STORM_PUMP, rain
 from tests.controllers.network.test_models import MODEL
 from twin.conditions import generated, logged
 from twin.model.plant import Plant
@@ -134,7 +135,8 @@ def test_under_a_demand_charge_it_spreads_the_pumping():
 
 
 def test_it_keeps_the_rules_and_the_daily_start_limit():
-    plant = PUMPS.changed(rules={"east": {"max_running": 1}})
+    storm = {"outfalls": {"river": "brook"}, "pumps": {"storm": STORM_PUMP | {"from": "east"}}}
+    plant = PUMPS.changed(rules={"east": {"max_running": 1}}, **storm)
     assert not any(planned(plant, rain(plant, 2, days=2, peak_m3s=0.06)).rule_breaches.values())
     plant = CHAIN.changed(pumps={"first": {"max_starts_per_day": 2}})
     assert pumptwin.run(plant, "optimum", duration="4d").results[0].pumps["first"].starts <= 8
@@ -209,8 +211,29 @@ def test_a_gate_keeps_within_its_widest_setting():
     assert result.overflow_m3 == pytest.approx(1440 - 0.04 * 7200 - 400, abs=5)
 
 
-def test_it_plans_the_first_hours_of_a_model(tmp_path):
-    (model := tmp_path / "2005.inp").write_text(MODEL.format(year=2005, peak_m3s=0.12))
-    plant = pumptwin.import_swmm(model).plant
+def test_it_plans_the_first_hours_of_a_model_without_running_the_rest(tmp_path):
+    (model := tmp_path / "2005.inp").write_text(text := MODEL.format(year=2005, peak_m3s=0.12))
+    plant = pumptwin.import_swmm(model).plant.changed(meters={"sewer": {"of": "into_upper"}})
+    model.write_text(text.replace("END_DATE 06/03/2005", "END_DATE 06/03/2905"))
     own, best = pumptwin.run(plant, ["plc", "optimum"], model=model, duration="8h").results
     assert best.overflow_m3 == 0 < own.overflow_m3
+
+
+@pytest.mark.parametrize("trace", [False, True])
+def test_a_models_own_rules_stand_in_where_the_plant_file_cannot_match_them(tmp_path, trace):
+    opening = "RULE storm\nIF NODE upper DEPTH > 1\nTHEN ORIFICE gate SETTING = 1\nPRIORITY 2\n[INFLOWS]"
+    (model := tmp_path / "2005.inp").write_text(text := MODEL.format(year=2005, peak_m3s=0.12))
+    plant = pumptwin.import_swmm(model).plant.changed(valves={"gate": {"widest_setting": 0.3}})
+    model.write_text(text.replace("[INFLOWS]", opening))
+    own, best = pumptwin.run(plant, ["plc", "optimum"], model=model, duration="10h", trace=trace).results
+    assert best.tanks == own.tanks and "It ran the model's own controls" in best.notes["remark"]
+
+
+def test_of_plans_that_spill_alike_one_that_keeps_the_limits_beats_a_cheaper_one():
+    (kept,) = pumptwin.run(CHAIN, duration="1d").results
+    lower = replace(kept.tanks["lower"], rule_breaches={"turnover": 1})
+    cheap = [
+        replace(kept, cost=0, alarms=excess_alarms(CHAIN, np.ones(2, ALLOWANCE))),
+        replace(kept, cost=0, tanks=kept.tanks | {"lower": lower}),
+    ]
+    assert optimum._best(CHAIN, [optimum.Tried(each, None) for each in (*cheap, kept)]).result is kept

@@ -64,7 +64,7 @@ class Measures:
         reaches = list(self.boundaries.values())
         wanted = Sampling(self.row_s, sewers.tanks, heads, sewers.exits, sewers.drives, reaches, self.brooks)
         with model.process() as process:
-            self.run = process.call(swmm_runs.watch, wanted)
+            self.run = process.call(swmm_runs.watch, wanted, model.duration_s)
         self.tank_column = {tank: column for column, tank in enumerate(sewers.tanks)}
         self.link_column = {link: column for column, link in enumerate(sewers.exits)}
         self.controls = swmm_controls.controls(model, sewers)

@@ -169,11 +169,11 @@ class _Steps:
             self._stride *= 2
 
 
-def watch(solver: Any, wanted: Sampling) -> Run:
-    """Run the whole period under the model's own controls."""
+def watch(solver: Any, wanted: Sampling, duration_s: float) -> Run:
+    """Run under the model's own controls."""
     from twin.engines.swmm.solver import get, swmm
 
-    nodes, links, duration_s = solver.nodes, solver.links, solver.layout.duration_s
+    nodes, links = solver.nodes, solver.links
     solver.start(Job(duration_s, owners=range(len(nodes))))
     flow, flow_m3s = swmm.swmm_LINK_FLOW, solver.flow_m3s
     read = [
