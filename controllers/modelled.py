@@ -100,6 +100,10 @@ def _check(plant: Plant, run: Conditions, own: Result, policy: Policy) -> dict[s
     }
 
 
+def _in_all_m3(checks: list[dict[str, Any]]) -> float:
+    return float(sum(check["weighted_m3"] for check in checks))
+
+
 def _sentence(check: dict[str, Any]) -> str:
     clauses = []
     if check["overflow_m3"] or check["own_overflow_m3"] or check["saving"] is None:
@@ -127,11 +131,15 @@ def train_on_models(
 
     checks = checked(policy)
     training = {**policy.training, "source": "model", "models": checks}
-    if "network.terms" in policy.arrays and any(check["worse"] for check in checks):
-        tried = {1.0: checks} | {share: checked(weakened(policy, share)) for share in RULE_SHARES}
-        share = min(tried, key=lambda own: sum(check["weighted_m3"] for check in tried[own]))
+    tried = {1.0: checks}
+    if "network.terms" in policy.arrays and _in_all_m3(checks) > sum(
+        spilled_m3(plant, own) for own in present
+    ):
+        tried |= {share: checked(weakened(policy, share)) for share in RULE_SHARES}
+    if (share := min(tried, key=lambda own: _in_all_m3(tried[own]))) < 1:
         policy, checks = weakened(policy, share), tried[share]
         training["models"] = checks
+        training.pop("room", None)
         training["remark"] = (
             f"The network rule that suited the twin did harm in the engine. {share:.0%} of it is kept."
         )

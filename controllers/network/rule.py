@@ -14,6 +14,7 @@ from controllers.explain.query import action_values_of
 from controllers.explain.values import ActionValues
 from controllers.network.topology import MOST_LEVELS, Feeder, feeders
 from controllers.policy import Policy
+from twin.clock import HOUR_MS
 from twin.kernel.compiled import Entry, Record, inlined, layout, pointer, record, row
 from twin.kernel.panel import consult, gauge_of, settings_of
 from twin.kernel.records import PANEL, ROUTINE
@@ -24,12 +25,21 @@ from twin.series import Floats
 
 TERMS = 1 + MOST_LEVELS  # the share when the tanks are empty, and then what each adds for each metre
 STICKING = 750  # thousandths of a pump: how far the share must move before the number allowed does
+FROZEN_MS = 4 * HOUR_MS  # a level that stands still so long may be stuck. Less would be every long spill
 
 FEEDER = layout(
-    first=int, count=int, gates=bool, widest=float, share=int, allowed=int, stale=bool
-)  # the share is in thousandths
+    first=int,
+    count=int,
+    gates=bool,
+    widest=float,
+    share=int,  # in thousandths
+    allowed=int,
+    stale=bool,
+    below_m=float,  # at the last control interval,
+    still=int,  # and for how many it has not changed
+)
 RULE = routine_layout(
-    inner_at=int, feeders_at=int, feeder_count=int, terms_at=int, tanks_at=int, drives_at=int
+    inner_at=int, feeders_at=int, feeder_count=int, terms_at=int, tanks_at=int, drives_at=int, most_still=int
 )
 
 
@@ -38,7 +48,10 @@ def _update(own: Record, panel: Record, number: int, feeder: Record) -> None:
     terms = pointer(own.terms_at + 8 * TERMS * number, np.float64)
     tanks = pointer(own.tanks_at + 8 * MOST_LEVELS * number, np.int64)
     share = terms[0]
-    feeder.stale = feeder.stale and not panel.due
+    if panel.due:
+        below_m = gauge_of(panel, tanks[1]).level_m if terms[2] != 0 else np.nan
+        feeder.still, feeder.below_m = feeder.still + 1 if below_m == feeder.below_m else 0, below_m
+        feeder.stale = feeder.still >= own.most_still
     for place in range(MOST_LEVELS):
         if terms[place + 1] != 0:
             gauge = gauge_of(panel, tanks[place])
@@ -94,6 +107,11 @@ class Rule:
         return " ".join([f"{self.terms[0]:g}", *terms])
 
 
+def most_still(plant: Plant) -> int:
+    """After so many control intervals without a change, the level below counts as stale."""
+    return -(-FROZEN_MS // plant.control_interval_ms)
+
+
 def idle_terms(plant: Plant, feeder: Feeder) -> Floats:
     """The rule that leaves gates at their present setting, and lets every pump run."""
     return np.eye(TERMS)[0] * (plant.actuators[feeder.names[0]].on_setting if feeder.gates else 1)
@@ -110,6 +128,7 @@ class NetworkRoutine(Routine):
         rows = self._rows = np.zeros(len(rules), FEEDER)
         rows["count"] = rows["allowed"] = [len(rule.feeder.drives) for rule in rules]
         rows["first"], rows["stale"] = np.cumsum(rows["count"]) - rows["count"], True
+        rows["below_m"] = np.nan
         rows["gates"] = [rule.feeder.gates for rule in rules]
         rows["widest"] = [rule.feeder.widest for rule in rules]
         places = {name: place for place, name in enumerate(plant.tanks)}
@@ -121,6 +140,7 @@ class NetworkRoutine(Routine):
             inner=inner,
             feeders=rows,
             feeder_count=len(rules),
+            most_still=most_still(plant),
             terms=self.terms,
             tanks=np.array(
                 [np.resize([places[tank] for tank in rule.feeder.tanks], MOST_LEVELS) for rule in rules]
@@ -132,6 +152,8 @@ class NetworkRoutine(Routine):
         feeder, good = rule.feeder, dict(zip(self.plant.tanks, observation.good, strict=True))
         if stale := [tank for tank in rule.gains if not good[tank]]:
             return f"{feeder.station.tank} decides alone, since there is no level from {', '.join(stale)}."
+        if state["still"] >= most_still(self.plant):
+            return f"{feeder.station.tank} decides alone, since the level of {feeder.to} has not changed for hours."
         if state["stale"]:
             return f"{feeder.station.tank} decides alone until the next control interval, since a level was missing."
         levels_m = dict(zip(self.plant.tanks, observation.levels_m, strict=True))

@@ -3,7 +3,7 @@
 from typing import Any
 
 from controllers.guard.downstream import BAND, CROWDED, outlets
-from controllers.network.rule import STICKING, rules_of
+from controllers.network.rule import STICKING, most_still, rules_of
 from controllers.policy import Policy
 from controllers.stations import stations
 from plc_programs.station import StationTables
@@ -39,12 +39,14 @@ def network_tables(
                 "pumps": rule.feeder.names,
                 "gates": rule.feeder.gates,
                 "widest": rule.feeder.widest,
+                "below": number[rule.feeder.to] if rule.feeder.to in rule.gains else 0,
                 "base": rule.terms[0],
                 "gains": [(number[tank], gain) for tank, gain in rule.gains.items()],
             }
             for rule in rules
         ],
         "sticking": STICKING,
+        "most_still": most_still(plant),
         "crowded": CROWDED,
         "band": BAND,
     }

@@ -105,6 +105,13 @@ def test_without_the_level_below_a_gate_keeps_its_present_setting(gates):
     assert agent.links_m3 == fixed.links_m3
 
 
+def test_a_level_below_that_is_stuck_for_four_hours_is_stale_until_it_moves(gates):
+    stuck = Scenario(faults=[Fault(kind="stuck", tank="last", at="6h", duration="6h")])
+    result = simulate(GATES, replace(rain(GATES, 7, days=1), scenario=stuck), gates, trace=3600.0)
+    present = result.trace.frame()["east_gate.applied"].round(6) == 0.5
+    assert present[9:14].to_list() == [False, True, True, False, False]
+
+
 @pytest.mark.parametrize("kind", ["gates", "pumps"])
 def test_the_exported_program_decides_the_same_and_names_the_levels_that_it_needs(kind, request, tmp_path):
     policy = request.getfixturevalue(kind)
@@ -112,6 +119,7 @@ def test_the_exported_program_decides_the_same_and_names_the_levels_that_it_need
     faults = [
         Fault(kind="dead", tank="last", at="31h", duration="2h"),
         Fault(kind="dead", tank="east", at="55h", duration="1h"),
+        Fault(kind="stuck", tank="last", at="8h", duration="7h"),
         Fault(kind="noise", tank="last", at="3d", duration="1d", sigma_m=0.02),
     ]
     conditions = replace(rain(policy.plant, 3, days=5), scenario=Scenario(faults=faults))
