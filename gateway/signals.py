@@ -22,6 +22,7 @@ from twin.errors import RunError
 from twin.model.plant import Plant
 from twin.model.schema import suggest
 from twin.observation import AUTO, HAND, OFF, Observation
+from twin.wording import listed
 
 RESET, BALLOT_ONLY, HEARTBEAT, ENABLE = "reset", "ballot_only", "heartbeat", "enable"
 MARKER, LAYOUT, FOLLOWING, ALARM = "marker", "layout", "following", "alarm"
@@ -141,7 +142,13 @@ class Signals:
         if SIGNALS[signal].table == "panel":
             missing = [] if signal in self.tags else [signal]
         else:
-            missing = [f"{name}.{signal}" for name in self.lacking(signal)]
+            lacking, elsewhere = self.lacking(signal), self.elsewhere()
+            if lacking and lacking == elsewhere and self.found[signal]:
+                raise ProgramError(
+                    f"{purpose} needs a program for all of {self.plant.name}, but this one leaves out "
+                    f"{listed(lacking)}. Export the whole plant, or let this station run its own policy."
+                )
+            missing = [f"{name}.{signal}" for name in lacking]
         if missing:
             raise ProgramError(
                 f"{purpose} needs the tag {missing[0]}. Add it to the program and its tag map."

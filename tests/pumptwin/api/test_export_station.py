@@ -80,6 +80,8 @@ def test_under_hil_the_other_stations_run_on_their_switches(tmp_path):
     files = {"program": tmp_path / "program.st", "tags": tmp_path / "program.tags.toml"}
     (linked,) = pumptwin.hil(PUMPS, conditions=conditions, **files).results
     assert linked.pumps == pumptwin.compare(PUMPS, conditions, "plc").results[0].pumps
+    with pytest.raises(pumptwin.ProgramError, match="leaves out east_1 and east_2"):
+        pumptwin.hil(PUMPS, controllers="equal-filling", conditions=conditions, **files)
 
 
 class WestGate:
