@@ -8,20 +8,19 @@ from typing import Any
 
 import numpy as np
 
-from controllers.battery import Verdict
 from controllers.guard import Guard
 from controllers.guard.limits import station_limits
 from controllers.planner.agent import Planning, agent_routine, needs_plans, stored
-from controllers.planner.chain import FLOOD, learn
+from controllers.planner.chain import learn
 from controllers.planner.experience import Experience, experience, period_ms, turnover_s
 from controllers.planner.forecast import learn_forecast, planning_period_ms
 from controllers.planner.model import StationModel
+from controllers.planner.remarks import remark
 from controllers.planner.room import room_table
 from controllers.planner.search import Candidate, Search, least_start_weight, present
 from controllers.planner.stages import stages_of
 from controllers.planner.table import StationTable, slot_at, table_arrays
 from controllers.policy import Policy, training_range
-from controllers.retuned import RetunedSwitches, within_rules
 from controllers.stations import Station, in_order_of_influence, stations
 from controllers.switches import LevelSwitches
 from controllers.trials import Trials, in_threads
@@ -32,7 +31,6 @@ from twin.kernel.compiled import Record
 from twin.model.plant import Plant
 from twin.model.scenario import Storms
 from twin.routine import Routine
-from twin.saving import savings
 from twin.seams import AnyController, Progress
 
 MIN_PERIODS = 96
@@ -160,16 +158,15 @@ class Training:
             for number, (station, each) in enumerate(zip(trials.stations, chosen, strict=True))
             if number not in self.surroundings.kept
         }
-        sentences = [
-            *_outcome(trials, planned, verdict),
-            *_against_retuned(search, verdict),
-            *_cautions(list(planned), inflows_m3s),
-        ]
         room = room_table(
             trials, search.models, chosen, verdict.result, search.breach_weight, self.surroundings.guarded
         )
         training = training_range(trials.plant, trials.conditions)
-        training |= {"inflow_m3s": inflows_m3s, "remark": " ".join(sentences), "room": room}
+        training |= {
+            "inflow_m3s": inflows_m3s,
+            "remark": remark(search, planned, verdict, inflows_m3s),
+            "room": room,
+        }
         arrays = plan_arrays | table_arrays([candidate.table for candidate in chosen])
         return Policy("planner", trials.plant, trials.conditions.seed, arrays, settings, training)
 
@@ -227,56 +224,3 @@ def plan_stations(
 def train(plant: Plant, conditions: Conditions, progress: Progress | None = None, **options: Any) -> Policy:
     """Each station alone, with the options of `plan_stations`."""
     return plan_stations(plant, conditions, progress, **options).policy()
-
-
-def _outcome(trials: Trials, chosen: dict[Station, Candidate], verdict: Verdict) -> list[str]:
-    sentences, result = [], verdict.result
-    if (saving := savings(trials.plant, [trials.present, result])[1]) is not None:
-        sentences.append(
-            f"On the training flows it costs {abs(saving):.1%} {'less' if saving >= 0 else 'MORE'} than the "
-            f"level switches, with {result.starts:,} starts against their {trials.present.starts:,}."
-        )
-    sentences += verdict.sentences()
-    if tanks := [station.tank for station, each in chosen.items() if each.kind != "table"]:
-        sentences.append(
-            f"At {', '.join(tanks)} it keeps to fixed levels, since no table that passed did better."
-        )
-    scores = zip(trials.stations, trials.scores(result), strict=True)
-    if busy := [station.tank for station, score in scores if score.start_share > 1]:
-        sentences.append(f"The pumps at {', '.join(busy)} start more often than their limit.")
-    return sentences
-
-
-def _against_retuned(search: Search, verdict: Verdict) -> list[str]:
-    """The search compares both behind the guard, but `retuned` runs without it."""
-    trials = search.trials
-    bare = trials.run(within_rules(RetunedSwitches(trials.plant, search.retuned)))
-    ours, theirs = (sum(score.cost for score in trials.scores(each)) for each in (verdict.result, bare))
-    if (
-        theirs <= 0
-        or ours <= 1.001 * theirs
-        or any(tank.target_level_m for tank in trials.plant.tanks.values())
-    ):
-        return []
-    return [
-        f"It costs {ours / theirs - 1:.1%} more than `retuned`, whose fixed levels run without the guard and the "
-        "battery, and so keep no room for a storm or a hard limit.",
-        *(alarm for alarm in trials.present.alarms if alarm.startswith("step_s")),
-    ]
-
-
-def _cautions(found: list[Station], inflows_m3s: dict[str, list[float]]) -> list[str]:
-    sentences = []
-    peaks_m3s = {own: -inflows_m3s[own.tank][0] if own.fills else inflows_m3s[own.tank][1] for own in found}
-    if floods := {own.tank: m3s for own, m3s in peaks_m3s.items() if m3s > FLOOD * own.capacity_m3s}:
-        sentences.append(
-            f"The flow at {', '.join(floods)} reaches {max(floods.values()):.3g} m3/s, "
-            f"over {FLOOD} times what its pumps move, "
-            "which makes the agent cautious. If that is a fault in the log, blank it and train again."
-        )
-    if bottomless := [station.tank for station in found if not station.fills and station.range_m[0] == 0]:
-        sentences.append(
-            f"The agent may pump {', '.join(bottomless)} down to the floor. "
-            "If the pumps need cover, raise the bottom of operating_range_m and train again."
-        )
-    return sentences
