@@ -32,7 +32,10 @@ def switch_levels_m(plant: Plant) -> dict[str, list[float]]:
 
 def operating_ranges_m(plant: Plant) -> dict[str, Levels]:
     """Where agents may keep each level: as granted, else as its switch levels do. Never past a hard limit."""
-    switches_m, ranges = switch_levels_m(plant), {}
+    switches_m, storm_outlets, ranges = switch_levels_m(plant), plant.storm_outlets, {}
+    for name, part in plant.actuators.items():
+        if part.throttles and name not in storm_outlets and switches_m[part.tank]:
+            switches_m[part.tank].append(0.0)  # it goes on draining the tank once the others have stopped
     for name, (low_m, high_m) in hard_limits_m(plant).items():
         levels_m = plant.tanks[name].operating_range_m or switches_m[name] or (low_m, high_m)
         ranges[name] = min(max(min(levels_m), low_m), high_m), max(min(max(levels_m), high_m), low_m)
