@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from controllers.guard import Guard
-from controllers.network.search import spilled_m3
+from controllers.network.search import by_weight, spilled_m3
 from controllers.network.training import weakened
 from controllers.policy import Policy
 from controllers.present import PresentControls
@@ -104,12 +104,12 @@ def _in_all_m3(checks: list[dict[str, Any]]) -> float:
     return float(sum(check["weighted_m3"] for check in checks))
 
 
-def _sentence(check: dict[str, Any]) -> str:
+def _sentence(plant: Plant, check: dict[str, Any]) -> str:
     clauses = []
     if check["overflow_m3"] or check["own_overflow_m3"] or check["saving"] is None:
-        more = " which is MORE," * check["worse"]
+        more = f", which is MORE{by_weight(plant)}" * check["worse"]
         clauses.append(
-            f"spills {amount(check['overflow_m3'])} m3,{more} against {amount(check['own_overflow_m3'])} m3"
+            f"spills {amount(check['overflow_m3'])} m3 against {amount(check['own_overflow_m3'])} m3{more}"
         )
     if (saving := check["saving"]) is not None:
         clauses.append(f"costs {abs(saving):.1%} {'less' if saving >= 0 else 'MORE'}")
@@ -129,26 +129,26 @@ def train_on_models(
     def checked(tried: Policy) -> list[dict[str, Any]]:
         return [_check(plant, run, own, tried) for run, own in zip(runs, present, strict=True)]
 
-    checks = checked(policy)
-    training = {**policy.training, "source": "model", "models": checks}
-    tried = {1.0: checks}
-    if "network.terms" in policy.arrays and _in_all_m3(checks) > sum(
-        spilled_m3(plant, own) for own in present
-    ):
+    tried, present_m3 = {1.0: checked(policy)}, sum(spilled_m3(plant, own) for own in present)
+    if "network.terms" in policy.arrays and _in_all_m3(tried[1]) > present_m3:
         tried |= {share: checked(weakened(policy, share)) for share in RULE_SHARES}
-    if (share := min(tried, key=lambda own: _in_all_m3(tried[own]))) < 1:
-        policy, checks = weakened(policy, share), tried[share]
-        training["models"] = checks
-        training.pop("room", None)
-        training["remark"] = (
+    share = min(tried, key=lambda own: _in_all_m3(tried[own]))
+    doubts = [
+        f"It learned on a twin that does not match {each.name}: {each.model.mismatch} So that twin's figures "
+        "are left out. Run `pumptwin stress --model` before you trust it."
+        for each in (plant, *(own.plant for own in imports))
+        if each.model and each.model.mismatch
+    ][-1:]
+    if share < 1:
+        policy = weakened(policy, share)
+        doubts.append(
             f"The network rule that suited the twin did harm in the engine. {share:.0%} of it is kept."
         )
-    for each in (plant, *(own.plant for own in imports)):
-        if each.model and each.model.mismatch:
-            training.pop("room", None)
-            training["remark"] = (
-                f"It learned on a twin that does not match {each.name}: {each.model.mismatch} So that twin's figures "
-                "are left out. Run `pumptwin stress --model` before you trust it."
-            )
-    training["remark"] = " ".join(filter(None, [training.get("remark"), *map(_sentence, checks)]))
-    return replace(policy, training=training)
+    training = {**policy.training, "source": "model", "models": tried[share]}
+    if doubts:
+        training.pop("room", None)
+    sentences = [
+        *(doubts or [training.get("remark", "")]),
+        *(_sentence(plant, check) for check in tried[share]),
+    ]
+    return replace(policy, training=training | {"remark": " ".join(filter(None, sentences))})

@@ -59,9 +59,11 @@ def drawdowns(
             harmless = result.tanks[tank].overflow_m3 <= usual.tanks[tank].overflow_m3
             if number in offer and affordable and harmless and score.start_share <= max(bar.start_share, 1):
                 chosen.setdefault(number, offer[number])
-    after = simulate(trials.plant, stormy, training.with_tables(chosen).controller()).tanks if chosen else {}
-    return {
-        number: table
-        for number, table in chosen.items()
-        if after[found[number].tank].overflow_m3 < heavy.tanks[found[number].tank].overflow_m3
-    }
+    if not chosen:
+        return {}
+    lowered = training.with_tables(chosen)
+    after = simulate(trials.plant, stormy, lowered.controller()).tanks
+    # The band is narrow, so a noisy sensor may make the pumps chatter.
+    failed = training.search.judge(lowered.chosen, frozenset(["noisy_sensor"])).apart().failed_tanks
+    spared = {name for name, tank in heavy.tanks.items() if after[name].overflow_m3 < tank.overflow_m3}
+    return {number: table for number, table in chosen.items() if found[number].tank in spared - failed}

@@ -45,6 +45,11 @@ def spilled_m3(plant: Plant, result: Result) -> float:
     return sum(plant.tanks[name].spill_weight * tank.overflow_m3 for name, tank in result.tanks.items())
 
 
+def by_weight(plant: Plant) -> str:
+    """What a sentence about `spilled_m3` must add."""
+    return ", by each tank's spill_weight" * any(tank.spill_weight != 1 for tank in plant.tanks.values())
+
+
 def coarse(plant: Plant, found: list[Feeder]) -> Plant:
     """With the longest step that divides the control interval, and in which no feeder's tank changes much.
 

@@ -12,8 +12,8 @@ from controllers.battery import Battery
 from controllers.guard import Guard
 from controllers.network.drawdown import drawdowns
 from controllers.network.rule import NetworkRoutine, Rule, idle_terms, rules_of
-from controllers.network.search import LEAST_GAIN, best_rules, coarse, spilled_m3
-from controllers.network.storms import storms
+from controllers.network.search import LEAST_GAIN, best_rules, by_weight, coarse, spilled_m3
+from controllers.network.storms import TRIED_STRENGTHS, storms
 from controllers.network.topology import Feeder, feeders, leads_s
 from controllers.papers.learned import Weight, checking_options
 from controllers.planner.search import Candidate, present_table
@@ -28,9 +28,10 @@ from twin.clock import DAY_MS
 from twin.conditions import Conditions
 from twin.errors import InputError
 from twin.model.plant import Plant
-from twin.results import Result
+from twin.results import Result, is_more_harm
 from twin.seams import AnyController
 from twin.simulation import Progress, part_of, simulate
+from twin.wording import amount
 
 
 def _with_rules(policy: Policy, rules: list[Rule]) -> Policy:
@@ -43,6 +44,9 @@ def _with_rules(policy: Policy, rules: list[Rule]) -> Policy:
 
 def weakened(policy: Policy, share: float) -> Policy:
     """With only that share of what its network rule adds to each station's own choice."""
+    if not share:  # no rule stands for a gate that its own level opens and shuts
+        arrays = {name: own for name, own in policy.arrays.items() if name != "network.terms"}
+        return replace(policy, arrays=arrays)
     rules = []
     for rule in rules_of(policy, policy.plant):
         own = idle_terms(policy.plant, rule.feeder)
@@ -84,6 +88,18 @@ class _Check:
         better = less_m3 < (1 - LEAST_GAIN) * heavy_m3 and now_m3 <= (1 + LEAST_GAIN) * usual_m3
         return 1 - less_m3 / heavy_m3 if better else 0.0
 
+    def cautioned(self, policy: Policy) -> Policy:
+        """A station alone may use its range, and follows no schedule. So beating it is not beating the switches."""
+        runs = in_threads(partial(simulate, self.plant, self.stormy), [Guard(policy), LevelSwitches()])
+        ours_m3, theirs_m3 = (spilled_m3(self.plant, run) for run in runs)
+        if not is_more_harm(ours_m3, theirs_m3):
+            return policy
+        return _remarked(
+            policy,
+            f"In heavy storms it spills MORE than the present controls{by_weight(self.plant)}: "
+            f"{amount(ours_m3)} m3 against {amount(theirs_m3)} m3.",
+        )
+
 
 def _for_any_flow(candidate: Candidate) -> Candidate:
     """A storm beyond all in training would hand over to the level switches, just when the rule matters most."""
@@ -91,7 +107,7 @@ def _for_any_flow(candidate: Candidate) -> Candidate:
     return replace(candidate, table=replace(candidate.table, edges_m3s=edges_m3s))
 
 
-def _sentences(rules: list[Rule], drawn: list[str], gain: float) -> str:
+def _sentences(plant: Plant, rules: list[Rule], drawn: list[str], gain: float) -> str:
     if not gain:
         return "No network rule spilled less, so each station decides alone."
     names = dict.fromkeys(rule.feeder.station.tank for rule in rules if rule.gains)
@@ -99,13 +115,14 @@ def _sentences(rules: list[Rule], drawn: list[str], gain: float) -> str:
         [
             *[f"A network rule coordinates {', '.join(names)}."] * bool(names),
             *[f"In wet weather it draws down {', '.join(drawn)}."] * bool(drawn),
-            f"In heavy storms that the rule's search did not see, it spills {gain:.1%} less than each station alone.",
+            f"In heavy storms that the rule's search did not see, it spills {gain:.1%} less than each station "
+            f"alone{by_weight(plant)}.",
         ]
     )
 
 
 def _gates_alone(plant: Plant, conditions: Conditions) -> Policy:
-    """Gates cost nothing to run, so on their own they keep to their present controls."""
+    """Gates cost nothing to run, so on their own they keep to their present levels and openings."""
     arrays = table_arrays([present_table(plant, station, 1) for station in stations(plant)])
     settings = {"cycle_s": DAY_MS // 1000, "switch_each_step": True}
     return Policy("planner", plant, conditions.seed, arrays, settings, training_range(plant, conditions))
@@ -117,7 +134,7 @@ def _with_gates(check: _Check, rules: list[Rule]) -> Policy:
     if gain := check.gain(*(check.results(partial(Guard, each)) for each in (alone, joint))):
         verdict = Battery(check.plant, check.conditions).judge(partial(Guard, joint))
         alone = _remarked(joint, " ".join(verdict.sentences()))
-    return _remarked(alone, _sentences(rules, [], gain))
+    return _remarked(alone, _sentences(check.plant, rules, [], gain))
 
 
 def _with_pumps(check: _Check, rules: list[Rule], ruled: Training) -> Policy:
@@ -134,7 +151,7 @@ def _with_pumps(check: _Check, rules: list[Rule], ruled: Training) -> Policy:
         offers.append((check.gain(before, check.results(lowered.controller)), lowered, rules, drawn))
     gain, best, kept, drawn = max(offers, key=lambda offer: offer[0])
     policy = _with_rules(best.policy(), kept) if kept else best.policy()
-    return _remarked(policy, _sentences(kept, drawn, gain))
+    return _remarked(policy, _sentences(check.plant, kept, drawn, gain))
 
 
 @checking_options
@@ -169,7 +186,9 @@ def train(
     if not stormy:
         policy = ruled.policy() if plant.pumps else _gates_alone(plant, conditions)
         return _remarked(
-            policy, "No storm makes a tank spill that another feeds, so each station decides alone."
+            policy,
+            f"Even at {TRIED_STRENGTHS[-1]:g} times its strength, no storm in the training flows makes a spill that "
+            "a network rule could change. So each station decides alone.",
         )
     check = _Check(plant, conditions, stormy[0])
-    return _with_pumps(check, rules, ruled) if plant.pumps else _with_gates(check, rules)
+    return check.cautioned(_with_pumps(check, rules, ruled) if plant.pumps else _with_gates(check, rules))

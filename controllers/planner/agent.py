@@ -193,7 +193,7 @@ def _planning(policy: Policy, plant: Plant, number: int, station: Station, table
 
 
 def routine(policy: Policy, plant: Plant, seed: int = 0) -> Routine:
-    tables, cycle_ms = station_tables(policy), policy.settings["cycle_s"] * 1000
+    tables, cycle_ms = station_tables(policy, plant), policy.settings["cycle_s"] * 1000
     if not policy.settings.get("switch_each_step"):
         return TableRoutine(plant, tables, cycle_ms)
     plannings = {

@@ -318,7 +318,9 @@ def table_arrays(tables: list[StationTable]) -> dict[str, Rows]:
     }
 
 
-def station_tables(policy: Policy) -> list[StationTable]:
+def station_tables(policy: Policy, plant: Plant | None = None) -> list[StationTable]:
+    """For `plant`, whose gates may have been given a lower `widest_setting` since training."""
+    valves = (plant or policy.plant).valves
     if policy.settings.get("cycle_s") not in (DAY_MS // 1000, WEEK_MS // 1000):
         raise policy.damaged("its cycle is neither a day nor a week")
     if not policy.plant.actuators:
@@ -332,5 +334,6 @@ def station_tables(policy: Policy) -> list[StationTable]:
         levels_mm = (policy.array(f"{number}.{name}", np.int32, shape) for name in ("starts_mm", "stops_mm"))
         if not (((settings >= 0) & (settings <= 1)).all() and np.isfinite([*usual_m3s, *edges_m3s]).all()):
             raise policy.damaged("its table holds an impossible number")
-        tables.append(StationTable(settings, usual_m3s, edges_m3s, *levels_mm))
+        widest = [valves[name].widest_setting if name in valves else 1 for name in station.pumps]
+        tables.append(StationTable(np.minimum(settings, widest), usual_m3s, edges_m3s, *levels_mm))
     return tables

@@ -152,7 +152,7 @@ def policy_tables(policy: Policy, plant: Plant, rows: StationTables) -> dict[str
             f"{policy.source} is a {policy.agent} policy, and only the planner's table exports to a PLC. "
             "Train one without --agent, or run this one from Python with `pumptwin drive`."
         )
-    pairs = zip(stations(plant), planner_tables(policy), strict=True)
+    pairs = zip(stations(plant), planner_tables(policy, plant), strict=True)
     found, tables = map(
         list, zip(*(pair for pair in pairs if rows.own_tank in ("", pair[0].tank)), strict=True)
     )

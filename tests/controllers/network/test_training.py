@@ -12,10 +12,12 @@ from controllers.network.drawdown import drawn_down
 from controllers.network.equal_filling import EqualFilling, equal_filling
 from controllers.network.space import Space
 from controllers.network.topology import PASSING_S, feeders, leads_s
+from controllers.network.training import weakened
 from controllers.planner.table import StationTable
 from controllers.stations import stations
 from controllers.switches import LevelSwitches
 from tests.controllers.network.plants import GATES, PUMPS, rain
+from twin.model.limits import operating_ranges_m
 from twin.model.plant import Plant
 from twin.model.scenario import Fault, Scenario
 from twin.simulation import simulate
@@ -197,3 +199,43 @@ def test_shared_numbers_move_each_rule_alike_about_three_quarters_full():
     assert (alike.size, alone.size) == (4, 8)
     steeper = alike.terms(np.array([0, 0, -1.0, 0])) - [rule.terms for rule in rules]
     assert steeper[:, :4] == pytest.approx(np.array([[2.25, 0, -0.75, 0]] * 2))
+
+
+PUMP = {"from": "east", "to": "last", "outlet_m": 10, "flow_m3s": 0.05}
+
+
+def test_a_pump_beside_an_open_gate_does_not_make_the_guard_shut_the_gate():
+    plant = GATES.changed(pumps={"relief": PUMP | {"start_level_m": 3, "stop_level_m": 2}})
+    assert operating_ranges_m(plant)["east"] == (0, 3)
+    assert spilled_m3(plant, Guard(LevelSwitches())) <= 1.001 * spilled_m3(plant, LevelSwitches())
+
+
+def test_a_gate_keeps_to_a_widest_setting_that_was_lowered_after_training(gates):
+    plant = GATES.changed(valves={"east_gate": {"on_setting": 0.2, "widest_setting": 0.3}})
+    dead = Scenario(faults=[Fault(kind="dead", tank="last", at="12h", duration="6h")])
+    result = simulate(plant, replace(rain(plant, 7, days=1), scenario=dead), Guard(gates), trace=300.0)
+    assert result.trace.frame()["east_gate.applied"].max() == pytest.approx(0.3)
+
+
+def test_none_of_a_rule_leaves_a_gate_to_the_level_that_opens_and_shuts_it():
+    plant = GATES.changed(valves={"east_gate": {"start_level_m": 2, "stop_level_m": 1}})
+    ours, theirs = (spilled_m3(plant, each) for each in (weakened(trained(plant), 0), LevelSwitches()))
+    assert ours == pytest.approx(theirs, rel=0.01)
+
+
+def test_a_drawdown_is_not_taken_if_a_noisy_sensor_would_make_its_pump_chatter():
+    plant = GATES.changed(
+        tanks={"west": None},
+        inflows={"into_west": None},
+        valves=None,
+        orifices={"works": {"level_flow_curve": [[0, 0], [0.25, 0.025], [1, 0.05], [4, 0.1]]}},
+        pumps={"only": PUMP | {"start_level_m": 1.5, "stop_level_m": 0.5}},
+    )
+    assert "It passes the stress tests." in trained(plant).training["remark"]
+
+
+def test_train_says_so_if_a_schedule_spills_less_than_the_policy(gates, monkeypatch):
+    monkeypatch.setattr(network.training, "best_rules", lambda *given: [])
+    gate = {"on_setting": 1, "schedule": {"00:00": 0.5}}
+    remark = trained(GATES.changed(valves={"east_gate": gate, "west_gate": gate})).training["remark"]
+    assert "spills MORE than the present controls" in remark and "MORE" not in gates.training["remark"]
