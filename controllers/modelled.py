@@ -17,6 +17,7 @@ from controllers.trials import beside
 from twin.clock import WEEK_MS
 from twin.conditions import Conditions, logged
 from twin.engines.importing.check import Conversion, convert
+from twin.engines.models import Model
 from twin.errors import InputError
 from twin.model.plant import Plant
 from twin.results import Result
@@ -78,10 +79,16 @@ def _joined(plant: Plant, imports: Sequence[Conversion], runs: Sequence[Conditio
     return {name: Series(edges, own[:-1][kept]) for name, own in zip(plant.flows, rows, strict=True)}
 
 
+def _imported(model: Model, duration_s: float) -> Conversion:
+    """A twin needs some flow. So a run that ends before any comes takes the whole model's."""
+    replay = partial(simulate, controller=LevelSwitches())
+    first = convert(model.cut_to(duration_s), replay)
+    return convert(model, replay) if first.log is None and duration_s < model.duration_s else first
+
+
 def as_twin(plant: Plant, runs: Sequence[Conditions]) -> tuple[Plant, Conditions, list[Conversion]]:
     """A plant that the twin can run, and the flows of the runs' models as one log."""
-    replay = partial(simulate, controller=LevelSwitches())
-    imports = [convert(run.model.cut_to(run.duration_s), replay) for run in runs if run.model]
+    imports = [_imported(run.model, run.duration_s) for run in runs if run.model]
     twin = _with_their_flows(plant, imports)
     return twin, logged(twin, _joined(twin, imports, runs), runs[0].seed, runs[0].scenario), imports
 

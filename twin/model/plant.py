@@ -111,9 +111,12 @@ class Plant(Table):
     @property
     def storm_outlets(self) -> set[str]:
         """The pumps and valves to a brook, at tanks that others empty in dry weather."""
-        emptying = {name: part for name, part in self.actuators.items() if not part.fills}
-        usual = {own.tank for own in emptying.values() if self.switch_levels(own) and not self.overflows(own)}
-        return {name for name, own in emptying.items() if self.overflows(own) and own.tank in usual}
+        parts = self.actuators
+        tanks = {name: part.source for name, part in parts.items() if part.outfall and self.overflows(part)}
+        spilling = set(tanks.values())
+        others = (part for name, part in parts.items() if part.source in spilling and name not in tanks)
+        emptied = {part.source for part in others if not part.fills and self.switch_levels(part)}
+        return {name for name, tank in tanks.items() if tank in emptied}
 
     @property
     def spill_levels_m(self) -> dict[str, float]:

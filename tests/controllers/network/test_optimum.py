@@ -219,6 +219,15 @@ def test_it_plans_the_first_hours_of_a_model_without_running_the_rest(tmp_path):
     assert best.overflow_m3 == 0 < own.overflow_m3
 
 
+def test_it_plans_hours_of_a_model_in_which_no_water_comes(tmp_path):
+    text = (
+        MODEL.format(year=2005, peak_m3s=0.12).replace("1 1 0.005", "1 1").replace("storm 0 0", "storm 2 0")
+    )
+    (model := tmp_path / "2005.inp").write_text(text)
+    (best,) = pumptwin.run(pumptwin.import_swmm(model).plant, "optimum", model=model, duration="1h").results
+    assert best.inflow_m3 == best.overflow_m3 == 0
+
+
 @pytest.mark.parametrize("trace", [False, True])
 def test_a_models_own_rules_stand_in_where_the_plant_file_cannot_match_them(tmp_path, trace):
     opening = "RULE storm\nIF NODE upper DEPTH > 1\nTHEN ORIFICE gate SETTING = 1\nPRIORITY 2\n[INFLOWS]"
