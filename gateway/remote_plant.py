@@ -216,6 +216,8 @@ class RemotePlant:
             if steers_by_levels(signals)
             else SetpointWriter(signals, link)
         )
+        if unseen := [name for row, name in enumerate(plant.tanks) if row not in signals.found["level"]]:
+            raise ProgramError(f"Driving a PLC needs the tag {unseen[0]}.level. Add it to the tag map.")
 
     @property
     def following(self) -> bool | None:

@@ -216,6 +216,14 @@ def test_drive_does_not_start_beside_a_live_heartbeat():
             assert not plc.writes
 
 
+def test_drive_writes_nothing_if_the_map_lacks_a_level():
+    tags = TagMap(tags={name: tag for name, tag in SETPOINTS.tags.items() if not name.endswith("level")})
+    with ModbusRecorder({0: [9000, 0, 0]}) as plc:
+        with pytest.raises(ProgramError, match=r"needs the tag \w+\.level"):
+            drive("poster", plc.url, "plc", tags=tags, allow_writes=True, duration=0.2, interval=0.02)
+        assert not plc.writes
+
+
 def test_a_plc_that_declines_the_setpoints_is_in_control_and_its_mode_says_why():
     tags = TagMap(tags=SETPOINTS.tags | {"following": Tag(at="40004"), "mode": Tag(at="40005")})
     with ModbusRecorder({0: [9000, 0, 0, 0, 5]}) as plc, connect(plc.url, tags) as link:
