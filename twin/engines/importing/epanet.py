@@ -1,4 +1,4 @@
-"""An EPANET model as a plant and a log: its tanks, tariff and controls, and a table of each zone's states."""
+"""An EPANET model as a plant and a log: its tanks, zones, tariff and controls."""
 
 import math
 from collections import defaultdict
@@ -7,16 +7,14 @@ from datetime import datetime
 from itertools import pairwise
 
 import numpy as np
-from scipy.sparse import coo_array
-from scipy.sparse.csgraph import connected_components
 
 from twin.engines.importing import epanet_runs
 from twin.engines.importing.draft import Draft, Figures, Keys, Log, Notes, Reading, network_digest, timing
-from twin.engines.importing.epanet_runs import Area, Run, Survey
+from twin.engines.importing.epanet_runs import Area, Run
+from twin.engines.importing.epanet_zones import ZoneProbes, areas_of
 from twin.engines.importing.switching import Change, grant_seen_ranges, switch_keys
 from twin.engines.models import Model
 from twin.errors import InputError
-from twin.model.zones import MAX_STATES, quadratic_terms
 from twin.series import Floats, Rows
 from twin.units import DAY_S, GRAVITY
 
@@ -24,51 +22,7 @@ NETWORK = ("PIPES", "VALVES", "CURVES")
 FIRST_DAY = datetime(2024, 1, 1)  # EPANET has no dates
 STEP_S = 60
 READINGS, STEP_FACTORS = [Reading()], (1 / 6,)
-PROBES_PER_TERM = 4
-SAMPLED_STATES = 64  # of a zone that is not tabulated, to see which tank each pump fills
-MOST_NODE_SOLVES = 3e7  # under a minute
-FAR_WEIGHT = 0.2  # of a probe at random levels, beside one near the model's own run
-SEEN_WEIGHT = 4.0  # of a probe with the pumps running that then ran
 DEAD_SHARE = 1e-5  # of a tank's volume, for the water under its least level, which EPANET never draws
-
-
-def _areas(model: Model, survey: Survey) -> list[Area]:
-    """Cut the network at its tanks and reservoirs. Each piece is solved by itself, given their levels."""
-    nodes, links = model.layout.nodes, model.layout.links
-    # Links follow the nodes as vertices, so that a pipe from one tank to another is a piece too.
-    joints = [
-        (len(nodes) + at, end)
-        for at, link in enumerate(links)
-        for end in (link.source, link.target)
-        if at not in survey.shut and nodes[end].kind == "junction"
-    ]
-    size = len(nodes) + len(links)
-    graph = coo_array((np.ones(len(joints)), np.reshape(joints, (-1, 2)).astype(int).T), (size, size))
-    pieces = connected_components(graph, directed=False)[1].tolist()
-    areas: dict[int, Area] = defaultdict(lambda: Area([], [], [], []))
-
-    def inlets(area: Area, tank: int) -> list[tuple[int, int]]:
-        if tank not in area.tanks:
-            area.tanks.append(tank)
-            area.inlets.append([])
-        return area.inlets[area.tanks.index(tank)]
-
-    for at, link in ((at, link) for at, link in enumerate(links) if at not in survey.shut):
-        area = areas[pieces[len(nodes) + at]]
-        for end, sign in ((link.source, -1), (link.target, 1)):
-            if end in survey.tanks:
-                inlets(area, end).append((at, sign))
-        if at in survey.controls:
-            area.drives.append(at)
-            for trigger in survey.controls[at].triggers[:1]:
-                inlets(area, model.node(trigger.tank) or 0)
-    for at, node in enumerate(nodes):
-        if node.kind == "junction" and pieces[at] in areas:
-            areas[pieces[at]].junctions.append(at)
-    for area in areas.values():
-        if area.drives and not area.tanks:  # every pump needs a tank, even one that feeds only consumers
-            inlets(area, next(iter(survey.tanks)))
-    return [area for area in areas.values() if area.tanks]
 
 
 def _tank(model: Model, at: int, shape: epanet_runs.TankShape) -> Keys:
@@ -96,11 +50,8 @@ class _Builder:
             self.survey = survey = process.call(epanet_runs.survey)
             if not survey.tanks:
                 raise InputError(f"{model.path} has no tank, so there is no level to control.")
-            self.tanks, self.drives, areas = (
-                list(survey.tanks),
-                sorted(survey.controls),
-                _areas(model, survey),
-            )
+            self.tanks, self.drives = list(survey.tanks), sorted(survey.controls)
+            areas = areas_of(model, survey)
             self.run: Run = process.call(epanet_runs.watch, model.duration_s, self.tanks, self.drives, areas)
             self.spans_s = np.diff(self.run.edges_s)
             self._note_changes()
@@ -112,20 +63,11 @@ class _Builder:
             self.tables["tanks"] = {
                 self.nodes[at].name: _tank(model, at, own) for at, own in survey.tanks.items()
             }
-            self.obstacle = self._obstacle(areas)
-            speeds = {at: control.mean_setting for at, control in survey.controls.items()}
+            zones = ZoneProbes(model, process, survey, self.run)
+            self.obstacle = zones.obstacle(areas)
             for number, area in enumerate(areas):
-                if self.obstacle:
-                    on, *design = self._sample(area)
-                    states = [sum(1 << place for place in np.flatnonzero(own).tolist()) for own in on]
-                    _, rows = process.call(epanet_runs.probe, area, speeds, states, *design)
-                    self._add_zone(number, area, on, rows[:, 0], None)
-                    continue
-                times_s, factors, levels_m, weights = self._design(area)
-                states = list(range(len(weights)))
-                found = process.call(epanet_runs.probe, area, speeds, states, times_s, factors, levels_m)
-                table = self._fit(number, area, levels_m, weights, *found)
-                self._add_zone(number, area, *self._usual(number, area, table), table)
+                found = zones.sampled(area) if self.obstacle else zones.tabulated(number, area)
+                self._add_zone(number, area, zones.usual_m3s(number), *found)
         grant_seen_ranges(self.tables, self.run.levels_m, overshoots=True)
 
     def _note_changes(self) -> None:
@@ -143,76 +85,10 @@ class _Builder:
             if (on := settings > 0).any():
                 control.mean_setting = float(np.average(settings[on], weights=self.spans_s[on] + 1e-9))
 
-    def _probe_count(self, area: Area) -> int:
-        return PROBES_PER_TERM * quadratic_terms(np.zeros(len(area.tanks) + 1)).size
-
-    def _obstacle(self, areas: list[Area]) -> str:
-        counts = [2 ** (len(area.tanks) + len(area.drives)) for area in areas]
-        solves = sum(count * self._probe_count(area) for count, area in zip(counts, areas, strict=True))
-        if max(counts, default=0) > MAX_STATES or solves * len(self.nodes) > MOST_NODE_SOLVES:
-            area = areas[int(np.argmax(counts))]
-            return (
-                f"{len(area.drives)} pumps and valves and {len(area.tanks)} tanks share one pressure zone, in a "
-                f"network of {len(self.nodes):,} nodes. That is too many combinations to tabulate."
-            )
-        if self.spans_s @ self.run.supplies_m3s.sum(axis=1) > 0.05 * self.spans_s @ self.run.demands_m3s.sum(
-            axis=1
-        ):
-            return "its water enters as negative demands, which the twin does not have."
-        return ""
-
-    def _design(self, area: Area) -> tuple[Floats, Floats, Floats, Floats]:
-        """The times, factors on demand, levels and weights by state of a zone's probes. Half lie near the run."""
-        count, random = self._probe_count(area), np.random.default_rng(0)
-        times_s = (np.arange(count) + 0.5) / count * self.model.duration_s
-        steps, near = np.searchsorted(self.run.edges_s, times_s) - 1, np.arange(count) % 2 == 0
-        least_m = np.array([self.survey.tanks[at].least_m for at in area.tanks])
-        most_m = np.array([self.nodes[at].height_m for at in area.tanks])
-        seen_m = self.run.levels_m[steps][:, [self.tanks.index(at) for at in area.tanks]]
-        far_m = random.uniform(least_m, most_m, seen_m.shape)
-        levels_m = np.where(near[:, None], 0.9 * seen_m + 0.1 * far_m, far_m)
-        factors = 1 + random.uniform(-1, 1, count) * np.where(near, 0.05, 0.4)
-        running = self.run.settings[steps][:, [self.drives.index(at) for at in area.drives]] > 0
-        states = np.arange(2 ** (len(area.drives) + len(area.tanks)))
-        seen = states[:, None] == running @ 2 ** np.arange(len(area.drives))
-        return times_s, factors, levels_m, np.where(near, np.where(seen, SEEN_WEIGHT, 1), FAR_WEIGHT)
-
-    def _sample(self, area: Area) -> tuple[Rows, Floats, Floats, Floats]:
-        """Random settings, with one time, factor on demand and set of levels for them all."""
-        on = np.random.default_rng(0).random((SAMPLED_STATES, len(area.drives))).argsort(axis=0) % 2 == 1
-        middles_m = [(self.survey.tanks[at].least_m + self.nodes[at].height_m) / 2 for at in area.tanks]
-        return on, np.array([self.model.duration_s / 2]), np.ones(1), np.array([middles_m])
-
-    def _usual(self, zone: int, area: Area, states: Floats) -> tuple[Rows, Floats]:
-        """Each combination of the zone's drives, and its rows at mean levels and demand."""
-        levels_m = self.run.levels_m[:, [self.tanks.index(at) for at in area.tanks]].mean(axis=0)
-        heights_m, count = [self.nodes[at].height_m for at in area.tanks], len(area.drives)
-        on = np.arange(2**count)[:, None] >> np.arange(count) & 1 == 1
-        return on, states[: len(on)] @ quadratic_terms(
-            np.append(levels_m / heights_m, bool(self._usual_m3s(zone)))
-        )
-
-    def _usual_m3s(self, zone: int) -> float:
-        return float(np.average(self.run.demands_m3s[:, zone], weights=self.spans_s + 1e-9))
-
-    def _fit(
-        self, zone: int, area: Area, levels_m: Floats, weights: Floats, demands_m3s: Floats, found: Floats
-    ) -> Floats:
-        inputs = np.column_stack(
-            (
-                levels_m / [self.nodes[at].height_m for at in area.tanks],
-                demands_m3s / (self._usual_m3s(zone) or 1),
-            )
-        )
-        states = []
-        for state, rows in enumerate(found):
-            full = [state >> len(area.drives) + place & 1 for place in range(len(area.tanks))]
-            terms, own = quadratic_terms(np.where([*full, 0], 0, inputs)), weights[state, :, None]
-            states.append(np.linalg.lstsq(terms * own, rows * own, rcond=1e-6)[0].T)
-        return np.array(states).round(7) + 0.0
-
-    def _add_zone(self, number: int, area: Area, on: Rows, usual: Floats, states: Floats | None) -> None:
-        names, usual_m3s = [self.nodes[at].name for at in area.tanks], self._usual_m3s(number)
+    def _add_zone(
+        self, number: int, area: Area, usual_m3s: float, on: Rows, usual: Floats, states: Floats | None
+    ) -> None:
+        names = [self.nodes[at].name for at in area.tanks]
         shares = np.ones(len(names)) if states is None else np.maximum(-usual[0, : len(names)], 0)
         drawn_m3 = np.append(0, np.cumsum(self.run.demands_m3s[:, number] * self.spans_s))
         edges_s = np.arange(self.log.rows + 1) * self.log.row_s
@@ -255,10 +131,8 @@ class _Builder:
         if "schedule" in keys:
             keys["schedule"] = {time: float(setting > 0) for time, setting in keys["schedule"].items()}
             least_m = self.survey.tanks[self.model.node(tank.name) or 0].least_m
-            for key in (
-                "start_level_m",
-                "stop_level_m",
-            ):  # stand-ins, which must lie in the water that can be drawn
+            # Stand-ins, which must lie in the water that can be drawn.
+            for key in ("start_level_m", "stop_level_m"):
                 keys[key] += least_m * (1 - keys[key] / tank.height_m)
         column, working = (
             self.drives.index(at),
