@@ -1,7 +1,7 @@
 """A link of an EPANET model that can be taken from the model's controls, and given back."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any
 
@@ -26,6 +26,32 @@ def _head_curve(project: Any, curve: int) -> list[tuple[float, float]]:
     last = duty * (shutoff / (shutoff - duty_head)) ** (1 / power)
     shares = [at / _CURVE_POINTS for at in range(_CURVE_POINTS + 1)]
     return [(last * share, shutoff * (1 - share**power)) for share in shares]
+
+
+def drop_disabled(project: Any) -> None:
+    """Delete the controls and rules that are DISABLED. To rewrite a control would enable it."""
+    enabled = en.intArray(1)
+    for count, read, delete in (
+        (en.CONTROLCOUNT, en.getcontrolenabled, en.deletecontrol),
+        (en.RULECOUNT, en.getruleenabled, en.deleterule),
+    ):
+        for number in range(en.getcount(project, count), 0, -1):
+            read(project, number, enabled.cast())
+            if not enabled[0]:
+                delete(project, number)
+
+
+def rule_actions(project: Any) -> Iterator[tuple[Callable[..., None], int, int, float]]:
+    """For each action of each rule, a function that rewrites it, and its link, status and setting."""
+    for rule in range(1, en.getcount(project, en.RULECOUNT) + 1):
+        _, thens, elses, _ = en.getrule(project, rule)
+        for count, read, write in (
+            (thens, en.getthenaction, en.setthenaction),
+            (elses, en.getelseaction, en.setelseaction),
+        ):
+            for number in range(1, count + 1):
+                link, status, setting = read(project, rule, number)
+                yield partial(write, project, rule, number), link, status, setting
 
 
 class ControlledLink:
@@ -57,19 +83,12 @@ class ControlledLink:
 
     def _find_actions(self) -> list[float]:
         """A rule may also act on other links. So it stays, with an action that sets nothing."""
-        project, asked = self._project, []
-        for rule in range(1, en.getcount(project, en.RULECOUNT) + 1):
-            _, thens, elses, _ = en.getrule(project, rule)
-            for count, read, write in (
-                (thens, en.getthenaction, en.setthenaction),
-                (elses, en.getelseaction, en.setelseaction),
-            ):
-                for number in range(1, count + 1):
-                    index, status, setting = read(project, rule, number)
-                    if index == self._index:
-                        asked.append(en.SET_OPEN if status == en.R_IS_OPEN else setting)
-                        self._taking.append(partial(write, project, rule, number, index, -1, en.MISSING))
-                        self._giving.append(partial(write, project, rule, number, index, status, setting))
+        asked = []
+        for write, index, status, setting in rule_actions(self._project):
+            if index == self._index:
+                asked.append(en.SET_OPEN if status == en.R_IS_OPEN else setting)
+                self._taking.append(partial(write, index, -1, en.MISSING))
+                self._giving.append(partial(write, index, status, setting))
         return asked
 
     def _usual_setting(self, asked: list[float]) -> float | None:

@@ -14,7 +14,8 @@ from typing import Any
 
 from epanet import toolkit as en
 
-from twin.engines.epanet.controls import ControlledLink
+from twin.engines.epanet.controls import ControlledLink, drop_disabled
+from twin.engines.epanet.timers import Timers
 from twin.engines.solver import MODEL_FILE, REPORT_FILE, Job, Layout, Link, Node, Solver, refusal
 from twin.errors import InputError, RunError
 from twin.units import DAY_S, FOOT_M, HOUR_S, US_GALLON_M3
@@ -66,6 +67,8 @@ class EpanetSolver(Solver):
         self._values = memoryview((ctypes.c_double * count).from_address(int(self._buffer.cast())))
         self._values = self._values.cast("B").cast("d")[: self._junctions]  # type: ignore[assignment]
         self._drives: list[ControlledLink] = []
+        drop_disabled(project)
+        self._timers = Timers(project, self.layout.duration_s)
 
     def _node(self, index: int) -> Node:
         kind, floor = _NODE_KINDS[en.getnodetype(self.project, index)], self.node(index, en.ELEVATION)
@@ -105,6 +108,7 @@ class EpanetSolver(Solver):
         project, nodes, self.job, self.time_s = self.project, self.layout.nodes, job, 0.0
         for drive in self._drives:
             drive.set(math.nan, 1.0)
+        self._timers.renew(0.0)
         en.closeH(project)
         en.clearreport(project)
         self._drives = [ControlledLink(project, self.layout.links[own.link], own) for own in job.drives]
@@ -142,12 +146,16 @@ class EpanetSolver(Solver):
     def set(self, settings: Sequence[float], capacities: Sequence[float]) -> None:
         for drive, setting, capacity in zip(self._drives, settings, capacities, strict=True):
             drive.set(setting, capacity)
+        if any(map(math.isnan, settings)):  # a link that is given back has the timers that it was taken with
+            self._timers.renew(self.time_s)
 
     def settings(self) -> list[float]:
         return self._settings
 
     def solve(self, until_s: float) -> None:
         project, job, link = self.project, self.job, self.link
+        if self.time_s > self._timers.next_s:
+            self._timers.renew(self.time_s)
         factor = job.demand_factors[int(self.time_s // HOUR_S) % len(job.demand_factors)]
         if factor != self._factor:
             en.setoption(project, en.DEMANDMULT, self._multiplier * max(factor, 1e-12))
