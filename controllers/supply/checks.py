@@ -3,7 +3,6 @@
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
-from itertools import compress
 
 import numpy as np
 
@@ -21,6 +20,7 @@ from twin.wording import amount
 
 NO_RULE = np.zeros((0, 0, 2))
 EMPTY_M = 0.001  # above the reserve: EPANET holds a tank there, and never lets it below
+DRY = 1e-3  # a fill
 SLIGHT = 1e-4  # of the demand: rounding, or a step that EPANET could not solve
 
 
@@ -102,25 +102,28 @@ class Check:
 
     @cached_property
     def _harms(self) -> dict[str, float]:
-        """The size of each harm, by a clause with a place for it."""
+        """The size of each harm, by a clause that may have a place for it."""
         result, slight_m3 = self.result, SLIGHT * self.result.demand_m3
+        lows = result.notes.get("engine", {}).get("low_pressures", {})
+        dry_steps = np.maximum((self.fills <= DRY).sum(axis=1), 1) * self.emptied
         sizes = {
             "the pressure falls {} m short": self.pressure_deficit_m,
+            "it is too low for {} node-hours": sum(own["duration_s"] for own in lows.values()) / 3600,
             "{} m3 of demand is not met": result.shortfall_m3 * (result.shortfall_m3 > slight_m3),
             "{} m3 overflows": result.overflow_m3 * (result.overflow_m3 > slight_m3),
-            **{f"{name} falls to its reserve": 1 for name in compress(result.tanks, self.emptied)},
+            **{
+                f"{name} falls to its reserve": own for name, own in zip(result.tanks, dry_steps, strict=True)
+            },
             **{f"it breaks {rule}": count for rule, count in result.rule_breaches.items()},
         }
-        return {clause: size for clause, size in sizes.items() if size}
+        return {clause: float(size) for clause, size in sizes.items() if size}
 
-    def harms(self, beyond: "Check | None" = None) -> list[str]:
-        """A clause for each, or only for those that are larger than in another run."""
-        allowed = beyond._harms if beyond else {}
-        return [
-            clause.replace("{}", amount(size), 1)
-            for clause, size in self._harms.items()
-            if size > allowed.get(clause, 0)
-        ]
+    def harms(self) -> list[str]:
+        return [clause.replace("{}", amount(size), 1) for clause, size in self._harms.items()]
+
+    def excess(self, other: "Check") -> float:
+        """The share of each harm that another run did not do, summed. 0 if this one is no worse in any."""
+        return sum(max(1 - other._harms.get(clause, 0) / size, 0.0) for clause, size in self._harms.items())
 
     def corrections(self, horizon: Horizon) -> Floats:
         """What each period's rates lacked, when simulated from the run's own levels and settings."""
@@ -136,7 +139,7 @@ class Check:
             simulate(net, part(plain, number, number + 1), NO_RULE, switches_s, True)
             # An empty tank gives no water, which is no credit to the plan. Nor is the demand that then goes unmet.
             reached = self.fills[:, edges[number + 1]]
-            wet = reached > 1e-3
+            wet = reached > DRY
             if not (self.result.shortfall_m3 and (self.emptied & ~wet).any()):
                 errors[number] = (reached - net.tanks["fill"]) * wet
         return errors / (periods["end_s"] - periods["start_s"])[:, None]

@@ -1,6 +1,7 @@
 """The default agent for a supply network: start and stop levels through the day, searched for all pumps at once."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import pairwise
@@ -45,6 +46,8 @@ TRIES = 20_000
 SEARCHES = 2
 HOT, WARM, COLD = 0.05, 0.01, 0.0005
 ROUNDS = 4
+FURTHER_DRAWS = 2  # of the demand, for a policy that misses a limit
+CLEAR_EXCESS = 0.25  # of harm: more than the model's own step accounts for
 
 
 def _day_slots(horizon: Horizon) -> Times:
@@ -187,6 +190,7 @@ class _Attempt:
     tables: list[StationTable]
     check: Check
     present: Check
+    excess: float  # of its harm over the present controls', on the worst demands tried
     busy: bool  # some pumps start more often than they may
     verdict: Verdict | None  # the stress tests need a twin
 
@@ -196,10 +200,22 @@ class _Attempt:
         return np.isin(list(self.check.result.tanks), list(self.verdict.failed_tanks if self.verdict else ()))
 
     @property
-    def rank(self) -> tuple[int, int, int, bool, float]:
+    def rank(self) -> tuple[float, int, int, bool, float]:
         check, present = self.check, self.present
         cost = costs_at_equal_storage(check.problem.plant, [present.result, check.result])[1]
-        return len(check.harms(present)), len(check.harms()), int(self.failed.sum()), self.busy, cost
+        return self.excess, len(check.harms()), int(self.failed.sum()), self.busy, cost
+
+
+def _confirmed(attempt: _Attempt) -> _Attempt:
+    """Once tanks run empty, harm swings widely with the demand, so one week may flatter a policy."""
+    problem, excess = attempt.check.problem, attempt.excess
+    for draw in range(FURTHER_DRAWS if attempt.check.harms() else 0):
+        conditions = replace(problem.conditions, seed=problem.conditions.seed + 1 + draw)
+        controllers = Guard(_policy(problem, attempt.tables)), PresentControls()
+        with suppress(RunError):  # the engine could not run these demands
+            ours, theirs = in_threads(partial(Check.of, replace(problem, conditions=conditions)), controllers)
+            excess = max(excess, ours.excess(theirs))
+    return replace(attempt, excess=excess)
 
 
 def _remark(attempt: _Attempt, kept: bool) -> str:
@@ -223,6 +239,8 @@ def _remark(attempt: _Attempt, kept: bool) -> str:
     else:
         sentences.append(f"It keeps every reserve{' and pressure' * bool(model)}.")
     sentences += [f"Under the present controls {'; '.join(present.harms())}."] * bool(present.harms())
+    if attempt.excess > CLEAR_EXCESS:
+        sentences.append("On some demands it does MORE harm than the present controls, so keep those.")
     sentences += (
         attempt.verdict.sentences()
         if attempt.verdict
@@ -247,19 +265,16 @@ def train(plant: Plant, runs: Sequence[Conditions], progress: Progress | None = 
     problem = problem_for(plant, _checked(runs[0]))
     seen = problem.horizon(SLOT_MS)
     wholes = [seen if runs[0].model else problem_for(plant, runs[0]).horizon(SLOT_MS)]
-    for number, run in enumerate(
-        runs[1:], 1
-    ):  # each on days of its own, and against the first one's usual demand
+    # Each is on days of its own, and against the first one's usual demand.
+    for number, run in enumerate(runs[1:], 1):
         other = replace(problem_for(plant, _checked(run)), zones=problem.zones).horizon(SLOT_MS)
         other.periods["local_ms"] += number * 1000 * WEEK_MS
         wholes.append(other)
     periods, demands = (np.concatenate([each[field] for each in wholes]) for field in range(2))
     whole = seen._replace(periods=periods, demands=demands)
     prices, present = _prices(plant, whole), Check.of(problem, PresentControls())
-    days, trials = (
-        _trial_days(whole, prices, runs[0].seed),
-        Trials(plant, problem.conditions, problem.stations, present.result),
-    )
+    days = _trial_days(whole, prices, runs[0].seed)
+    trials = Trials(plant, problem.conditions, problem.stations, present.result)
     twinned = is_supply_network(plant) and not (plant.model and plant.model.mismatch)
     battery = Battery(plant, replace(problem.conditions, model=None)) if twinned else None
 
@@ -267,7 +282,8 @@ def train(plant: Plant, runs: Sequence[Conditions], progress: Progress | None = 
         make = partial(Guard, _policy(problem, tables))
         check = Check.of(problem, make())
         busy = any(score.start_share > MOST_START_SHARE for score in trials.scores(check.result))
-        return _Attempt(tables, check, present, busy, battery.judge(make) if battery else None)
+        verdict = battery.judge(make) if battery else None
+        return _Attempt(tables, check, present, check.excess(present), busy, verdict)
 
     leasts, margin_m, start_cost = np.full(len(plant.tanks), LEAST_FILL), PRESSURE_MARGIN_M, START_COST
     shape, corrections, tried = None, first_corrections(problem, seen), list[_Attempt]()
@@ -291,17 +307,18 @@ def train(plant: Plant, runs: Sequence[Conditions], progress: Progress | None = 
         except RunError:  # the engine could not run this one
             continue
         check = last.check
-        if round_ and not (last.busy or last.failed.any() or check.harms(present)):
+        if round_ and not (last.busy or last.failed.any() or check.harms()):
             break
         corrections = check.corrections(seen) if runs[0].model else corrections
         leasts = leasts + HEADWAY * check.emptied + 2 * HEADWAY * last.failed
         margin_m += check.pressure_lack_m
         start_cost *= 4 if last.busy else 1
     fixed = [_present_table(plant, station, prices.size) for station in problem.stations]
-    bar = _Attempt(fixed, present, present, False, None).rank
-    if not any(each.rank <= bar for each in tried):
-        tried.append(attempt(fixed))
-    best = min(tried, key=lambda each: each.rank)
+    bar = _Attempt(fixed, present, present, 0.0, False, None).rank
+    finalists = [_confirmed(each) for each in sorted(tried, key=lambda each: each.rank)[:1]]
+    if not any(each.rank <= bar for each in finalists):
+        finalists.append(_confirmed(attempt(fixed)))
+    best = min(finalists, key=lambda each: each.rank)
     training = training_range(plant, runs[0]) | {"remark": _remark(best, best.tables is fixed)}
     training |= {"source": "model"} if runs[0].model else {}
     return replace(_policy(problem, _with_usual_flows(best.check, seen, best.tables)), training=training)

@@ -6,6 +6,7 @@ import polars as pl
 import pytest
 
 import pumptwin
+from controllers.planner.table import fixed_table
 from controllers.present import PresentControls
 from controllers.supply import optimum, training
 from controllers.supply.checks import NO_RULE, Check, first_corrections, switches_of
@@ -21,6 +22,7 @@ from twin.saving import water_prices
 
 MODEL = Path(__file__).with_name("booster.inp")
 LIGHT = pumptwin.Scenario(flow_scale=0.5)
+HEAVY = pumptwin.Scenario(flow_scale=4)
 NOISY = pumptwin.Scenario(demand_noise=0.1)
 
 
@@ -95,8 +97,7 @@ def test_the_schedule_holds_in_epanet_and_is_kept(plant, tmp_path):
 
 
 def test_a_schedule_that_cannot_hold_says_so(plant):
-    scenario = pumptwin.Scenario(flow_scale=4)
-    (result,) = pumptwin.run(plant, "optimum", scenario=scenario, duration="12h").results
+    (result,) = pumptwin.run(plant, "optimum", scenario=HEAVY, duration="12h").results
     assert any("No schedule was found" in alarm for alarm in result.alarms)
 
 
@@ -107,6 +108,26 @@ def test_the_agent_saves_in_epanet_and_exports(plant):
     assert min(tank.min_level_m for tank in summary["planner"].tanks.values()) > 1.25
     assert "It passes the stress tests." in policy.training["remark"]
     assert "pressures" in pumptwin.export(policy, field=True)["commissioning.md"]
+
+
+def test_a_harm_that_both_runs_do_counts_by_its_size(plant):
+    short, long = (
+        Check.of(problem_for(plant, conditions), PresentControls())
+        for conditions in (
+            pumptwin.conditions_for(plant, model=MODEL, duration=hours, scenario=HEAVY)
+            for hours in ("12h", "20h")
+        )
+    )
+    assert short.pressure_deficit_m == long.pressure_deficit_m and all(short.emptied == long.emptied)
+    assert short.excess(long) == short.excess(short) == 0
+    assert long.excess(short) > 1 - short.result.shortfall_m3 / long.result.shortfall_m3 > 0
+
+
+def test_a_policy_that_misses_a_limit_is_judged_on_further_demands(plant):
+    problem = problem_for(plant, pumptwin.conditions_for(plant, duration="12h", scenario=HEAVY))
+    tables = [fixed_table(plant, own, {own.pumps[0]: (0.5, 0.6)}, 48) for own in problem.stations]
+    check = Check.of(problem, PresentControls())  # as if the first demands had shown it no worse
+    assert training._confirmed(training._Attempt(tables, check, check, 0.0, False, None)).excess > 0
 
 
 def test_the_planners_weights_are_refused_for_a_joint_plan(plant):
@@ -139,6 +160,18 @@ def test_the_guard_lets_a_pump_run_at_a_full_tank_if_the_models_controls_never_s
     (result,) = pumptwin.run(plant, Boosting(), duration="9h").results
     assert result.tanks["low"].max_level_m == pytest.approx(5)
     assert result.pumps["lift"].starts == 1
+    problem = problem_for(plant, pumptwin.conditions_for(plant, duration="1h"))
+    policy = training._policy(problem, [training._present_table(plant, own, 48) for own in problem.stations])
+    pumptwin.export(policy, out=tmp_path / "plc")
+    program = pumptwin.program_controller(
+        plant, tmp_path / "plc/program.st", tmp_path / "plc/program.tags.toml"
+    )
+    ours, theirs = (
+        pumptwin.run(plant, each, duration="12h", guard=guard, trace=True).results[0]
+        for each, guard in ((policy, True), (program, False))
+    )
+    assert theirs.tanks["low"].max_level_m == pytest.approx(5) and theirs.pumps["lift"].starts == 1
+    assert ours.trace.frame().drop("^.*requested$").equals(theirs.trace.frame().drop("^.*requested$"))
 
 
 def test_the_agent_leads_with_the_better_of_two_unlike_pumps(tmp_path):
@@ -192,6 +225,27 @@ def test_the_range_is_the_room_that_the_models_controls_use(plant):
     lowest_m = pumptwin.run(plant, model=MODEL).results[0].tanks["high"].min_level_m
     assert lowest_m < 1.4  # the morning's demand outruns the booster
     assert operating_ranges_m(plant)["high"] == pytest.approx((lowest_m, 4.7), abs=0.01)
+
+
+@pytest.mark.parametrize(
+    ("timers", "tripped", "hours"),
+    [
+        ("OPEN AT TIME 2\n LINK booster CLOSED AT TIME 5", False, 9),
+        ("OPEN AT TIME 2\n LINK booster CLOSED AT TIME 5", True, 6),
+        ("OPEN AT TIME 21", False, 9),
+        ("OPEN AT TIME 2\n LINK booster CLOSED AT TIME 5\n LINK booster OPEN AT TIME 9 DISABLED", False, 9),
+        ("OPEN AT TIME 2\n LINK booster CLOSED AT TIME 5\n LINK booster CLOSED AT TIME 60", False, 3),
+    ],
+    ids=["daily", "after a trip", "until midnight", "disabled", "written for longer"],
+)
+def test_timers_repeat_in_a_run_that_outlasts_the_model(plant, tmp_path, timers, tripped, hours):
+    changes = {" LINK booster OPEN IF": ";", "CLOSED IF NODE high ABOVE 4.7": timers}
+    model = edited(tmp_path, changes | {"high  90  3  0  5": "high  90  3  0  5 60 0 ;"})
+    scenario = pumptwin.Scenario(
+        faults=[pumptwin.Fault(kind="trip", pump="booster", at="1h", duration="24h")] * tripped
+    )
+    (result,) = pumptwin.run(plant, model=model, duration="3d", scenario=scenario).results
+    assert result.pumps["booster"].run_h == pytest.approx(hours, abs=0.05)
 
 
 def test_a_model_that_halts_says_so(tmp_path):
