@@ -100,6 +100,10 @@ class Check:
         """What to add to a plan's margin. An empty tank takes away all pressure, and has a margin of its own."""
         return min(self.pressure_deficit_m, 1.0 if self.emptied.any() else MOST_DEFICIT_M / 2)
 
+    @property
+    def unmet_m3(self) -> float:
+        return self.result.shortfall_m3 * (self.result.shortfall_m3 > SLIGHT * self.result.demand_m3)
+
     @cached_property
     def _harms(self) -> dict[str, float]:
         """The size of each harm, by a clause that may have a place for it."""
@@ -109,7 +113,7 @@ class Check:
         sizes = {
             "the pressure falls {} m short": self.pressure_deficit_m,
             "it is too low for {} node-hours": sum(own["duration_s"] for own in lows.values()) / 3600,
-            "{} m3 of demand is not met": result.shortfall_m3 * (result.shortfall_m3 > slight_m3),
+            "{} m3 of demand is not met": self.unmet_m3,
             "{} m3 overflows": result.overflow_m3 * (result.overflow_m3 > slight_m3),
             **{
                 f"{name} falls to its reserve": own for name, own in zip(result.tanks, dry_steps, strict=True)

@@ -47,6 +47,7 @@ SEARCHES = 2
 HOT, WARM, COLD = 0.05, 0.01, 0.0005
 ROUNDS = 4
 FURTHER_DRAWS = 2  # of the demand, for a policy that misses a limit
+MOST_UNMET_SHARE = 0.5  # of the present controls' unmet demand: a smaller gain may be chance
 CLEAR_EXCESS = 0.25  # of harm: more than the model's own step accounts for
 
 
@@ -193,6 +194,7 @@ class _Attempt:
     excess: float  # of its harm over the present controls', on the worst demands tried
     busy: bool  # some pumps start more often than they may
     verdict: Verdict | None  # the stress tests need a twin
+    starves: bool = False  # it leaves demand unmet, and not clearly less than they do
 
     @property
     def failed(self) -> Rows:
@@ -208,14 +210,17 @@ class _Attempt:
 
 def _confirmed(attempt: _Attempt) -> _Attempt:
     """Once tanks run empty, harm swings widely with the demand, so one week may flatter a policy."""
-    problem, excess = attempt.check.problem, attempt.excess
+    problem, pairs = attempt.check.problem, [[attempt.check, attempt.present]]
     for draw in range(FURTHER_DRAWS if attempt.check.harms() else 0):
         conditions = replace(problem.conditions, seed=problem.conditions.seed + 1 + draw)
         controllers = Guard(_policy(problem, attempt.tables)), PresentControls()
         with suppress(RunError):  # the engine could not run these demands
-            ours, theirs = in_threads(partial(Check.of, replace(problem, conditions=conditions)), controllers)
-            excess = max(excess, ours.excess(theirs))
-    return replace(attempt, excess=excess)
+            pairs.append(in_threads(partial(Check.of, replace(problem, conditions=conditions)), controllers))
+    return replace(
+        attempt,
+        excess=max(ours.excess(theirs) for ours, theirs in pairs),
+        starves=any(ours.unmet_m3 > MOST_UNMET_SHARE * theirs.unmet_m3 for ours, theirs in pairs),
+    )
 
 
 def _remark(attempt: _Attempt, kept: bool) -> str:
@@ -316,6 +321,7 @@ def train(plant: Plant, runs: Sequence[Conditions], progress: Progress | None = 
     fixed = [_present_table(plant, station, prices.size) for station in problem.stations]
     bar = _Attempt(fixed, present, present, 0.0, False, None).rank
     finalists = [_confirmed(each) for each in sorted(tried, key=lambda each: each.rank)[:1]]
+    finalists = [each for each in finalists if not each.starves]
     if not any(each.rank <= bar for each in finalists):
         finalists.append(_confirmed(attempt(fixed)))
     best = min(finalists, key=lambda each: each.rank)

@@ -130,6 +130,14 @@ def test_a_policy_that_misses_a_limit_is_judged_on_further_demands(plant):
     assert training._confirmed(training._Attempt(tables, check, check, 0.0, False, None)).excess > 0
 
 
+def test_the_present_levels_are_kept_where_no_plan_meets_clearly_more_of_the_demand(plant, monkeypatch):
+    monkeypatch.setattr(training, "TRIES", 100)
+    monkeypatch.setattr(training, "ROUNDS", 1)
+    monkeypatch.setattr(training, "Battery", lambda *_: None)
+    policy = training.train(plant, [pumptwin.conditions_for(plant, duration="2d", scenario=HEAVY)])
+    assert policy.training["remark"].startswith("It keeps the present levels")
+
+
 def test_the_planners_weights_are_refused_for_a_joint_plan(plant):
     with pytest.raises(InputError, match="coordinate=false"):
         pumptwin.train(plant, options={"start_weight": 1})
