@@ -217,7 +217,9 @@ def test_drive_does_not_start_beside_a_live_heartbeat():
 
 
 def test_drive_writes_nothing_if_the_map_lacks_a_level():
-    tags = TagMap(tags={name: tag for name, tag in SETPOINTS.tags.items() if not name.endswith("level")})
+    tags = TagMap(
+        tags={name.replace("level", "high_float"): Tag(at=tag.at) for name, tag in SETPOINTS.tags.items()}
+    )
     with ModbusRecorder({0: [9000, 0, 0]}) as plc:
         with pytest.raises(ProgramError, match=r"needs the tag \w+\.level"):
             drive("poster", plc.url, "plc", tags=tags, allow_writes=True, duration=0.2, interval=0.02)
