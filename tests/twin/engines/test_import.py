@@ -248,3 +248,12 @@ def test_a_gate_may_open_as_far_as_the_sewer_below_carries(tmp_path, pipe, barre
     )
     assert "flooding_manhole" in beyond.spills and "flooding_manhole" not in within.spills
     assert beyond.valves["gate"].widest_setting == approx(1.25 * widest, abs=0.001)
+
+
+def test_a_dummy_conduit_below_a_gate_carries_any_flow(tmp_path):
+    text = GATED.replace("gate upper lower", "gate upper manhole").replace(
+        "inlet 22 4", "inlet 22 4\nmanhole 15 1"
+    )
+    text = text.replace("[ORIFICES]", "sewer manhole lower 300 0.013 0 0 0 0\n[ORIFICES]")
+    text = text.replace("[XSECTIONS]", "[XSECTIONS]\nsewer DUMMY 0 0 0 0")
+    assert imported(tmp_path, text.format(rain=2, setting=0.1)).plant.valves["gate"].widest_setting == 1

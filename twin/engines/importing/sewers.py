@@ -184,7 +184,8 @@ class Sewers:
         outlet_m = self.nodes[link.target].floor_m + survey.outlet_m[pipe]
         fall_m = max(abs(self.sill_m(pipe) - outlet_m), LEAST_FALL_M)
         head_m = self.rim_m(link.source) - outlet_m - survey.depth_m[pipe] if self.dynamic else fall_m
-        full_m3s = CARRIED * survey.full_m3s[pipe] * np.sqrt(max(head_m / fall_m, 1))
+        # A dummy conduit has no section, and passes on whatever comes.
+        full_m3s = CARRIED * (survey.full_m3s[pipe] or np.inf) * np.sqrt(max(head_m / fall_m, 1))
         return float(min(full_m3s, survey.limit_m3s[pipe] or np.inf)) * max(self._barrels.get(pipe, 1), 1)
 
     def carried_m3s(self, link: int) -> float:
