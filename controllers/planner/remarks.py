@@ -10,11 +10,18 @@ from twin.saving import savings
 
 
 def remark(
-    search: Search, chosen: dict[Station, Candidate], verdict: Verdict, inflows_m3s: dict[str, list[float]]
+    search: Search,
+    chosen: dict[Station, Candidate],
+    verdict: Verdict,
+    inflows_m3s: dict[str, list[float]],
+    ruled: bool,
 ) -> str:
-    """`inflows_m3s` has each tank's least and greatest inflow in training."""
+    """`inflows_m3s` has each tank's least and greatest inflow in training.
+
+    A policy that is `ruled` also pays for sparing other tanks, so its cost is not set against `retuned`.
+    """
     outcome, cautions = _outcome(search.trials, chosen, verdict), _cautions(list(chosen), inflows_m3s)
-    return " ".join([*outcome, *_against_retuned(search, verdict), *cautions])
+    return " ".join([*outcome, *([] if ruled else _against_retuned(search, verdict)), *cautions])
 
 
 def _outcome(trials: Trials, chosen: dict[Station, Candidate], verdict: Verdict) -> list[str]:

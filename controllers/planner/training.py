@@ -158,13 +158,14 @@ class Training:
             for number, (station, each) in enumerate(zip(trials.stations, chosen, strict=True))
             if number not in self.surroundings.kept
         }
+        said = remark(search, planned, verdict, inflows_m3s, ruled=bool(self.surroundings.rule))
         room = room_table(
             trials, search.models, chosen, verdict.result, search.breach_weight, self.surroundings.guarded
         )
         training = training_range(trials.plant, trials.conditions)
         training |= {
             "inflow_m3s": inflows_m3s,
-            "remark": remark(search, planned, verdict, inflows_m3s),
+            "remark": said,
             "room": room,
         }
         arrays = plan_arrays | table_arrays([candidate.table for candidate in chosen])
