@@ -7,8 +7,9 @@ import numpy as np
 from controllers.planner.table import StationTable
 from controllers.planner.training import Training
 from controllers.stations import Station
-from controllers.trials import in_threads
+from controllers.trials import Score, in_threads, to_blame
 from twin.conditions import Conditions
+from twin.model.topology import networks
 from twin.results import Result
 from twin.simulation import simulate
 
@@ -31,6 +32,14 @@ def drawn_down(station: Station, table: StationTable, wet_share: float) -> Stati
         starts_mm=np.where(wet, np.minimum(table.starts_mm, starts_mm), table.starts_mm),
         stops_mm=np.where(wet, np.minimum(table.stops_mm, stop_mm), table.stops_mm),
     )
+
+
+def _overworked(lowered: Training, bars: list[Score]) -> set[str]:
+    """The tanks whose pumps now start too often, or chatter under a noisy sensor. A drawdown above may be the cause."""
+    trials = lowered.search.trials
+    scores = zip(trials.stations, trials.scores(trials.run(lowered.controller())), bars, strict=True)
+    busy = {station.tank for station, score, bar in scores if score.start_share > max(bar.start_share, 1)}
+    return busy | lowered.search.judge(lowered.chosen, frozenset(["noisy_sensor"])).apart().failed_tanks
 
 
 def drawdowns(
@@ -59,11 +68,13 @@ def drawdowns(
             harmless = result.tanks[tank].overflow_m3 <= usual.tanks[tank].overflow_m3
             if number in offer and affordable and harmless and score.start_share <= max(bar.start_share, 1):
                 chosen.setdefault(number, offer[number])
-    if not chosen:
-        return {}
-    lowered = training.with_tables(chosen)
-    after = simulate(trials.plant, stormy, lowered.controller()).tanks
-    # The band is narrow, so a noisy sensor may make the pumps chatter.
-    failed = training.search.judge(lowered.chosen, frozenset(["noisy_sensor"])).apart().failed_tanks
-    spared = {name for name, tank in heavy.tanks.items() if after[name].overflow_m3 < tank.overflow_m3}
-    return {number: table for number, table in chosen.items() if found[number].tank in spared - failed}
+    after = simulate(trials.plant, stormy, training.with_tables(chosen).controller()).tanks if chosen else {}
+    spared = {name for name, tank in after.items() if tank.overflow_m3 < heavy.tanks[name].overflow_m3}
+    chosen = {number: chosen[number] for number in sorted(chosen) if found[number].tank in spared}
+    while chosen and (tanks := _overworked(training.with_tables(chosen), bars)):
+        changed = [number in chosen for number in range(len(found))]
+        linked = {name for own in networks(trials.plant) if own & tanks for name in own}
+        if not (blamed := to_blame(found, tanks, changed) or to_blame(found, linked, changed)):
+            break
+        chosen = {number: table for number, table in chosen.items() if number not in blamed}
+    return chosen

@@ -31,7 +31,9 @@ from twin.model.plant import Plant
 from twin.results import Result, is_more_harm
 from twin.seams import AnyController
 from twin.simulation import Progress, part_of, simulate
-from twin.wording import amount
+from twin.wording import amount, listed
+
+MOST_NAMED = 10  # stations in a sentence
 
 
 def _with_rules(policy: Policy, rules: list[Rule]) -> Policy:
@@ -113,8 +115,8 @@ def _sentences(plant: Plant, rules: list[Rule], drawn: list[str], gain: float) -
     names = dict.fromkeys(rule.feeder.station.tank for rule in rules if rule.gains)
     return " ".join(
         [
-            *[f"A network rule coordinates {', '.join(names)}."] * bool(names),
-            *[f"In wet weather it draws down {', '.join(drawn)}."] * bool(drawn),
+            *[f"A network rule coordinates {listed(names, MOST_NAMED)}."] * bool(names),
+            *[f"In wet weather it draws down {listed(drawn, MOST_NAMED)}."] * bool(drawn),
             f"In heavy storms that the rule's search did not see, it spills {gain:.1%} less than each station "
             f"alone{by_weight(plant)}.",
         ]
