@@ -161,6 +161,19 @@ def _alone(result: Fields, duration_s: float) -> tuple[Finding, list[Stat]]:
     return Finding("verdict", sentence + water, tone), [*stats, *_water_stats(result, result)]
 
 
+def _by_spills(best: Fields, base: Fields, duration_s: float, guarded: str) -> tuple[Finding, list[Stat]]:
+    """Gates cost nothing to run, so overflow is all that tells their controllers apart."""
+    cut = 1 - best["overflow_m3"] / base["overflow_m3"]
+    word, harmful = "less" if cut >= 0 else "more", does_harm(best, base) or other_harms(best)
+    tone: Tone = "warning" if harmful or guarded else "good" if cut > 0 else "plain"
+    sentence = (
+        f"{guarded} {'That' if guarded else best['controller']} spilled {percent(abs(cut))} {word} than "
+        f"{base['controller']} over {period(duration_s)}: {_harm_words(best, 'overflow_m3')}, against {_harms(base)}."
+    )
+    stats = [Stat(percent(abs(cut)), f"{word} overflow", tone), *_water_stats(best, base)]
+    return Finding("verdict", sentence.strip(), tone), stats
+
+
 def other_harms(result: Fields) -> list[str]:
     return [alarm.past_text for alarm in of_result(result) if alarm.kind in OTHER_HARMS]
 
@@ -172,11 +185,15 @@ def _verdict(summary: Fields, plant: Plant) -> tuple[Finding, list[Stat]]:
     others = [result for result in results if result is not base]
     rivals = [result for result in others if result["controller"] != "optimum"] or others
     base_cost, currency = fair_cost(base), base.get("currency")
-    if not rivals or base_cost <= 0:
-        return _alone(base, duration_s)
 
     def guarded(result: Fields) -> str:
         return guard_sentence(result["controller"], guard_share(result, plant, duration_s))
+
+    if rivals and base["overflow_m3"] and not plant.pumps:
+        best = min(rivals, key=lambda result: (bool(guarded(result)), result["overflow_m3"]))
+        return _by_spills(best, base, duration_s, guarded(best))
+    if not rivals or base_cost <= 0:
+        return _alone(base, duration_s)
 
     def harmful(result: Fields) -> bool:
         return does_harm(result, base) or bool(other_harms(result))

@@ -38,7 +38,7 @@ from twin.model.limits import operating_ranges_m
 from twin.model.plant import Plant
 from twin.model.storage import storages
 from twin.results import is_more_harm
-from twin.wording import amount, counted, period
+from twin.wording import amount, counted, listed, period
 
 TONES: dict[str, Tone] = {"pass": "good", "worse": "warning", "fail": "bad"}
 MARKS = {"pass": "pass", "worse": "worse", "fail": "FAIL"}
@@ -52,7 +52,8 @@ SYMBOLS = (
 SHORT_RUN_S = 2 * 86_400
 RULE = (
     "pass: no tank spilled clearly more, or went further or longer under its reserve, than under plc. "
-    "worse: one did, by no more than the water that its operating range lets a controller hold. "
+    "worse: one did, by no more than the water that its operating range lets a controller hold, "
+    "or while its network spilled less in all. "
     "FAIL: one did by more than that, noise made the pumps start over a fifth more often, "
     "or the controller raised an error."
 )
@@ -88,6 +89,12 @@ def _harm(test: Fields, result: Fields) -> str:
     return f"{words}, {counted(result['starts'], 'start')}" if test["name"] == "noisy_sensor" else words
 
 
+def _mark(result: Fields) -> str:
+    """A lower total beside "worse" would read as a mistake, so it says where."""
+    only_moved = result["grade"] == "worse" and set(result["tanks"]) == set(result["moved_to"])
+    return MARKS[result["grade"]] + f" at {listed(result['moved_to'])} alone" * only_moved
+
+
 def grades_table(summary: Fields) -> tuple[list[str], list[list[Cell]]]:
     """A row for each test, and a column for each controller. The first is the baseline, and has no grade."""
     rows = [
@@ -95,7 +102,7 @@ def grades_table(summary: Fields) -> tuple[list[str], list[list[Cell]]]:
             Cell(test["title"], "plain"),
             Cell(_harm(test, test["results"][0]), "plain"),
             *(
-                Cell(f"{MARKS[result['grade']]}: {_harm(test, result)}", TONES[result["grade"]])
+                Cell(f"{_mark(result)}: {_harm(test, result)}", TONES[result["grade"]])
                 for result in test["results"][1:]
             ),
         ]

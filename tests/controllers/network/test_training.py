@@ -239,3 +239,10 @@ def test_train_says_so_if_a_schedule_spills_less_than_the_policy(gates, monkeypa
     gate = {"on_setting": 1, "schedule": {"00:00": 0.5}}
     remark = trained(GATES.changed(valves={"east_gate": gate, "west_gate": gate})).training["remark"]
     assert "spills MORE than the present controls" in remark and "MORE" not in gates.training["remark"]
+
+
+def test_gates_are_judged_by_their_spills():
+    summary = pumptwin.compare(GATES, rain(GATES, 2), ["plc", "equal-filling"])
+    fixed, equal = (result.overflow_m3 for result in summary.results)
+    verdict = summary.to_dict()["findings"][0]["text"]
+    assert verdict.startswith(f"equal-filling spilled {1 - equal / fixed:.1%} less than plc over 4 d")
