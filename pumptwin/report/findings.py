@@ -18,6 +18,7 @@ from twin.wording import amount, counted, listed, money, percent, period
 Fields = Mapping[str, Any]  # of summary.json, or of one of its results
 
 MOST_GUARDED = 0.5  # of the steps; past that, a result is the guard's
+SHIFTED = 0.05  # of the demand: more than this, from another reservoir, is another way to run the network
 MOST_OPEN_ALARMS = 6
 HARMS = ("overflow_m3", "shortfall_m3", "below_reserve_s")
 # Kinds of alarm that no saving excuses. Harm to the water is judged against the baseline instead.
@@ -178,6 +179,27 @@ def other_harms(result: Fields) -> list[str]:
     return [alarm.past_text for alarm in of_result(result) if alarm.kind in OTHER_HARMS]
 
 
+def _other_sources(result: Fields, base: Fields) -> dict[str, tuple[float, float]]:
+    """The reservoirs that give clearly more than under the baseline, or get less. In EPANET none runs out."""
+    ours, theirs = ((each.get("engine") or {}).get("reservoirs_m3", {}) for each in (result, base))
+    slight_m3 = SHIFTED * base["demand_m3"]
+    more = {name: (ours[name], usual_m3) for name, usual_m3 in theirs.items() if name in ours}
+    shifted_m3 = sum(min(own_m3 - usual_m3, 0) for own_m3, usual_m3 in more.values())
+    # With no other giving less, the extra water is only in the tanks or was short before.
+    return {name: own for name, own in more.items() if min(own[0] - own[1], -shifted_m3) > slight_m3}
+
+
+def _source_sentences(result: Fields, base: Fields) -> Iterator[str]:
+    def words(volume_m3: float) -> str:
+        return f"{'gives' if volume_m3 >= 0 else 'gets'} {amount(abs(volume_m3))} m³"
+
+    for name, (own_m3, usual_m3) in _other_sources(result, base).items():
+        yield (
+            f"But reservoir {name} {words(own_m3)}, where under {base['controller']} it {words(usual_m3)}. "
+            "The saving holds only if it can."
+        )
+
+
 def _verdict(summary: Fields, plant: Plant) -> tuple[Finding, list[Stat]]:
     """The cheapest controller that was in charge and does no more harm than the baseline, or the next best."""
     results, duration_s = summary["results"], summary["duration_s"]
@@ -201,7 +223,7 @@ def _verdict(summary: Fields, plant: Plant) -> tuple[Finding, list[Stat]]:
     best = min(rivals, key=lambda r: (fair_cost(r) >= base_cost, bool(guarded(r)), harmful(r), fair_cost(r)))
     name, saved = best["controller"], base_cost * (saving(fair_cost(best), base_cost) or 0)
     share, word = abs(saved) / base_cost, "less" if saved >= 0 else "more"
-    usual = not (guarded(best) or scenario_words(summary))
+    usual = not (guarded(best) or scenario_words(summary) or _other_sources(best, base))
     tone: Tone = "warning" if harmful(best) or guarded(best) else "good" if saved > 0 and usual else "plain"
     difference = f"{share:.1%} {word} than" if saved else "the same as"
     sentences = [
@@ -215,6 +237,7 @@ def _verdict(summary: Fields, plant: Plant) -> tuple[Finding, list[Stat]]:
         ),
         _water_sentence(best, base),
         *(f"But {harm}" for harm in other_harms(best)),
+        *_source_sentences(best, base),
     ]
     if best["starts"] > 1.5 * base["starts"] > 0:
         sentences.append(f"The pumps started {best['starts'] / base['starts']:.1f} times as often.")

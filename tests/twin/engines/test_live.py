@@ -256,3 +256,51 @@ def test_a_plc_in_the_loop_equals_the_same_logic_in_process(saved, engine, proto
     linked = pumptwin.hil(plant, model=model, protocol=protocol, duration=duration).results[0]
     own = pumptwin.run(plant, pumptwin.LevelSwitches(), model=model, duration=duration).results[0]
     assert (linked.cost, linked.tanks, linked.pumps) == (own.cost, own.tanks, own.pumps) and own.starts
+
+
+TWO_SOURCES = """[JUNCTIONS]
+town 0 10
+[RESERVOIRS]
+river 0
+lake 15
+[TANKS]
+tower 30 2 0 4 30 0
+[PIPES]
+main tower town 100 300 120
+[PUMPS]
+low river town HEAD duty
+high lake town HEAD duty
+[CURVES]
+duty 15 30
+[STATUS]
+high CLOSED
+[CONTROLS]
+LINK low OPEN IF NODE tower BELOW 1
+LINK low CLOSED IF NODE tower ABOVE 3
+LINK high OPEN IF NODE tower BELOW 0.2
+LINK high CLOSED IF NODE tower ABOVE 1
+[ENERGY]
+Global Price 0.2
+[TIMES]
+Duration 12
+[OPTIONS]
+Units LPS
+"""
+
+
+class FromTheLake:
+    def decide(self, observation):
+        return [0, 1]
+
+
+def test_a_saving_that_rests_on_another_reservoir_says_so(saved):
+    model = saved(TWO_SOURCES)
+    plant = pumptwin.import_swmm(model).plant
+    summary = pumptwin.run(plant, ["plc", FromTheLake()], model=model, guard=False)
+    own, other = summary.results
+    assert own.notes["engine"]["reservoirs_m3"] == pytest.approx({"river": own.pumped_m3, "lake": 0}, abs=0.1)
+    verdict = summary.to_dict()["findings"][0]
+    assert (
+        f"But reservoir lake gives {other.pumped_m3:,.0f} m³, where under plc it gives 0" in verdict["text"]
+    )
+    assert "river" not in verdict["text"]

@@ -129,6 +129,7 @@ class EpanetSolver(Solver):
         self._pressure_driven = en.getdemandmodel(project)[0] == en.PDA
         self._work = {index: [0.0, 0.0, 0, 0.0, False] for index in self._pumps}
         self._demand_m3, self._factor, self._lowest = 0.0, math.nan, (math.inf, 0)
+        self._given_m3 = {at: 0.0 for at, node in enumerate(nodes) if node.kind == "reservoir"}
         self._unmet_m3: dict[int, float] = {}
         self._low: dict[int, list[float]] = {}  # seconds and the least pressure, by junction
         self.levels_m, self._unbalanced_m3 = self._levels_m(), self._stored_m3()
@@ -183,6 +184,7 @@ class EpanetSolver(Solver):
         demands, heads = self.of_junctions(en.FULLDEMAND), self.of_junctions(en.HEAD)
         deficits = self.of_junctions(en.DEMANDDEFICIT) if self._pressure_driven else None
         filling_m3s = sum([self.node(index, en.DEMAND) for index in self._stores]) * self.flow_m3s
+        taken = [(at, self.node(at + 1, en.DEMAND)) for at in self._given_m3]
         step_s = en.nextH(project)
         if not step_s and self.time_s < job.duration_s:  # the toolkit's HALTFLAG is never set
             raise RunError(
@@ -190,6 +192,8 @@ class EpanetSolver(Solver):
                 + " To let it carry on, set Unbalanced Continue 10 in the model's [OPTIONS]."
             )
         self._unbalanced_m3 += (filling_m3s - sum(overflows_m3s)) * step_s
+        for at, flow in taken:
+            self._given_m3[at] -= flow * self.flow_m3s * step_s
         self.time_s += step_s
         self.solves += 1
         self._count_pumps(pumps, step_s)
@@ -279,6 +283,7 @@ class EpanetSolver(Solver):
             "continuity_error_percent": 100 * error_m3 / self._demand_m3 if self._demand_m3 else 0.0,
             "continuity_error_m3": abs(error_m3),
             "unmet_demand_m3": {nodes[at].name: volume for at, volume in self._unmet_m3.items()},
+            "reservoirs_m3": {nodes[at].name: volume for at, volume in self._given_m3.items()},
             "lowest_pressure": {"node": nodes[at].name, "pressure_m": pressure * self.length_m}
             if pressure < math.inf
             else None,
