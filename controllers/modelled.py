@@ -3,14 +3,15 @@
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from controllers.guard import Guard
-from controllers.network.search import by_weight, spilled_m3
-from controllers.network.training import weakened
-from controllers.policy import Policy
+from controllers.network.spills import STREET, by_weight, flooded_m3, spilled_m3
+from controllers.network.topology import feeders
+from controllers.network.training import present_policy, weakened
+from controllers.policy import DEFAULT_AGENT, Policy
 from controllers.present import PresentControls
 from controllers.switches import LevelSwitches
 from controllers.trials import beside
@@ -20,13 +21,14 @@ from twin.engines.importing.check import Conversion, convert
 from twin.engines.models import Model
 from twin.errors import InputError
 from twin.model.plant import Plant
-from twin.results import Result
+from twin.results import Result, is_more_harm
 from twin.saving import savings
 from twin.series import Series
 from twin.simulation import simulate
 from twin.wording import amount
 
 FLOW_TABLES = {"inflows": "to", "demands": "from", "spills": "at"}  # each with the key that names its tank
+SAME_FLOOD = 1.05  # times what floods the streets under the own controls, which timing alone may explain
 RULE_SHARES = (0.25, 0.05, 0.0)  # of a network rule that does harm in the engine
 
 
@@ -96,19 +98,28 @@ def as_twin(plant: Plant, runs: Sequence[Conditions]) -> tuple[Plant, Conditions
 def _check(plant: Plant, run: Conditions, own: Result, policy: Policy) -> dict[str, Any]:
     assert run.model
     agent = simulate(plant, run, Guard(policy))
+    street_m3, own_street_m3 = flooded_m3(plant, agent), flooded_m3(plant, own)
+    extra_m3 = max(street_m3 - SAME_FLOOD * own_street_m3, 0)
     return {
         "model": run.model.path.name,
         "engine": run.model.engine.upper(),
         "own_overflow_m3": own.overflow_m3,
         "overflow_m3": agent.overflow_m3,
         "saving": savings(plant, [own, agent])[1],
-        "weighted_m3": spilled_m3(plant, agent),
+        "weighted_m3": spilled_m3(plant, agent) + (STREET - 1) * extra_m3,
+        "more_street_m3": street_m3 - own_street_m3 if extra_m3 else 0.0,
         "worse": spilled_m3(plant, agent) > 1.001 * spilled_m3(plant, own) + 1e-3,
     }
 
 
-def _in_all_m3(checks: list[dict[str, Any]]) -> float:
-    return float(sum(check["weighted_m3"] for check in checks))
+class _Tried(NamedTuple):
+    policy: Policy
+    checks: list[dict[str, Any]]  # one for each model
+    why: str  # it is not what was learned
+
+    @property
+    def harm_m3(self) -> float:
+        return float(sum(check["weighted_m3"] for check in self.checks))
 
 
 def _sentence(plant: Plant, check: dict[str, Any]) -> str:
@@ -118,6 +129,8 @@ def _sentence(plant: Plant, check: dict[str, Any]) -> str:
         clauses.append(
             f"spills {amount(check['overflow_m3'])} m3 against {amount(check['own_overflow_m3'])} m3{more}"
         )
+    if check["more_street_m3"]:
+        clauses.append(f"floods streets with {amount(check['more_street_m3'])} m3 MORE")
     if (saving := check["saving"]) is not None:
         clauses.append(f"costs {abs(saving):.1%} {'less' if saving >= 0 else 'MORE'}")
     return f"In {check['engine']}, beside the own controls of {check['model']}, it {', and '.join(clauses)}."
@@ -133,29 +146,31 @@ def train_on_models(
         policy = replace(learn(twin, conditions), plant=plant)
         present = list(coming)
 
-    def checked(tried: Policy) -> list[dict[str, Any]]:
-        return [_check(plant, run, own, tried) for run, own in zip(runs, present, strict=True)]
+    def tried(offered: Policy, why: str = "") -> _Tried:
+        return _Tried(
+            offered, [_check(plant, *each, offered) for each in zip(runs, present, strict=True)], why
+        )
 
-    tried, present_m3 = {1.0: checked(policy)}, sum(spilled_m3(plant, own) for own in present)
-    if "network.terms" in policy.arrays and _in_all_m3(tried[1]) > present_m3:
-        tried |= {share: checked(weakened(policy, share)) for share in RULE_SHARES}
-    share = min(tried, key=lambda own: _in_all_m3(tried[own]))
+    own_m3, best = sum(spilled_m3(plant, own) for own in present), tried(policy)
+    if "network.terms" in policy.arrays and best.harm_m3 > own_m3:
+        for share in RULE_SHARES:
+            why = f"The network rule that suited the twin did harm in the engine. {share:.0%} of it is kept."
+            best = min(best, tried(weakened(policy, share), why), key=lambda each: each.harm_m3)
+    if policy.agent == DEFAULT_AGENT and feeders(plant) and is_more_harm(best.harm_m3, own_m3):
+        why = "It keeps the present levels, since what suited the twin spilled more in the engine."
+        best = min(best, tried(present_policy(plant, conditions), why), key=lambda each: each.harm_m3)
     doubts = [
         f"It learned on a twin that does not match {each.name}: {each.model.mismatch} So that twin's figures "
         "are left out. Run `pumptwin stress --model` before you trust it."
         for each in (plant, *(own.plant for own in imports))
         if each.model and each.model.mismatch
     ][-1:]
-    if share < 1:
-        policy = weakened(policy, share)
-        doubts.append(
-            f"The network rule that suited the twin did harm in the engine. {share:.0%} of it is kept."
-        )
-    training = {**policy.training, "source": "model", "models": tried[share]}
+    doubts += [best.why] if best.why else []
+    training = {**best.policy.training, "source": "model", "models": best.checks}
     if doubts:
         training.pop("room", None)
     sentences = [
         *(doubts or [training.get("remark", "")]),
-        *(_sentence(plant, check) for check in tried[share]),
+        *(_sentence(plant, check) for check in best.checks),
     ]
-    return replace(policy, training=training | {"remark": " ".join(filter(None, sentences))})
+    return replace(best.policy, training=training | {"remark": " ".join(filter(None, sentences))})

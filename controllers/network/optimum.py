@@ -10,10 +10,9 @@ from controllers.guard import GuardRoutine
 from controllers.modelled import as_twin
 from controllers.network.equal_filling import EqualFilling
 from controllers.network.joint.forecast import Forecast, forecast
-from controllers.network.joint.programme import STREET
 from controllers.network.joint.rolling import Lessons, Planner
 from controllers.network.joint.routes import Layout, layout_of
-from controllers.network.search import spilled_m3
+from controllers.network.spills import STREET, flooded_m3, spilled_m3
 from controllers.network.topology import feeders
 from controllers.optimum import Optimum, too_long
 from controllers.retuned import Hindsight, within_rules
@@ -143,15 +142,6 @@ def _tried(plant: Plant, conditions: Conditions, routine: Routine, progress: Pro
     return Tried(result, routine)
 
 
-def _flooded_m3(plant: Plant, result: Result) -> float:
-    """At a model's nodes that are no tanks."""
-    tanks, flooding = (
-        {name.casefold() for name in plant.tanks},
-        result.notes.get("engine", {}).get("flooding_m3", {}),
-    )
-    return sum(own_m3 for node, own_m3 in flooding.items() if node.casefold() not in tanks)
-
-
 def _limits_broken(result: Result) -> int:
     rules = sum(count > 0 for tank in result.tanks.values() for count in tank.rule_breaches.values())
     return rules + sum("max_starts_per_day" in alarm for alarm in result.alarms)
@@ -160,7 +150,7 @@ def _limits_broken(result: Result) -> int:
 def _best(plant: Plant, tried: list[Tried], street_weight: float = 0.0) -> Tried:
     """Spills come first, then the stated limits, and then cost. Of equals, the first."""
     results = [each.result for each in tried]
-    spills_m3 = [spilled_m3(plant, each) + street_weight * _flooded_m3(plant, each) for each in results]
+    spills_m3 = [spilled_m3(plant, each) + street_weight * flooded_m3(plant, each) for each in results]
     allowed_m3, costs = (1 + SAME_SPILL) * min(spills_m3) + 1e-6, costs_at_equal_storage(plant, results)
     fine = [number for number, own_m3 in enumerate(spills_m3) if own_m3 <= allowed_m3]
     return tried[min(fine, key=lambda number: (_limits_broken(results[number]), costs[number]))]

@@ -40,16 +40,6 @@ MOST_TWINS = 16
 STEPS_TO_FILL = 15
 
 
-def spilled_m3(plant: Plant, result: Result) -> float:
-    """With each tank's weight."""
-    return sum(plant.tanks[name].spill_weight * tank.overflow_m3 for name, tank in result.tanks.items())
-
-
-def by_weight(plant: Plant) -> str:
-    """What a sentence about `spilled_m3` must add."""
-    return ", by each tank's spill_weight" * any(tank.spill_weight != 1 for tank in plant.tanks.values())
-
-
 def coarse(plant: Plant, found: list[Feeder]) -> Plant:
     """With the longest step that divides the control interval, and in which no feeder's tank changes much.
 

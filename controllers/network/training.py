@@ -12,7 +12,8 @@ from controllers.battery import Battery
 from controllers.guard import Guard
 from controllers.network.drawdown import drawdowns
 from controllers.network.rule import NetworkRoutine, Rule, idle_terms, rules_of
-from controllers.network.search import LEAST_GAIN, best_rules, by_weight, coarse, spilled_m3
+from controllers.network.search import LEAST_GAIN, best_rules, coarse
+from controllers.network.spills import by_weight, spilled_m3
 from controllers.network.storms import TRIED_STRENGTHS, storms
 from controllers.network.topology import Feeder, feeders, leads_s
 from controllers.papers.learned import Weight, checking_options
@@ -123,15 +124,15 @@ def _sentences(plant: Plant, rules: list[Rule], drawn: list[str], gain: float) -
     )
 
 
-def _gates_alone(plant: Plant, conditions: Conditions) -> Policy:
-    """Gates cost nothing to run, so on their own they keep to their present levels and openings."""
+def present_policy(plant: Plant, conditions: Conditions) -> Policy:
+    """Every station at its present levels and openings. Gates on their own keep to those, since they cost nothing."""
     arrays = table_arrays([present_table(plant, station, 1) for station in stations(plant)])
     settings = {"cycle_s": DAY_MS // 1000, "switch_each_step": True}
     return Policy("planner", plant, conditions.seed, arrays, settings, training_range(plant, conditions))
 
 
 def _with_gates(check: _Check, rules: list[Rule]) -> Policy:
-    alone = _gates_alone(check.plant, check.conditions)
+    alone = present_policy(check.plant, check.conditions)
     joint = _with_rules(alone, rules) if rules else alone
     if gain := check.gain(*(check.results(partial(Guard, each)) for each in (alone, joint))):
         verdict = Battery(check.plant, check.conditions).judge(partial(Guard, joint))
@@ -186,7 +187,7 @@ def train(
         around = Surroundings(leads_s(plant), gated, partial(NetworkRoutine, rules=rules) if rules else None)
         ruled = plan_stations(plant, conditions, part_of(progress, 1, 2), surroundings=around, **options)
     if not stormy:
-        policy = ruled.policy() if plant.pumps else _gates_alone(plant, conditions)
+        policy = ruled.policy() if plant.pumps else present_policy(plant, conditions)
         return _remarked(
             policy,
             f"Even at {TRIED_STRENGTHS[-1]:g} times its strength, no storm in the training flows makes a spill that "

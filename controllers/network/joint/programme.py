@@ -14,13 +14,13 @@ from controllers.network.joint.bottlenecks import Bottleneck
 from controllers.network.joint.forecast import Forecast
 from controllers.network.joint.matrix import Bases, Matrix
 from controllers.network.joint.routes import Driven, Layout, Passive, Route, Store
+from controllers.network.spills import STREET
 from twin.prices import month_starts_ms
 from twin.series import Floats, Rows, Times
 
 MOST_SPILL_RATIO = 1e3  # of two weights: the solver cannot weigh costs that are further apart
 SPILL_COST = 1e5  # for a m3 at the lowest weight
 MOVED_SPILL = 0.01  # of that, for each link above its tank: a spill is not moved down the sewers for nothing
-STREET = 10.0  # spills, for a m3 that floods a street
 BRIM_COST = 0.15  # of a spill, for each m3 and hour above the brim
 RANGE_COST = 2.0  # for each m3 and period outside the range
 SHORT_COST = 50.0  # for a m3 that a tank is asked for and does not have

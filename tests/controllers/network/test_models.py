@@ -7,6 +7,7 @@ import pumptwin
 from controllers import network
 from controllers.network import search
 from controllers.network.rule import TERMS
+from controllers.network.training import present_policy
 
 # A gate holds `upper` back from `lower`, which has room for far more than it gets.
 MODEL = """[OPTIONS]
@@ -53,7 +54,8 @@ def test_a_policy_learns_from_several_models_and_runs_on_another_year(tmp_path, 
     assert max(agent.overflow_m3, best.overflow_m3) < 0.5 * own.overflow_m3
 
 
-def test_a_rule_that_does_harm_in_the_engine_is_weakened(tmp_path, monkeypatch):
+@pytest.fixture
+def wide_open(monkeypatch):
     learn = network.train
 
     def opening_the_gate(*given, **options):
@@ -66,6 +68,33 @@ def test_a_rule_that_does_harm_in_the_engine_is_weakened(tmp_path, monkeypatch):
 
     monkeypatch.setattr(search, "WORK", 0)
     monkeypatch.setattr(network, "train", opening_the_gate)
+
+
+def test_a_rule_that_spills_less_by_flooding_a_street_is_weakened(tmp_path, wide_open):
+    sewer = "[JUNCTIONS]\nstreet 15 1\n[CONDUITS]\nsewer street lower 300 0.013 0 3 0 0.06\n"
+    text = MODEL.replace("gate upper lower", "gate upper street").replace("0 0 400", "0 0 4000")
+    text = text.replace("[XSECTIONS]", f"{sewer}[XSECTIONS]\nsewer CIRCULAR 1 0 0 0")
+    (model := tmp_path / "2005.inp").write_text(text.format(year=2005, peak_m3s=0.15))
+    plant = pumptwin.import_swmm(model).plant.changed(valves={"gate": {"widest_setting": 1}})
+    policy = pumptwin.train(plant, model=model)
+    (check,) = policy.training["models"]
+    assert check["overflow_m3"] < check["own_overflow_m3"] < check["weighted_m3"]
+    assert "floods streets with" in policy.training["remark"]  # the guard still opens it at the brim
+    assert "did harm in the engine" in policy.training["remark"]
+
+
+def test_a_network_keeps_its_present_levels_if_all_that_was_learned_spills_more(tmp_path, monkeypatch):
+    def throttling(plant, conditions, progress):
+        return present_policy(plant.changed(valves={"gate": {"on_setting": 0.05}}), conditions)
+
+    monkeypatch.setattr(network, "train", throttling)
+    (model := tmp_path / "2005.inp").write_text(MODEL.format(year=2005, peak_m3s=0.07))
+    policy = pumptwin.train(pumptwin.import_swmm(model).plant, model=model)
+    assert "It keeps the present levels" in policy.training["remark"]
+    assert policy.arrays["0.settings"].max() == 0.3
+
+
+def test_a_rule_that_does_harm_in_the_engine_is_weakened(tmp_path, wide_open):
     narrow = MODEL.replace("0 0 400", "0 0 30").replace(
         "0.1 0.25", "0.1 0.1"
     )  # now `lower` is the bottleneck
