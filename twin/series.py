@@ -1,5 +1,6 @@
 """A quantity that holds each value until the next edge: the one form of every flow and price."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
 
@@ -41,3 +42,14 @@ class Series:
     def integral(self) -> float:
         """The sum of value x seconds outside gaps: a volume, for a flow."""
         return float(np.nansum(self.values * np.diff(self.edges_ms)) / 1000)
+
+
+def integrals(blocks: Iterable[Series], starts_ms: Times, ends_ms: Times) -> Floats:
+    """Value x milliseconds over each period, a block at a time. The periods are in order, and gaps count as 0."""
+    found = np.zeros(len(starts_ms))
+    for block in blocks:
+        edges_ms = block.edges_ms
+        sums = np.append(0, np.cumsum(np.nan_to_num(block.values) * np.diff(edges_ms)))
+        own = slice(np.searchsorted(ends_ms, edges_ms[0]), np.searchsorted(starts_ms, edges_ms[-1]))
+        found[own] += np.interp(ends_ms[own], edges_ms, sums) - np.interp(starts_ms[own], edges_ms, sums)
+    return found

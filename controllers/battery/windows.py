@@ -8,7 +8,7 @@ import numpy as np
 from twin.clock import DAY_MS, WEEK_MS, local_time, utc_offsets
 from twin.conditions import Conditions
 from twin.model.plant import Plant
-from twin.series import Floats, Series, Times
+from twin.series import Floats, Series, Times, integrals
 from twin.weather import flow_blocks
 
 MOST_STEPS = 1_000_000  # in a window, which is shorter than a week if the step is under 0.6 s
@@ -23,8 +23,7 @@ def _blocks(plant: Plant, conditions: Conditions) -> Iterator[tuple[str, Iterato
 
 def _sums(series: Series, edges_ms: Times) -> Floats:
     """Its integral between each edge and the next."""
-    running = np.cumsum(np.nan_to_num(series.values) * np.diff(series.edges_ms))
-    return np.diff(np.interp(edges_ms, series.edges_ms, np.append(0, running)))
+    return integrals([series], edges_ms[:-1], edges_ms[1:])
 
 
 def _window(plant: Plant, conditions: Conditions, start_ms: int, end_ms: int) -> Conditions:

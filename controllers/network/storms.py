@@ -5,6 +5,7 @@ A few real storms would be learned by heart, and a well-built network may not sp
 
 from bisect import bisect_left
 from collections.abc import Callable
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -12,7 +13,7 @@ import numpy as np
 from twin.clock import DAY_MS, HOUR_MS, utc_offsets
 from twin.conditions import Conditions
 from twin.model.plant import Plant
-from twin.series import Floats, Series
+from twin.series import Floats, Series, integrals
 from twin.weather import flow_blocks, stream
 
 ROW_MS = 300_000
@@ -39,13 +40,8 @@ def _flows_m3s(plant: Plant, conditions: Conditions) -> Floats:
     starts_ms = np.concatenate([np.arange(start, end, ROW_MS) for start, end in conditions.spans])
     rows = np.zeros((len(plant.flows), len(starts_ms)))
     for own, (name, flow) in zip(rows, plant.flows.items(), strict=True):
-        for block in flow_blocks(plant, name, flow, conditions, offsets) if name not in plant.spills else ():
-            moved = np.append(0, np.cumsum(np.nan_to_num(block.values) * np.diff(block.edges_ms)))
-            first, last = np.searchsorted(starts_ms, [block.edges_ms[0] - ROW_MS, block.edges_ms[-1]])
-            began, ended = (
-                np.interp(starts_ms[first:last] + ms, block.edges_ms, moved) for ms in (0, ROW_MS)
-            )
-            own[first:last] += np.maximum(ended - began, 0) / ROW_MS
+        blocks = flow_blocks(plant, name, flow, conditions, offsets) if name not in plant.spills else ()
+        own[:] = np.maximum(integrals(blocks, starts_ms, starts_ms + ROW_MS), 0) / ROW_MS
     return rows
 
 
@@ -93,10 +89,15 @@ def _varied(storm: _Storm, later_rows: float, luck: np.random.Generator) -> Floa
 def storms(plant: Plant, conditions: Conditions, spills: Callable[[Conditions], bool]) -> list[Conditions]:
     """Batches of storms, each as a log of one length. There are none if nothing spills at any strength."""
     found, luck = list[_Storm](), stream(conditions.seed, "local luck")
-    for usual_m3s, rain_m3s in _heaviest(plant, _flows_m3s(plant, conditions)):
-        tried = [_as_conditions(plant, conditions, usual_m3s + each * rain_m3s) for each in TRIED_STRENGTHS]
-        if (least := bisect_left(tried, True, key=spills)) < len(tried):
-            found.append(_Storm(usual_m3s, TRIED_STRENGTHS[least] * rain_m3s))
+
+    def spills_at(storm: _Storm, strength: float) -> bool:
+        return spills(_as_conditions(plant, conditions, storm.usual_m3s + strength * storm.rain_m3s))
+
+    for storm in _heaviest(plant, _flows_m3s(plant, conditions)):
+        if (least := bisect_left(TRIED_STRENGTHS, True, key=partial(spills_at, storm))) < len(
+            TRIED_STRENGTHS
+        ):
+            found.append(storm._replace(rain_m3s=TRIED_STRENGTHS[least] * storm.rain_m3s))
 
     def paired(storm: _Storm) -> Floats:
         second = _varied(found[luck.integers(len(found))], luck.uniform(-APART_ROWS, APART_ROWS), luck)

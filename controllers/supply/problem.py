@@ -17,7 +17,7 @@ from twin.model.limits import hard_limits_m, operating_ranges_m
 from twin.model.plant import Plant
 from twin.model.zones import PressureZone, quadratic_terms
 from twin.observation import Observation
-from twin.series import Floats, Rows, Series, Times
+from twin.series import Floats, Rows, Series, Times, integrals
 from twin.units import DAY_S
 from twin.weather import flow_blocks
 
@@ -59,10 +59,7 @@ def tabulated(zone: PressureZone) -> Zone:
 
 
 def _means(blocks: list[Series], starts_ms: Times, ends_ms: Times) -> Floats:
-    edges_ms = np.concatenate([*(block.edges_ms[:-1] for block in blocks), blocks[-1].edges_ms[-1:]])
-    values = np.nan_to_num(np.concatenate([block.values for block in blocks]))
-    sums = np.append(0, np.cumsum(values * np.diff(edges_ms)))
-    return (np.interp(ends_ms, edges_ms, sums) - np.interp(starts_ms, edges_ms, sums)) / (ends_ms - starts_ms)
+    return integrals(blocks, starts_ms, ends_ms) / (ends_ms - starts_ms)
 
 
 @dataclass(frozen=True, eq=False)

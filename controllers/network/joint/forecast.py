@@ -1,7 +1,6 @@
 """All that a run will bring, period by period: water, prices and faults. Gaps in its logs are left out."""
 
 import math
-from collections.abc import Iterable
 from dataclasses import dataclass
 
 import numpy as np
@@ -13,7 +12,7 @@ from twin.errors import InputError
 from twin.model.flows import Demand, Spill
 from twin.model.plant import Plant
 from twin.prices import month_starts_ms
-from twin.series import Floats, Rows, Series, Times
+from twin.series import Floats, Rows, Times, integrals
 from twin.weather import flow_blocks
 
 GATE_PERIOD_MS, PUMP_PERIOD_MS = 300_000, 900_000
@@ -32,19 +31,6 @@ class Forecast:
     spills_m3: Floats  # that no controller changes
     shares: Floats  # driven route x period: what faults leave of its flow
     blind: Rows  # tank x period: its sensor has a fault
-
-
-def _integral(blocks: Iterable[Series], starts_ms: Times, ends_ms: Times) -> Floats:
-    """Value x seconds, over each period."""
-    found = np.zeros(len(starts_ms))
-    for block in blocks:
-        sums = np.append(0, np.cumsum(np.nan_to_num(block.values) * np.diff(block.edges_ms) / 1000))
-        own = slice(
-            np.searchsorted(ends_ms, block.edges_ms[0]), np.searchsorted(starts_ms, block.edges_ms[-1])
-        )
-        found[own] += np.interp(ends_ms[own], block.edges_ms, sums)
-        found[own] -= np.interp(starts_ms[own], block.edges_ms, sums)
-    return found
 
 
 def _faults(
@@ -88,7 +74,7 @@ def forecast(plant: Plant, conditions: Conditions, routes: list[Driven]) -> Fore
     inflows_m3, spills_m3 = np.zeros((2, len(plant.tanks), len(ends_ms)))
     places = {name: place for place, name in enumerate(plant.tanks)}
     for name, flow in plant.flows.items():
-        moved_m3 = _integral(flow_blocks(plant, name, flow, conditions, offsets), starts_ms, ends_ms)
+        moved_m3 = integrals(flow_blocks(plant, name, flow, conditions, offsets), starts_ms, ends_ms) / 1000
         if isinstance(flow, Spill):
             spills_m3[places[flow.tank]] += moved_m3 * plant.overflows(flow)
         elif isinstance(flow, Demand):
@@ -103,7 +89,7 @@ def forecast(plant: Plant, conditions: Conditions, routes: list[Driven]) -> Fore
         (starts_ms + offsets.at(starts_ms).astype(np.int64)) // period_ms,
         np.searchsorted(month_starts_ms(plant.timezone), starts_ms, side="right") - 1,
         np.append(0, np.cumsum(durations_s)),
-        _integral(prices, starts_ms, ends_ms) / durations_s,
+        integrals(prices, starts_ms, ends_ms) / (ends_ms - starts_ms),
         inflows_m3,
         spills_m3,
         *_faults(plant, conditions, routes, starts_ms, ends_ms),
